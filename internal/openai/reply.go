@@ -30,7 +30,7 @@ type Choice struct {
 
 // PromptInfo describes a prompt. A stream has it in the first chunk.
 type PromptInfo struct {
-	PromptTokenIDs []int    `json:"prompt_token_ids,omitzero"` // With return_token_ids.
+	PromptTokenIDs IDs      `json:"prompt_token_ids,omitzero"` // With return_token_ids.
 	PromptLogprobs []Scores `json:"prompt_logprobs,omitzero"`  // The first is nil: nothing predicts it.
 }
 

@@ -23,14 +23,14 @@ type Params struct {
 	FrequencyPenalty  float64            `json:"frequency_penalty,omitempty"`
 	PresencePenalty   float64            `json:"presence_penalty,omitempty"`
 	LogitBias         map[string]float64 `json:"logit_bias,omitempty"` // By token id, in decimal.
-	AllowedTokenIDs   tokenIDs           `json:"allowed_token_ids,omitempty"`
+	AllowedTokenIDs   IDs                `json:"allowed_token_ids,omitempty"`
 	Seed              *int64             `json:"seed,omitempty"` // -1 is no seed.
 
-	Stop                   Strings  `json:"stop,omitempty"`
-	StopTokenIDs           tokenIDs `json:"stop_token_ids,omitempty"`
-	IgnoreEOS              bool     `json:"ignore_eos,omitempty"`
-	IncludeStopStrInOutput bool     `json:"include_stop_str_in_output,omitempty"`
-	SkipSpecialTokens      *bool    `json:"skip_special_tokens,omitempty"` // True by default.
+	Stop                   Strings `json:"stop,omitempty"`
+	StopTokenIDs           IDs     `json:"stop_token_ids,omitempty"`
+	IgnoreEOS              bool    `json:"ignore_eos,omitempty"`
+	IncludeStopStrInOutput bool    `json:"include_stop_str_in_output,omitempty"`
+	SkipSpecialTokens      *bool   `json:"skip_special_tokens,omitempty"` // True by default.
 
 	AddSpecialTokens     *bool  `json:"add_special_tokens,omitempty"`     // By default true, but false in chat.
 	TruncatePromptTokens *int   `json:"truncate_prompt_tokens,omitempty"` // -1 keeps as many as fit.
@@ -105,9 +105,9 @@ type TokenizeRequest struct {
 
 // DetokenizeRequest is the body of POST /detokenize.
 type DetokenizeRequest struct {
-	Model             string   `json:"model,omitempty"`
-	Tokens            tokenIDs `json:"tokens"`
-	SkipSpecialTokens bool     `json:"skip_special_tokens,omitempty"`
+	Model             string `json:"model,omitempty"`
+	Tokens            IDs    `json:"tokens"`
+	SkipSpecialTokens bool   `json:"skip_special_tokens,omitempty"`
 }
 
 // GenerateRequest is the body of POST /generate, the route of ray_vllm_inference.

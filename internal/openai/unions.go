@@ -1,11 +1,6 @@
 package openai
 
-import (
-	"bytes"
-	"encoding/json"
-	"reflect"
-	"strconv"
-)
+import "encoding/json"
 
 // This file holds the fields that take more than one JSON shape.
 
@@ -75,34 +70,10 @@ func (p *Prompt) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
 		return json.Unmarshal(data, &p.Text)
 	}
-	// As an int, a null in the list would pass for token 0.
-	var ids []tokenID
-	if json.Unmarshal(data, &ids) != nil || ids == nil {
+	if (*IDs)(&p.IDs).UnmarshalJSON(data) != nil || p.IDs == nil {
 		return Invalid("prompt", "prompt must be a string, a list of token ids, or a list of either")
 	}
-	p.IDs = make([]int, len(ids))
-	for i, id := range ids {
-		p.IDs[i] = int(id)
-	}
 	return nil
-}
-
-type tokenID int
-
-func (t *tokenID) UnmarshalJSON(data []byte) error {
-	id, err := strconv.Atoi(string(data))
-	*t = tokenID(id)
-	return err
-}
-
-// tokenIDs is a list of ids. In a plain one, the null that a tokenizer gives for a token that it lacks would pass for token 0.
-type tokenIDs []int
-
-func (t *tokenIDs) UnmarshalJSON(data []byte) error {
-	if err := json.Unmarshal(data, (*[]int)(t)); err != nil || isNull(data) || !bytes.Contains(data, []byte("null")) {
-		return err
-	}
-	return &json.UnmarshalTypeError{Value: "null", Type: reflect.TypeFor[int]()}
 }
 
 // Prompts is a list of prompts, or one by itself.
@@ -113,11 +84,14 @@ func (p *Prompts) UnmarshalJSON(data []byte) error {
 	if isNull(data) {
 		return nil
 	}
-	if isListOfPrompts(data) {
-		return json.Unmarshal(data, (*[]Prompt)(p))
+	if !isListOfPrompts(data) {
+		*p = make(Prompts, 1)
+		return (*p)[0].UnmarshalJSON(data)
 	}
-	*p = make(Prompts, 1)
-	return (*p)[0].UnmarshalJSON(data)
+	if *p = promptsOfIDs(data); *p != nil {
+		return nil
+	}
+	return json.Unmarshal(data, (*[]Prompt)(p))
 }
 
 // isListOfPrompts tells a list of prompts from a list of ids, by its first element.
