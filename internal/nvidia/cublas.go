@@ -47,6 +47,7 @@ type Product struct {
 	Out, X, Weight Address
 	Rows, N, K     int
 	Type, OutType  dtype.Type
+	Add            bool // Adds to Out, in place of overwriting it.
 }
 
 // Multiply queues a product.
@@ -58,10 +59,14 @@ func (m *Multiplier) Multiply(s *Stream, p Product) {
 		s.call(m.lib, "cublasSetWorkspace_v2", m.handle, uintptr(m.workspace), WorkspaceBytes)
 	}
 	code := [...]uintptr{dtype.Float32: 0, dtype.Float16: 2, dtype.BFloat16: 14}
+	keep := &m.zero
+	if p.Add {
+		keep = &m.one
+	}
 	// cuBLAS goes by columns, so it computes the transpose: Weight · Xᵀ.
 	s.call(m.lib, "cublasGemmEx", m.handle, transposed, plain, uintptr(p.N), uintptr(p.Rows), uintptr(p.K),
 		uintptr(unsafe.Pointer(&m.one)), uintptr(p.Weight), code[p.Type], uintptr(p.K), uintptr(p.X), code[p.Type], uintptr(p.K),
-		uintptr(unsafe.Pointer(&m.zero)), uintptr(p.Out), code[p.OutType], uintptr(p.N), compute32F, anyAlgorithm)
+		uintptr(unsafe.Pointer(keep)), uintptr(p.Out), code[p.OutType], uintptr(p.N), compute32F, anyAlgorithm)
 }
 
 // Close frees what cuBLAS allocated.

@@ -22,7 +22,7 @@ type Stream struct {
 	config    launchConfig
 	attribute launchAttribute
 	values    [24]uint64
-	pointers  [24]*uint64
+	pointers  [24]unsafe.Pointer
 }
 
 // The driver's CUlaunchConfig and CUlaunchAttribute.
@@ -68,16 +68,19 @@ func (s *Stream) call(lib *library, name string, args ...uintptr) {
 // Grid is the shape of a launch: X by Y blocks of Threads.
 type Grid struct{ X, Y, Threads int }
 
-// Launch queues a kernel. Its arguments are ints, bools, float32s, Addresses and *Tiles.
+// Launch queues a kernel. Its arguments are ints, bools, float32s, Addresses, *Tiles, and structs as bytes.
 func (s *Stream) Launch(k *Kernel, grid Grid, args ...any) {
 	if s.err != nil || grid.X == 0 {
 		return
 	}
 	for i, arg := range args {
-		if tiles, ok := arg.(*Tiles); ok {
-			s.pointers[i] = &tiles[0]
-		} else {
-			s.values[i], s.pointers[i] = bitsOf(arg), &s.values[i]
+		switch arg := arg.(type) {
+		case *Tiles:
+			s.pointers[i] = unsafe.Pointer(arg)
+		case []byte:
+			s.pointers[i] = unsafe.Pointer(&arg[0])
+		default:
+			s.values[i], s.pointers[i] = bitsOf(arg), unsafe.Pointer(&s.values[i])
 		}
 	}
 	s.config = launchConfig{

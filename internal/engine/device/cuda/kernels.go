@@ -9,17 +9,19 @@ import (
 
 // Shapes that the kernels fix and their launches must match.
 const (
-	warp           = 32
-	skinnyRows     = 8 // The most rows that skinny multiplies.
-	skinnyThreads  = 8 * warp
-	rotateThreads  = 256
-	prefillThreads = 4 * warp
-	prefillSpan    = 64
-	mergeThreads   = 512
-	sampleThreads  = 1024
-	swigluThreads  = 9 * warp
-	swigluTile     = 128
-	swigluShared   = (4*3*swigluTile*64+swigluTile*(swigluTile+8))*narrowBytes + 64
+	warp          = 32
+	skinnyRows    = 8 // The most rows that skinny multiplies.
+	skinnyThreads = 8 * warp
+	rotateThreads = 256
+	rotateRuns    = 3
+	decodeHeads   = 16
+	prefillWarps  = 4
+	prefillSpan   = 64
+	mergeThreads  = 512
+	sampleThreads = 1024
+	swigluThreads = 9 * warp
+	swigluTile    = 128
+	swigluShared  = (4*3*swigluTile*64+swigluTile*(swigluTile+8))*narrowBytes + 64
 )
 
 // Kernels overlap on a multiprocessor only if they agree on how much of its L1
@@ -33,8 +35,11 @@ const (
 // residentDecodes is how many blocks of decode a multiprocessor holds.
 func residentDecodes(headDim int) int {
 	const stages, overhead = 2, 1 << 10
-	return sharedBytes / (stages*2*plan.BlockSize*(headDim+8)*narrowBytes + overhead)
+	return sharedBytes / (stages*stagedPageBytes(headDim) + overhead)
 }
+
+// stagedPageBytes is the size of decode.cuh's StagedPage.
+func stagedPageBytes(headDim int) int { return 2 * plan.BlockSize * (headDim + 8) * narrowBytes }
 
 // prefillRows is how many query rows a block of prefill takes.
 func prefillRows(headDim int) int {
@@ -44,7 +49,7 @@ func prefillRows(headDim int) int {
 	return 64
 }
 
-// partBytes is the size of decode.cu's Part.
+// partBytes is the size of attention.cuh's Part.
 func partBytes(headDim int) int { return (headDim + 4) * 4 }
 
 // kernels is the kernels of one context.
@@ -68,7 +73,7 @@ func (k *kernels) modules(v variant) []module {
 	type named = map[string]**nvidia.Kernel
 	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
 	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
-		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
+		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", prefillWarps*3*stagedPageBytes(v.headDim) // Decoding needs the most.
 	}
 	modules := []module{
 		{"rows.cu", 0, named{"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs, "settle": &k.settle, "fold": &k.fold}},

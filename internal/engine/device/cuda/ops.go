@@ -40,10 +40,19 @@ func (o *ops) Embed(out device.Buffer, table device.Matrix) {
 }
 
 func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
-	to := residual.(*buffer)
+	c, to := o.card, residual.(*buffer)
+	if rows := o.rows(to); len(c.ranks) == 1 && c.line == nil && rows > maxReplayedRows {
+		// With no other term to wait for, cuBLAS can add its own, and the next norm moves half as much.
+		o.settleDebt()
+		c.multiply(nvidia.Product{Out: to.at, OutType: to.dtype, X: x.(*buffer).at, Rows: rows, Add: true}, weight.(*matrix))
+		if bias != nil {
+			o.debt = debt{to: to, bias: addressOf(bias)}
+		}
+		return
+	}
 	o.sum(debt{to: to, bias: addressOf(bias)}, func(at nvidia.Address) {
 		term := *to
-		term.at, term.dtype = at, o.card.group.config.Plan.DType
+		term.at, term.dtype = at, c.group.config.Plan.DType
 		o.linear(&term, x.(*buffer).at, device.Projection{Weight: weight})
 	})
 }
@@ -129,19 +138,11 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 			c.stream.Tiles(x, rows, weight.stride, swigluTile), c.stream.Tiles(weight.at, weight.rows, weight.stride, swigluTile), weight.stride)
 		return
 	}
-	multiplier, err := c.multiplier()
-	if err != nil {
-		c.stream.Fail(err)
-		return
-	}
 	product := out.at
 	if up > 0 {
 		product = c.fit(&c.scratch.product, out.capacity*weight.rows*out.dtype.Size())
 	}
-	multiplier.Multiply(c.stream, nvidia.Product{
-		Out: product, X: x, Weight: weight.at, Rows: rows, N: weight.rows, K: weight.stride,
-		Type: c.group.config.Plan.DType, OutType: out.dtype,
-	})
+	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: rows}, weight)
 	if up > 0 || p.Bias != nil || p.Activation != arch.Identity {
 		const threads = 256
 		c.launch(c.finish, nvidia.Grid{X: rows, Y: ceilDiv(out.stride, 8*threads), Threads: threads},
@@ -149,36 +150,15 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	}
 }
 
-// groupSize is how many of the rank's query heads share a KV head.
-func (r *rank) groupSize() int { return r.plan.Shard.Heads.Len / r.plan.Shard.KVHeads.Len }
-
-func (c *card) launchAngles() {
-	if model := c.group.config.Model; model.Rotary != nil {
-		c.launch(c.angles, nvidia.Grid{X: c.shape.rows[device.PerToken], Threads: model.HeadDim},
-			c.scratch.angles, c.scratch.invFreq, len(model.Rotary.InvFreq), model.Rotary.Scale)
+// multiply has cuBLAS make a product with these weights.
+func (c *card) multiply(p nvidia.Product, weight *matrix) {
+	multiplier, err := c.multiplier()
+	if err != nil {
+		c.stream.Fail(err)
+		return
 	}
-}
-
-func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
-	o.settleDebt()
-	c, model, to, from, cache := o.card, o.card.group.config.Model, out.(*buffer), qkv.(*buffer), a.Cache.(nvidia.Address)
-	heads, kvHeads, group := o.plan.Shard.Heads.Len, o.plan.Shard.KVHeads.Len, o.groupSize()
-	pairs, window := 0, a.Window
-	if model.Rotary != nil {
-		pairs = len(model.Rotary.InvFreq)
-	}
-	if window == 0 {
-		window = 1 << 30
-	}
-	c.launch(c.rotate, nvidia.Grid{X: o.rows(from), Y: ceilDiv(heads+2*kvHeads, rotateThreads/(model.HeadDim/8)), Threads: rotateThreads},
-		from.at, from.stride, heads, kvHeads, cache, addressOf(a.QueryNorm), addressOf(a.KeyNorm), model.NormEps, c.scratch.angles, pairs)
-
-	c.launch(c.prefill, nvidia.Grid{X: c.shape.prefills * kvHeads, Y: ceilDiv(group, prefillRows(model.HeadDim)), Threads: prefillThreads},
-		to.at, to.stride, from.at, from.stride, group, kvHeads, cache, window)
-	c.launch(c.decode, nvidia.Grid{X: c.shape.decodes * kvHeads, Y: ceilDiv(group, 16), Threads: warp},
-		to.at, to.stride, from.at, from.stride, group, kvHeads, cache, window, c.scratch.parts)
-	c.launch(c.merge, nvidia.Grid{X: min(c.shape.merges*heads, 4*c.gpu.Multiprocessors), Threads: mergeThreads},
-		to.at, to.stride, heads, c.scratch.parts)
+	p.Weight, p.N, p.K, p.Type = weight.at, weight.rows, weight.stride, c.group.config.Plan.DType
+	multiplier.Multiply(c.stream, p)
 }
 
 func (o *ops) Select(out, x device.Buffer) {

@@ -28,6 +28,7 @@ var attentionCases = []attentionCase{
 	{heads: 7, kvHeads: 1, dim: 64, ranks: 2, rotated: 32, window: 257, long: true},
 	{heads: 20, kvHeads: 1, dim: 64, ranks: 1, rotated: 64, window: 33},
 	{heads: 2, kvHeads: 1, dim: 256, ranks: 1, rotated: 256, window: 64},
+	{heads: 36, kvHeads: 9, dim: 128, ranks: 1, rotated: 128, window: 50, qkNorm: true},
 }
 
 // hostAttentionCases have heads that only the CPU takes.

@@ -56,8 +56,9 @@ struct Eight {
 
   INLINE Eight() : at{} {}
 
-  INLINE explicit Eight(const Narrow *from) {
-    uint4 v = *reinterpret_cast<const uint4 *>(from);
+  INLINE explicit Eight(const Narrow *from) : Eight(*reinterpret_cast<const uint4 *>(from)) {}
+
+  INLINE explicit Eight(uint4 v) {
     unsigned pairs[] = {v.x, v.y, v.z, v.w};
 #pragma unroll
     for (int i = 0; i < 8; i++) at[i] = widen(Narrow(pairs[i / 2] >> i % 2 * 16));

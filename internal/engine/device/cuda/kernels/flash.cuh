@@ -119,8 +119,10 @@ template <int TILES, int SPAN> struct Flash {
       float shrink = fastExp2((top[tile][half] - greatest) * scale), shift = greatest * scale;
       top[tile][half] = greatest;
       sum[tile][half] *= shrink;
+      if (__any_sync(ALL_LANES, shrink != 1)) { // A new greatest grows rare as a row goes on.
 #pragma unroll
-      for (int i = 0; i < HEAD_DIM / 4; i++) out[tile][i / 2][half * 2 + i % 2] *= shrink;
+        for (int i = 0; i < HEAD_DIM / 4; i++) out[tile][i / 2][half * 2 + i % 2] *= shrink;
+      }
 #pragma unroll
       for (int i = 0; i < SPAN / 4; i++) {
         float &s = scores[tile][i / 2][half * 2 + i % 2];

@@ -2,22 +2,25 @@
 #include "common.cuh"
 #include "step.cuh"
 #include "flash.cuh"
+#include "attention.cuh"
+#include "decode.cuh"
 #include "prefill.cuh"
 #include "hopper.cuh"
 
 static_assert(HEAD_DIM % PANEL == 0 && TILES == 2, "a head is whole panels, and two tiles take turns");
 
 constexpr int SPAN_VALUES = SPAN * HEAD_DIM;
+constexpr int DECODE_STAGES = 3;
 
 // The tensor cores work on one tile while the threads take the other's softmax,
 // and the next span's keys and values arrive meanwhile.
-KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out, int outStride, const Narrow *qkv,
-                                                   int stride, int group, int kvHeads, const Narrow *cache,
-                                                   int window) {
+KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a) {
   extern __shared__ __align__(1024) uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *spans = queries + ROWS * HEAD_DIM; // Two of keys then values.
-  Queries q(step, group, kvHeads, window);
   releaseNext();
+  int number = decodeOrPick<DECODE_STAGES>(step, a, shared);
+  if (number < 0) return;
+  Queries q(step, a, Job(a, ROWS, number));
   awaitInputs();
   if (q.from >= q.to) return;
 
@@ -30,11 +33,11 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
     commitCopies();
   };
   int first = q.firstSpan();
-  q.eachPiece(stride, [&](int row, int piece, u64 at, bool real) {
-    copyAsync(queries + swizzled(ROWS, row, piece), qkv + at, real);
+  q.eachPiece(a.stride, [&](int row, int piece, u64 at, bool real) {
+    copyAsync(queries + swizzled(ROWS, row, piece), a.qkv + at, real);
   });
-  fetch(q.keysAt(cache, first), first);
-  const Narrow *next = q.keysAt(cache, first + SPAN);
+  fetch(q.keysAt(a.cache, first), first);
+  const Narrow *next = q.keysAt(a.cache, first + SPAN);
 
   Flash<TILES, SPAN> flash;
   for (; first <= q.latest; first += SPAN) {
@@ -52,7 +55,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
       commitProducts();
     }
     if (first + SPAN <= q.latest) fetch(next, first + SPAN);
-    next = q.keysAt(cache, first + 2 * SPAN);
+    next = q.keysAt(a.cache, first + 2 * SPAN);
 
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
@@ -75,5 +78,5 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
     pin(flash.out[0]), pin(flash.out[1]);
   }
   __syncthreads();
-  q.finish(flash, queries, out, outStride);
+  q.finish(flash, queries, a.out, a.outStride);
 }

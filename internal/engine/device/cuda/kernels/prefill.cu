@@ -2,16 +2,20 @@
 #include "common.cuh"
 #include "step.cuh"
 #include "flash.cuh"
+#include "attention.cuh"
+#include "decode.cuh"
 #include "prefill.cuh"
 
+constexpr int DECODE_STAGES = TILES; // As many as fit where the queries and a span would be.
+
 // Values arrive while the scores are computed, and the next keys while the values are mixed.
-KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out, int outStride, const Narrow *qkv,
-                                                   int stride, int group, int kvHeads, const Narrow *cache,
-                                                   int window) {
+KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a) {
   extern __shared__ uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *keys = queries + ROWS * PITCH, *values = keys + SPAN * PITCH;
-  Queries q(step, group, kvHeads, window);
   releaseNext();
+  int number = decodeOrPick<DECODE_STAGES>(step, a, shared);
+  if (number < 0) return;
+  Queries q(step, a, Job(a, ROWS, number));
   awaitInputs();
   if (q.from >= q.to) return;
 
@@ -20,9 +24,9 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
     commitCopies();
   };
   int first = q.firstSpan();
-  const Narrow *page = q.keysAt(cache, first);
-  q.eachPiece(stride, [&](int row, int piece, u64 at, bool real) {
-    copyAsync(queries + Padded()(row, piece), qkv + at, real);
+  const Narrow *page = q.keysAt(a.cache, first);
+  q.eachPiece(a.stride, [&](int row, int piece, u64 at, bool real) {
+    copyAsync(queries + Padded()(row, piece), a.qkv + at, real);
   });
   fetch(keys, page, first);
 
@@ -32,7 +36,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
     awaitCopies<0>();
     __syncthreads();
     fetch(values, page + PAGE_VALUES, first);
-    page = q.keysAt(cache, first + SPAN);
+    page = q.keysAt(a.cache, first + SPAN);
     flash.score([&](int tile, int k) { return loadMatrices(mine + tile * TILE_ROWS * PITCH + k * 16); }, keys);
     awaitCopies<0>();
     __syncthreads();
@@ -41,5 +45,5 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Narrow *out
     for (int tile = 0; tile < TILES; tile++) q.weigh(flash, tile, first);
     flash.mix(values);
   }
-  q.finish(flash, queries, out, outStride);
+  q.finish(flash, queries, a.out, a.outStride);
 }

@@ -7,6 +7,17 @@ constexpr int TILES = HEAD_DIM <= 128 ? 2 : 1; // As many as the registers hold.
 constexpr int TILE_ROWS = WARPS * 16;
 constexpr int ROWS = TILES * TILE_ROWS;
 
+// Decoding is bound by memory, so it runs in the shadow of prefill: the step's
+// decode jobs, one to a warp, go to blocks that are spread evenly among the others.
+// Such a block does them here and gets -1. Any other gets the number of its prefill job.
+template <int STAGES> INLINE int decodeOrPick(const Step *step, const Attention &a, void *shared) {
+  u64 decoders = (decodeJobs(step, a) + WARPS - 1) / WARPS;
+  int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
+  if ((blockIdx.x + 1) * decoders / gridDim.x == before) return blockIdx.x - before;
+  decodeJob<STAGES>(step, a, before * WARPS + warp, static_cast<StagedPage *>(shared) + warp * STAGES);
+  return -1;
+}
+
 // One block's work: up to ROWS query rows of one task, for one KV head.
 struct Queries {
   Task task; // In tokens, as the ranks of a card may differ in their groups.
@@ -16,9 +27,9 @@ struct Queries {
   int earliest, latest; // Their positions.
   int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
 
-  INLINE Queries(const Step *step, int group, int kvHeads, int window)
-      : task(step->prefills[blockIdx.x / kvHeads]), pages(step->lists + task.table), group(group), kvHeads(kvHeads),
-        kvHead(blockIdx.x % kvHeads), window(window), from(task.from * group + blockIdx.y * ROWS),
+  INLINE Queries(const Step *step, const Attention &a, Job job)
+      : task(step->prefills[job.task]), pages(step->lists + task.table), group(a.group), kvHeads(a.kvHeads),
+        kvHead(job.kvHead), window(a.window), from(task.from * group + job.run * ROWS),
         to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
         latest(task.start + (to - 1) / group) {}
 

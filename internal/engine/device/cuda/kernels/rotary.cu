@@ -4,6 +4,8 @@
 
 constexpr int LANES = HEAD_DIM / 8; // Threads to a head, with eight elements each.
 constexpr int ROTATE_THREADS = 256;
+constexpr int HEADS = ROTATE_THREADS / LANES; // In a run.
+constexpr int RUNS = 3;                       // The most that a block takes.
 
 // Computes, once for all layers, what each element of a head and its partner
 // are multiplied by. A thread is an element. The table is [tokens, 4, LANES] of
@@ -24,62 +26,72 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
 }
 
 // Normalizes and rotates one token's queries in place, and moves its keys and
-// values to the cache. blockIdx.y picks a run of heads.
-KERNEL __launch_bounds__(ROTATE_THREADS) void rotate(const Step *step, Narrow *qkv, int stride, int heads, int kvHeads,
-                                                     Narrow *cache, const Narrow *queryNorm, const Narrow *keyNorm,
-                                                     float epsilon, const float4 *table, int pairs) {
+// values to the cache. The token's blocks take its runs of heads in turn.
+KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, Narrow *qkv, int stride, int heads,
+                                                        int kvHeads, Narrow *cache, const Narrow *queryNorm,
+                                                        const Narrow *keyNorm, float epsilon, const float4 *table,
+                                                        int pairs) {
   releaseNext();
-  constexpr int HEADS = ROTATE_THREADS / LANES;
   __shared__ float shared[8][ROTATE_THREADS];
-  int row = blockIdx.x, lane = threadIdx.x % LANES, leader = threadIdx.x - lane;
-  int head = blockIdx.y * HEADS + threadIdx.x / LANES;
+  int row = blockIdx.x, lane = threadIdx.x % LANES, leader = threadIdx.x - lane, total = heads + 2 * kvHeads;
   bool idle = row >= step->rows[PER_TOKEN];
   Token token = step->tokens[idle ? 0 : row];
   awaitInputs();
   if (idle) return;
 
-  bool active = threadIdx.x < HEADS * LANES && head < heads + 2 * kvHeads;
-  bool isQuery = head < heads, turns = active && head < heads + kvHeads;
-  Narrow *home = qkv + u64(row) * stride + head * HEAD_DIM + lane * 8;
-  Eight x = active ? Eight(home) : Eight();
+  auto firstOf = [&](int run) -> int { return (run * gridDim.y + blockIdx.y) * HEADS; };
+  int offset = threadIdx.x < HEADS * LANES ? threadIdx.x / LANES : total;
+  qkv += u64(row) * stride + lane * 8;
+  uint4 loaded[RUNS] = {};
+#pragma unroll
+  for (int run = 0; run < RUNS; run++)
+    if (int head = firstOf(run) + offset; head < total) loaded[run] = *reinterpret_cast<uint4 *>(qkv + head * HEAD_DIM);
   float4 factors[4];
 #pragma unroll
   for (int i = 0; i < 4; i++)
-    if (turns && pairs) factors[i] = table[(u64(row) * 4 + i) * LANES + lane];
+    if (pairs) factors[i] = table[(u64(row) * 4 + i) * LANES + lane];
 
-  if (queryNorm) {
-    float squares = 0;
 #pragma unroll
-    for (int i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
-    shared[0][threadIdx.x] = squares;
-    __syncthreads();
-    if (turns) {
-      squares = 0;
-      for (int i = 0; i < LANES; i++) squares += shared[0][leader + i];
-      float scale = rsqrtf(squares / HEAD_DIM + epsilon);
-      Eight weight((isQuery ? queryNorm : keyNorm) + lane * 8);
+  for (int run = 0; run < RUNS && firstOf(run) < total; run++) {
+    int head = firstOf(run) + offset;
+    bool isQuery = head < heads, turns = head < heads + kvHeads;
+    Eight x(loaded[run]);
+    if (run > 0) __syncthreads(); // The last run may still be reading.
+
+    if (queryNorm) {
+      float squares = 0;
 #pragma unroll
-      for (int i = 0; i < 8; i++) x.at[i] *= scale * weight.at[i];
+      for (int i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
+      shared[0][threadIdx.x] = squares;
+      __syncthreads();
+      if (turns) {
+        squares = 0;
+        for (int i = 0; i < LANES; i++) squares += shared[0][leader + i];
+        float scale = rsqrtf(squares / HEAD_DIM + epsilon);
+        Eight weight((isQuery ? queryNorm : keyNorm) + lane * 8);
+#pragma unroll
+        for (int i = 0; i < 8; i++) x.at[i] *= scale * weight.at[i];
+      }
+      __syncthreads();
     }
-    __syncthreads();
-  }
 
-  if (pairs) {
+    if (pairs) {
 #pragma unroll
-    for (int i = 0; i < 8; i++) shared[i][threadIdx.x] = x.at[i];
-    __syncthreads();
+      for (int i = 0; i < 8; i++) shared[i][threadIdx.x] = x.at[i];
+      __syncthreads();
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-      int element = lane * 8 + i, partner = element < pairs ? element + pairs : element - pairs;
-      float4 f = factors[i / 2];
-      if (turns)
-        x.at[i] = x.at[i] * (i % 2 ? f.z : f.x) + shared[partner % 8][leader + partner / 8] * (i % 2 ? f.w : f.y);
+      for (int i = 0; i < 8; i++) {
+        int element = lane * 8 + i, partner = element < pairs ? element + pairs : element - pairs;
+        float4 f = factors[i / 2];
+        if (turns)
+          x.at[i] = x.at[i] * (i % 2 ? f.z : f.x) + shared[partner % 8][leader + partner / 8] * (i % 2 ? f.w : f.y);
+      }
     }
-  }
 
-  if (!active) return;
-  if (!isQuery)
-    home = keysOf(cache, token.page, kvHeads, (head - heads) % kvHeads) + (turns ? 0 : PAGE_VALUES) +
-           token.position % PAGE * HEAD_DIM + lane * 8;
-  x.store(home);
+    if (isQuery)
+      x.store(qkv + head * HEAD_DIM);
+    else if (head < total)
+      x.store(keysOf(cache, token.page, kvHeads, head - heads - (turns ? 0 : kvHeads)) + (turns ? 0 : PAGE_VALUES) +
+              token.position % PAGE * HEAD_DIM + lane * 8);
+  }
 }

@@ -102,7 +102,7 @@ KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *
 #pragma unroll 1
     for (int term = 1; term < termCount; term++) sum[i] += Eight(terms + term * termStride + row + col);
     if (bias) sum[i] += Eight(bias + col);
-    if (termCount > 0 && !inPlace) sum[i].store(x + row + col);
+    if ((termCount > 0 || bias) && !inPlace) sum[i].store(x + row + col);
   }
 
   if (normWeight) normalize(sum, weight, cols, centred, epsilon);

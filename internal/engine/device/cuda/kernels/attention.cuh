@@ -1,0 +1,28 @@
+// One layer's attention as its kernels are given it, and how it is cut into jobs.
+
+// One head's result over one task's pages, before it is divided by its sum.
+struct alignas(16) Part {
+  float out[HEAD_DIM];
+  float top, sum;
+};
+
+// attend.go writes the same struct.
+struct Attention {
+  Narrow *out;
+  const Narrow *qkv, *cache;
+  Part *parts;
+  int outStride, stride;
+  int group, kvHeads; // A group is the query heads that share a KV head.
+  int window;
+
+  // How many jobs a task has, if one takes up to that many heads of a group.
+  INLINE int jobs(int heads) const { return kvHeads * ((group + heads - 1) / heads); }
+};
+
+// A job is one task's work for one KV head, or one run of that if the group is too large.
+struct Job {
+  int task, kvHead, run;
+
+  INLINE Job(const Attention &a, int heads, int index)
+      : task(index / a.jobs(heads)), kvHead(index % a.kvHeads), run(index % a.jobs(heads) / a.kvHeads) {}
+};

@@ -1,0 +1,73 @@
+// Attention for sequences with one new token, which is bound by reading the
+// cache. The host cuts long sequences into tasks, so that any batch fills the card.
+
+constexpr int DECODE_HEADS = 16; // The most in one job.
+
+// A page's keys and values, in shared memory.
+typedef Narrow StagedPage[2][PAGE * PITCH];
+
+INLINE int decodeJobs(const Step *step, const Attention &a) { return step->decodeCount * a.jobs(DECODE_HEADS); }
+
+// One warp does a job, if there is such a job, with STAGES pages in flight.
+template <int STAGES> INLINE void decodeJob(const Step *step, const Attention &a, int number, StagedPage *ring) {
+  if (number >= decodeJobs(step, a)) return;
+  Job job(a, DECODE_HEADS, number);
+  Task task = step->decodes[job.task];
+  int t = threadIdx.x % 4, member = job.run * DECODE_HEADS + threadIdx.x % WARP / 4;
+  int head = job.kvHead * a.group + member;
+  int from = max(task.from, max(0, task.start - a.window + 1) / PAGE);
+  const int *pages = step->lists + task.table;
+  auto pageAt = [&](int index) { return pages[min(index, task.to - 1)]; };
+  auto fetch = [&](int index, int page) {
+    if (index < task.to) {
+      const Narrow *keys = keysOf(a.cache, page, a.kvHeads, job.kvHead);
+      copyPage(ring[index % STAGES][0], keys, task.start + 1 - index * PAGE);
+      copyPage(ring[index % STAGES][1], keys + PAGE_VALUES, task.start + 1 - index * PAGE);
+    }
+    commitCopies();
+  };
+  int ahead[STAGES];
+#pragma unroll
+  for (int i = 0; i < STAGES; i++) ahead[i] = pageAt(from + i);
+  awaitInputs();
+#pragma unroll
+  for (int i = 0; i < STAGES; i++) fetch(from + i, ahead[i]);
+
+  const unsigned *upper = reinterpret_cast<const unsigned *>(a.qkv + u64(task.row) * a.stride + head * HEAD_DIM) + t;
+  const unsigned *lower = upper + 8 * HEAD_DIM / 2;
+  uint4 query[HEAD_DIM / 16] = {};
+#pragma unroll
+  for (int k = 0; k < HEAD_DIM / 16; k++) {
+    if (member < a.group) query[k].x = upper[k * 8], query[k].z = upper[k * 8 + 4];
+    if (member + 8 < a.group) query[k].y = lower[k * 8], query[k].w = lower[k * 8 + 4];
+  }
+
+  Flash<1, PAGE> flash;
+  for (int index = from; index < task.to; index++) {
+    int next = pageAt(index + STAGES);
+    awaitCopies<STAGES - 1>();
+    __syncwarp();
+    flash.score([&](int, int k) { return query[k]; }, ring[index % STAGES][0]);
+    flash.mask(0, index * PAGE, a.window, [&](int) { return task.start; });
+    flash.soften(0);
+    flash.mix(ring[index % STAGES][1]);
+    __syncwarp();
+    fetch(index + STAGES, next);
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    float total = flash.total(0, half);
+    if (member + half * 8 >= a.group) continue;
+    if (task.part < 0) {
+      flash.store(a.out + u64(task.row) * a.outStride + (head + half * 8) * HEAD_DIM, 0, half, total);
+      continue;
+    }
+    Part &part = a.parts[task.part * a.kvHeads * a.group + head + half * 8];
+#pragma unroll
+    for (int n = 0; n < HEAD_DIM / 8; n++)
+      *reinterpret_cast<float2 *>(part.out + n * 8 + t * 2) =
+          make_float2(flash.out[0][n][half * 2], flash.out[0][n][half * 2 + 1]);
+    if (t == 0) part.top = flash.top[0][half], part.sum = total;
+  }
+}
