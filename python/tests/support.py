@@ -14,10 +14,9 @@ import pytest
 
 SOURCE = Path(__file__).parent.parent
 DEVICE = os.environ.get("HOTSEAT_TEST_DEVICES") or "cpu"
-ON_GPU = DEVICE != "cpu"
 DEADLINE = 120  # Seconds. Only a test that fails waits this long.
 
-cpu_only = pytest.mark.skipif(ON_GPU, reason="it doesn't depend on the device")
+cpu_only = pytest.mark.skipif(DEVICE != "cpu", reason="it doesn't depend on the device")
 full_only = pytest.mark.skipif(
     os.environ.get("HOTSEAT_TEST_FULL") != "1",
     reason="it needs Go and a package index: set HOTSEAT_TEST_FULL=1",

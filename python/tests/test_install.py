@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import SOURCE, cpu_only, full_only, output_of
+from support import SOURCE, full_only, output_of
 
-pytestmark = [cpu_only, full_only]
+pytestmark = full_only
 
 BUILD_SECONDS = 900  # With an empty Go cache, on a slow machine.
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]

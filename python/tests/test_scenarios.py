@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hotseat import LLM, SamplingParams
-from support import DEADLINE, ON_GPU, held, holders, output_of, script
+from support import DEADLINE, held, holders, output_of, script
 
 GREEDY = SamplingParams(temperature=0)
 MOST = {"tensor_parallel_size": 2, "gpu_memory_utilization": 0.6}  # So only one fits.
@@ -37,7 +37,7 @@ def test_a_function_with_no_clean_up_can_be_called_again_and_again(model: str) -
     first = job()
     assert len(first) == 16
     descriptors = len(os.listdir("/dev/fd"))
-    for _ in range(2 if ON_GPU else 49):
+    for _ in range(49):
         assert holders() == []
         assert job() == first
     assert len(os.listdir("/dev/fd")) == descriptors
@@ -59,7 +59,7 @@ def test_two_models_that_are_kept_take_turns(model: str, other_model: str) -> No
     b = LLM(other_model, **MOST)
     said_b = answer(b)
     assert said_a != said_b
-    for _ in range(1 if ON_GPU else 3):
+    for _ in range(3):
         assert (answer(a), held()) == (said_a, {model})
         assert (answer(b), held()) == (said_b, {other_model})
 
