@@ -27,7 +27,8 @@ func init() {
 }
 
 // Reload and Release: a program opens, uses and closes models of any size in
-// any order, and after each Close it is as if that model had never run.
+// any order, and after each Close it is as if that model had never run. A GPU's
+// memory is counted for the whole card, so nothing else may start the driver meanwhile.
 func TestReloadAndRelease(t *testing.T) {
 	s := newSandbox(t)
 	p := s.program("reload", hftest.Write(t, hftest.Model{Seed: 1}), hftest.Write(t, hftest.Model{Seed: 2, Heads: 6, KVHeads: 2}))
@@ -42,7 +43,6 @@ func TestReloadAndRelease(t *testing.T) {
 func reload(models []string) error {
 	baseline := footprint{gpuMemory: settledGPUMemory()}
 	var slowestOpen, slowestClose time.Duration
-	var kept error
 	replies := map[string][]int{}
 	for round := range reloads {
 		model, ranks := models[round%2], []int{2, 4, 1, 3, 2}[round%5]
@@ -72,19 +72,13 @@ func reload(models []string) error {
 		if round == 0 {
 			baseline.descriptors = now.descriptors // The runtime has opened its own by now.
 		}
-		if now.gpuMemory != baseline.gpuMemory {
-			// The other rounds go on, since how often this happens, and whether it lasts, tell a leak from a lag.
-			kept = errors.Join(kept, fmt.Errorf("after round %d the GPU had %q in use, and %q once settled; want %q",
-				round, now.gpuMemory, settledGPUMemory(), baseline.gpuMemory))
-			now.gpuMemory = baseline.gpuMemory
-		}
 		if now != baseline {
 			return fmt.Errorf("after round %d: %+v, want %+v", round, now, baseline)
 		}
 		fmt.Println("closed", round)
 	}
 	fmt.Println("slowest Open", slowestOpen, "and Close", slowestClose)
-	return kept
+	return nil
 }
 
 // footprint is what a program could leave behind.

@@ -190,19 +190,22 @@ func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 
 // batches lists the batch sizes to try, largest first. Stated limits stay as they are.
 func (p planner) batches(devices []Device) []batch {
-	seqs, tokens := 256, 2048
-	if p.kind == CPU {
-		seqs, tokens = 64, 512
-	} else if !slices.ContainsFunc(devices, func(d Device) bool { return d.Usable < 70*bytesize.GiB }) {
-		seqs, tokens = 1024, 8192
-	}
 	var batches []batch
-	for ; tokens >= 2*BlockSize; seqs, tokens = seqs/2, tokens/2 {
+	add := func(seqs, tokens int) {
 		var b batch
 		b.tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
 		b.seqs = cmp.Or(p.opts.MaxNumSeqs, min(seqs, b.tokens))
 		b.outputs = max(b.seqs, b.tokens/8) // Scoring a prompt takes a row for each token.
 		batches = append(batches, b)
+	}
+	tokens := 2048 // Longer steps multiply no faster, and leave more decoding with no prefill beside it.
+	if p.kind == CPU {
+		tokens = 512
+	} else if !slices.ContainsFunc(devices, func(d Device) bool { return d.Usable < 70*bytesize.GiB }) {
+		add(tokens/2, tokens)
+	}
+	for ; tokens >= 2*BlockSize; tokens /= 2 {
+		add(tokens/8, tokens)
 	}
 	return slices.Compact(batches)
 }

@@ -54,11 +54,12 @@ func partBytes(headDim int) int { return (headDim + 4) * 4 }
 
 // kernels is the kernels of one context.
 type kernels struct {
-	embed, addPositions, copyOutputs, settle, fold *nvidia.Kernel
-	skinny, finish                                 *nvidia.Kernel
-	swiglu                                         *nvidia.Kernel // Only on Hopper.
-	angles, rotate, prefill, decode, merge         *nvidia.Kernel
-	remember, sample                               *nvidia.Kernel
+	embed, addPositions, copyOutputs       *nvidia.Kernel
+	settle, normalize, fold                *nvidia.Kernel
+	skinny, finish                         *nvidia.Kernel
+	swiglu                                 *nvidia.Kernel // Only on Hopper.
+	angles, rotate, prefill, decode, merge *nvidia.Kernel
+	remember, sample                       *nvidia.Kernel
 }
 
 // module is a file of kernels, and where each is kept once it is loaded.
@@ -73,10 +74,13 @@ func (k *kernels) modules(v variant) []module {
 	type named = map[string]**nvidia.Kernel
 	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
 	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
-		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", prefillWarps*3*stagedPageBytes(v.headDim) // Decoding needs the most.
+		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
 	}
 	modules := []module{
-		{"rows.cu", 0, named{"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs, "settle": &k.settle, "fold": &k.fold}},
+		{"rows.cu", 0, named{
+			"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs,
+			"settle": &k.settle, "normalize": &k.normalize, "fold": &k.fold,
+		}},
 		{"linear.cu", 0, named{"skinny": &k.skinny, "finish": &k.finish}},
 		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
 		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},

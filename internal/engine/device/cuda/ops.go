@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"math/bits"
+
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -101,6 +103,11 @@ func (o *ops) settle(x *buffer, norm device.Norm, out nvidia.Address) {
 	}
 	c, model, d := o.card, o.card.group.config.Model, o.debt
 	o.debt = debt{}
+	if d.to == nil && norm.Weight != nil && out != 0 {
+		c.launch(c.normalize, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride,
+			addressOf(norm.Weight), addressOf(norm.Bias), model.Norm == arch.LayerNorm, model.NormEps, out)
+		return
+	}
 	c.launch(c.settle, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride, d.replace, d.terms, d.count, x.capacity*x.stride, d.bias,
 		addressOf(norm.Weight), addressOf(norm.Bias), model.Norm == arch.LayerNorm, model.NormEps, out, out == 0)
 }
@@ -142,12 +149,21 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	if up > 0 {
 		product = c.fit(&c.scratch.product, out.capacity*weight.rows*out.dtype.Size())
 	}
-	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: rows}, weight)
+	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: min(usualRows(rows), out.capacity)}, weight)
 	if up > 0 || p.Bias != nil || p.Activation != arch.Identity {
 		const threads = 256
 		c.launch(c.finish, nvidia.Grid{X: rows, Y: ceilDiv(out.stride, 8*threads), Threads: threads},
 			int(out.extent), out.at, out.wide(), out.stride, product, up, addressOf(p.Bias), int(p.Activation))
 	}
+}
+
+// usualRows rounds a small count up to one of a few. Reading the weights takes the
+// same time either way, and cuBLAS stalls the card to load a kernel for each new size.
+func usualRows(rows int) int {
+	if rows > maxReplayedRows {
+		return rows
+	}
+	return min(1<<bits.Len(uint(rows-1)), roundUp(rows, 64))
 }
 
 // multiply has cuBLAS make a product with these weights.

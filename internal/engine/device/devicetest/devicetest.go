@@ -34,6 +34,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Budget", s.budget)
 			t.Run("Rows", s.rows)
 			t.Run("Linear", s.linear)
+			t.Run("Blocks", s.blocks)
 			t.Run("Attend", s.attend)
 			t.Run("Pending", s.pending)
 			if i == 0 { // Logits are float32 whatever the dtype.

@@ -22,6 +22,30 @@ func (s suite) linear(t *testing.T) {
 	s.each(t, shapes, testLinear)
 }
 
+// blocks tests the end of one block and the start of the next, which a device may do as one.
+func (s suite) blocks(t *testing.T) {
+	tokens, context := sized(s, 130, 4070), 4096
+	s.each(t, []shape{
+		{model: llama(sized(s, 70, 1100), sized(s, 90, 1200), 64), ranks: 1, tokens: tokens, context: context},
+		{model: opt(sized(s, 42, 328), sized(s, 50, 200), 64), ranks: 1, tokens: tokens, context: context},
+		{model: llama(sized(s, 64, 576), sized(s, 128, 700), 64), ranks: 2, tokens: tokens, context: context},
+	}, testBlocks)
+}
+
+func testBlocks(r *rig) {
+	m, most := r.model, r.plan.MaxTokens
+	var trials []trial
+	for _, p := range []projection{
+		{name: "ffn", gated: m.Gated, activation: m.Activation},
+		{name: "plain", biased: m.NormBias},
+	} {
+		sum, accumulate := r.addTo(p.name, r.heads(), m.Heads*m.HeadDim, r.residual(exampleRows), m.NormBias)
+		p.cols, p.outputs, p.normed, p.of = r.ffn(), m.FFN, true, sum
+		trials = append(trials, accumulate, r.project(p))
+	}
+	r.try(trials, []*device.Batch{r.batch(3), r.batch(most / 10), r.batch(most)})
+}
+
 // trial is one operation under test: set gives it inputs, and check judges the step.
 type trial struct{ set, check func(*device.Batch) }
 
@@ -41,8 +65,12 @@ func testLinear(r *rig) {
 			r.project(projection{name: "GELUTanh", cols: r.ffn(), outputs: m.FFN, normed: true, gated: m.Gated, activation: arch.GELUTanh}),
 		)
 	}
+	r.try(trials, r.batches())
+}
+
+func (r *rig) try(trials []trial, batches []*device.Batch) {
 	r.ready()
-	for _, batch := range r.batches() {
+	for _, batch := range batches {
 		for _, trial := range trials {
 			trial.set(batch)
 		}
@@ -79,6 +107,13 @@ type projection struct {
 	activation            arch.Activation
 	extent                device.Extent
 	precision             device.Precision
+	of                    *added // Its input, if that isn't given.
+}
+
+// added is a residual that the operation before has added to.
+type added struct {
+	*examples
+	residual *buffer
 }
 
 func (r *rig) project(p projection) trial {
@@ -95,6 +130,9 @@ func (r *rig) project(p projection) trial {
 	if p.normed {
 		norm, e.x = r.newNorm(), r.residual(exampleRows)
 	}
+	if p.of != nil {
+		e.x = p.of.want
+	}
 	if p.biased {
 		bias = r.normal(1, weightRows, 0, 0.5, r.dtype)
 	}
@@ -110,6 +148,9 @@ func (r *rig) project(p projection) trial {
 
 	weights, biases := r.matrix(weight, use, rows, r.whole(hidden)), r.matrix(bias, biasUse, r.whole(1), rows)
 	x, out := r.buffer(p.extent, device.Wide, r.whole(hidden)), r.buffer(p.extent, p.precision, p.cols)
+	if p.of != nil {
+		x = p.of.residual
+	}
 	r.issue(func(rank int, ops device.Ops) {
 		ops.Project(out.on[rank], x.on[rank], device.Projection{Norm: norm.on(rank), Weight: weights.on(rank), Bias: biases.on(rank), Activation: p.activation})
 	})
@@ -119,24 +160,35 @@ func (r *rig) project(p projection) trial {
 	}
 	return trial{
 		set: func(batch *device.Batch) {
-			e.first = r.random.IntN(exampleRows)
-			r.write(x, e.rows(e.x, count(batch)))
+			if p.of != nil {
+				e.first = p.of.first
+			} else {
+				e.first = r.random.IntN(exampleRows)
+				r.write(x, e.rows(e.x, count(batch)))
+			}
 			r.write(out, notNumbers(count(batch), p.outputs))
 		},
 		check: func(batch *device.Batch) {
 			r.check(op, batch, out, e.rows(e.want, count(batch)), tolerance)
-			r.check(op+", its input", batch, x, e.rows(e.x, count(batch)), 0)
+			if p.of == nil {
+				r.check(op+", its input", batch, x, e.rows(e.x, count(batch)), 0)
+			}
 		},
 	}
 }
 
 func (r *rig) accumulate(name string, cols layout, inputs int, biased bool) trial {
+	_, t := r.addTo(name, cols, inputs, r.normal(exampleRows, r.model.Hidden, 0, 1, dtype.Float32), biased)
+	return t
+}
+
+func (r *rig) addTo(name string, cols layout, inputs int, before tensor, biased bool) (*added, trial) {
 	hidden := r.model.Hidden
 	var bias tensor
 	if biased {
 		bias = r.normal(1, hidden, 0, 0.5, r.dtype)
 	}
-	weight, before := r.weights(hidden, inputs), r.normal(exampleRows, hidden, 0, 1, dtype.Float32)
+	weight := r.weights(hidden, inputs)
 	e := examples{x: r.normal(exampleRows, inputs, 0, 1, r.dtype)}
 	e.want = product(e.x, weight, bias)
 	for i, v := range before.data {
@@ -149,7 +201,7 @@ func (r *rig) accumulate(name string, cols layout, inputs int, biased bool) tria
 		ops.Accumulate(residual.on[rank], x.on[rank], weights.on(rank), biases.on(rank))
 	})
 	op := fmt.Sprintf("Accumulate %s by [%d, %d]", name, hidden, inputs)
-	return trial{
+	return &added{&e, residual}, trial{
 		set: func(batch *device.Batch) {
 			e.first = r.random.IntN(exampleRows)
 			r.write(x, e.rows(e.x, len(batch.Tokens)))

@@ -80,6 +80,11 @@ struct Eight {
     reinterpret_cast<float4 *>(to)[1] = make_float4(at[4], at[5], at[6], at[7]);
   }
 
+  INLINE void scale(float factor, const Eight &weights) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) at[i] *= factor * weights.at[i];
+  }
+
   INLINE void operator+=(const Eight &other) {
 #pragma unroll
     for (int i = 0; i < 8; i++) at[i] += other.at[i];

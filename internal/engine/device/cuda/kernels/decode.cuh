@@ -21,8 +21,8 @@ template <int STAGES> INLINE void decodeJob(const Step *step, const Attention &a
   auto fetch = [&](int index, int page) {
     if (index < task.to) {
       const Narrow *keys = keysOf(a.cache, page, a.kvHeads, job.kvHead);
-      copyPage(ring[index % STAGES][0], keys, task.start + 1 - index * PAGE);
-      copyPage(ring[index % STAGES][1], keys + PAGE_VALUES, task.start + 1 - index * PAGE);
+      copyPage<true>(ring[index % STAGES][0], keys, task.start + 1 - index * PAGE);
+      copyPage<true>(ring[index % STAGES][1], keys + PAGE_VALUES, task.start + 1 - index * PAGE);
     }
     commitCopies();
   };

@@ -10,7 +10,6 @@
 static_assert(HEAD_DIM % PANEL == 0 && TILES == 2, "a head is whole panels, and two tiles take turns");
 
 constexpr int SPAN_VALUES = SPAN * HEAD_DIM;
-constexpr int DECODE_STAGES = 3;
 
 // The tensor cores work on one tile while the threads take the other's softmax,
 // and the next span's keys and values arrive meanwhile.
@@ -18,7 +17,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a
   extern __shared__ __align__(1024) uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *spans = queries + ROWS * HEAD_DIM; // Two of keys then values.
   releaseNext();
-  int number = decodeOrPick<DECODE_STAGES>(step, a, shared);
+  int number = decodeOrPick(step, a, shared);
   if (number < 0) return;
   Queries q(step, a, Job(a, ROWS, number));
   awaitInputs();

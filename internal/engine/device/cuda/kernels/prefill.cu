@@ -6,14 +6,12 @@
 #include "decode.cuh"
 #include "prefill.cuh"
 
-constexpr int DECODE_STAGES = TILES; // As many as fit where the queries and a span would be.
-
 // Values arrive while the scores are computed, and the next keys while the values are mixed.
 KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a) {
   extern __shared__ uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *keys = queries + ROWS * PITCH, *values = keys + SPAN * PITCH;
   releaseNext();
-  int number = decodeOrPick<DECODE_STAGES>(step, a, shared);
+  int number = decodeOrPick(step, a, shared);
   if (number < 0) return;
   Queries q(step, a, Job(a, ROWS, number));
   awaitInputs();

@@ -10,7 +10,8 @@ constexpr int ROWS = TILES * TILE_ROWS;
 // Decoding is bound by memory, so it runs in the shadow of prefill: the step's
 // decode jobs, one to a warp, go to blocks that are spread evenly among the others.
 // Such a block does them here and gets -1. Any other gets the number of its prefill job.
-template <int STAGES> INLINE int decodeOrPick(const Step *step, const Attention &a, void *shared) {
+INLINE int decodeOrPick(const Step *step, const Attention &a, void *shared) {
+  constexpr int STAGES = TILES; // They fit where the queries and a span would be.
   u64 decoders = (decodeJobs(step, a) + WARPS - 1) / WARPS;
   int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
   if ((blockIdx.x + 1) * decoders / gridDim.x == before) return blockIdx.x - before;

@@ -67,10 +67,7 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, Narrow
       if (turns) {
         squares = 0;
         for (int i = 0; i < LANES; i++) squares += shared[0][leader + i];
-        float scale = rsqrtf(squares / HEAD_DIM + epsilon);
-        Eight weight((isQuery ? queryNorm : keyNorm) + lane * 8);
-#pragma unroll
-        for (int i = 0; i < 8; i++) x.at[i] *= scale * weight.at[i];
+        x.scale(rsqrtf(squares / HEAD_DIM + epsilon), Eight((isQuery ? queryNorm : keyNorm) + lane * 8));
       }
       __syncthreads();
     }

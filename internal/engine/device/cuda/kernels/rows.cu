@@ -45,8 +45,10 @@ KERNEL void copyOutputs(const Step *step, float *out, int outStride, const float
 
 constexpr int EIGHTS = 2; // Of its row, that a thread of settle keeps in registers.
 
-// Normalizes the row that the block holds. Columns past cols are zero, and stay so.
-INLINE void normalize(Eight (&x)[EIGHTS], const Eight (&weight)[EIGHTS], int cols, int centred, float epsilon) {
+INLINE int columnOf(int eight) { return (eight * blockDim.x + threadIdx.x) * 8; }
+
+// Centres the row that the block holds, if asked, and gives its norm's scale. Columns past cols are zero, and stay so.
+INLINE float standardize(Eight (&x)[EIGHTS], int cols, int centred, float epsilon) {
   if (centred) {
     float sum = 0;
 #pragma unroll
@@ -54,14 +56,12 @@ INLINE void normalize(Eight (&x)[EIGHTS], const Eight (&weight)[EIGHTS], int col
     float mean = acrossBlock(sum, 0.f, Plus()) / cols;
 #pragma unroll
     for (int i = 0; i < EIGHTS * 8; i++)
-      if ((i / 8 * blockDim.x + threadIdx.x) * 8 + i % 8 < cols) x[i / 8].at[i % 8] -= mean;
+      if (columnOf(i / 8) + i % 8 < cols) x[i / 8].at[i % 8] -= mean;
   }
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < EIGHTS * 8; i++) squares += x[i / 8].at[i % 8] * x[i / 8].at[i % 8];
-  float scale = rsqrtf(acrossBlock(squares, 0.f, Plus()) / cols + epsilon);
-#pragma unroll
-  for (int i = 0; i < EIGHTS * 8; i++) x[i / 8].at[i % 8] *= scale * weight[i / 8].at[i % 8];
+  return rsqrtf(acrossBlock(squares, 0.f, Plus()) / cols + epsilon);
 }
 
 // The all-reduce among the slices of a card, the residual addition and the next
@@ -80,7 +80,7 @@ KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *
   Eight sum[EIGHTS], weight[EIGHTS];
 #pragma unroll
   for (int i = 0; i < EIGHTS; i++) {
-    int col = (i * blockDim.x + threadIdx.x) * 8;
+    int col = columnOf(i);
     if (normWeight && col < stride) weight[i] = Eight(normWeight + col);
   }
   awaitInputs();
@@ -90,13 +90,13 @@ KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *
   Eight first[EIGHTS];
 #pragma unroll
   for (int i = 0; i < EIGHTS; i++) {
-    int col = (i * blockDim.x + threadIdx.x) * 8;
+    int col = columnOf(i);
     if (col < stride && !replace) sum[i] = Eight(x + row + col);
     if (col < stride && termCount > 0) first[i] = Eight(terms + row + col);
   }
 #pragma unroll
   for (int i = 0; i < EIGHTS; i++) {
-    int col = (i * blockDim.x + threadIdx.x) * 8;
+    int col = columnOf(i);
     if (col >= stride) continue;
     sum[i] += first[i];
 #pragma unroll 1
@@ -105,14 +105,38 @@ KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *
     if ((termCount > 0 || bias) && !inPlace) sum[i].store(x + row + col);
   }
 
-  if (normWeight) normalize(sum, weight, cols, centred, epsilon);
+  float scale = normWeight ? standardize(sum, cols, centred, epsilon) : 1;
 #pragma unroll
   for (int i = 0; i < EIGHTS; i++) {
-    int col = (i * blockDim.x + threadIdx.x) * 8;
+    int col = columnOf(i);
     if (col >= stride) continue;
+    if (normWeight) sum[i].scale(scale, weight[i]);
     if (normBias) sum[i] += Eight(normBias + col);
     if (inPlace) sum[i].store(x + row + col);
     if (out) sum[i].store(out + row + col);
+  }
+}
+
+// What is left of settle when x has nothing to gain. It needs few registers, so more rows are in flight.
+KERNEL __launch_bounds__(1024) void normalize(const Step *step, int extent, const float *x, int cols, int stride,
+                                              const Narrow *normWeight, const Narrow *normBias, int centred,
+                                              float epsilon, Narrow *out) {
+  releaseNext();
+  awaitInputs();
+  if (blockIdx.x >= step->rows[extent]) return;
+  u64 row = u64(blockIdx.x) * stride;
+  Eight values[EIGHTS];
+#pragma unroll
+  for (int i = 0; i < EIGHTS; i++)
+    if (columnOf(i) < stride) values[i] = Eight(x + row + columnOf(i));
+  float scale = standardize(values, cols, centred, epsilon);
+#pragma unroll
+  for (int i = 0; i < EIGHTS; i++) {
+    int col = columnOf(i);
+    if (col >= stride) continue;
+    values[i].scale(scale, Eight(normWeight + col));
+    if (normBias) values[i] += Eight(normBias + col);
+    values[i].store(out + row + col);
   }
 }
 
