@@ -218,11 +218,12 @@ func (b *batchRunner) clientOf(ctx context.Context, model string) (*client.Clien
 // blame makes a failure to open a model the result of its lines, if they name none that can be read.
 // A result is final, so a fault of the Hub, the devices or the flags stops the run instead.
 func (b *batchRunner) blame(ctx context.Context, model string, cause error) error {
-	if _, unfetched := errors.AsType[hub.FetchError](cause); unfetched {
+	unfetched := func(err error) bool { return errors.As(err, new(hub.FetchError)) }
+	if unfetched(cause) {
 		return cause
 	}
 	_, err := hf.Describe(ctx, b.options.Source(model, environ.Current()), nil)
-	if err == nil || ctx.Err() != nil {
+	if err == nil || unfetched(err) || ctx.Err() != nil {
 		return cause
 	}
 	return openai.Errorf(http.StatusNotFound, "%v", err).About("model")

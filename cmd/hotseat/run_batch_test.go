@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -37,24 +38,42 @@ func TestAFaultThatIsNotALinesGivesItNoResult(t *testing.T) {
 func TestOnlyTheHubsDenialOfAModelIsAResult(t *testing.T) {
 	t.Setenv("HOTSEAT_RUNTIME_DIR", t.TempDir())
 	server := hftest.NewHub(t, hftest.Write(t, hftest.Model{}))
-	for _, setting := range server.Env(t).Vars {
-		name, value, _ := strings.Cut(setting, "=")
-		t.Setenv(name, value)
-	}
+	useHub(t, server)
 	in := filepath.Join(t.TempDir(), "in.jsonl")
 	if err := os.WriteFile(in, []byte(`{"custom_id": "a", "url": "/v1/completions", "body": {"model": "test/model", "prompt": "x"}}`), 0o666); err != nil {
 		t.Fatal(err)
 	}
 	for code, status := range map[string]int{"RepoNotFound": 404, "GatedRepo": 403, "Overloaded": 503} {
-		server.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
-			w.Header().Set("X-Error-Code", code)
-			w.Header().Set("Retry-After", "3600")
-			w.WriteHeader(status)
-		})
+		server.Intercept(refuse(code, status))
 		b := batchRunner{input: in, output: in + code, options: options.Options{Devices: "cpu"}}
 		err := b.run(t.Context(), io.Discard)
 		if results, _ := os.ReadFile(b.output); err == nil || (len(results) > 0) != (code == "RepoNotFound") {
 			t.Errorf("%s: got %v, and the results %q", code, err, results)
 		}
+	}
+}
+
+func TestAFaultOfTheHubIsNoResultEvenAfterAnotherFault(t *testing.T) {
+	server := hftest.NewHub(t, hftest.Write(t, hftest.Model{}))
+	useHub(t, server)
+	server.Intercept(refuse("Overloaded", 503))
+	cause := errors.New("there is no such device")
+	if err := new(batchRunner).blame(t.Context(), "test/model", cause); !errors.Is(err, cause) {
+		t.Errorf("got %v, want the first fault", err)
+	}
+}
+
+func useHub(t *testing.T, server *hftest.Hub) {
+	for _, setting := range server.Env(t).Vars {
+		name, value, _ := strings.Cut(setting, "=")
+		t.Setenv(name, value)
+	}
+}
+
+func refuse(code string, status int) func(http.ResponseWriter, *http.Request, http.Handler) {
+	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.Header().Set("X-Error-Code", code)
+		w.Header().Set("Retry-After", "3600")
+		w.WriteHeader(status)
 	}
 }

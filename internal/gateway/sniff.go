@@ -42,7 +42,11 @@ func stringLen(b []byte) int {
 			return len(b)
 		}
 		i += next
-		if backslashes := i - len(bytes.TrimRight(b[:i], `\`)); backslashes%2 == 0 {
+		escaped := false
+		for j := i - 1; b[j] == '\\'; j-- {
+			escaped = !escaped
+		}
+		if !escaped {
 			return i + 1
 		}
 	}
