@@ -84,7 +84,7 @@ func fakeConfig() Config {
 	return Config{
 		Manifest: &hf.Manifest{Config: arch.Config{Hidden: 2, EmbedDim: 2, Vocab: 256, Rotary: &arch.Rotary{}}},
 		Plan: plan.Plan{
-			DType: dtype.BFloat16, MaxModelLen: 8192, MaxSeqs: 1024, MaxTokens: 8192, MaxOutputs: 1024, Blocks: 27000,
+			DType: dtype.BFloat16, MaxModelLen: 8192, MaxSeqs: 1024, MaxTokens: 2048, MaxOutputs: 1024, Blocks: 28000,
 			Ranks: []plan.Rank{{Shard: plan.Shard{Vocab: one}}},
 		},
 	}
