@@ -16,6 +16,7 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
@@ -40,8 +41,8 @@ type ranks struct {
 	followers *gob.Encoder // Nil if there are none.
 
 	timeout  time.Duration
-	watchdog *time.Timer // Runs during each call, from the latest progress. drive sets what it does.
-	work     *task       // What drive runs.
+	watchdog *stall.Timer // Runs during each call, from the latest progress. drive sets what it does.
+	work     *task        // What drive runs.
 }
 
 // load opens the devices and fills them, and then waits for the replica's other processes to have done the same.
@@ -78,7 +79,7 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	group, err := open(device.Config{
 		Model: &config.Manifest.Config, Plan: config.Plan, Local: r.local, Peers: config.Peers,
 		Eager: config.Options.EnforceEager, Env: config.Env, Report: config.Report,
-		Advanced: func() { r.watchdog.Reset(r.timeout) },
+		Advanced: func() { r.watchdog.Reset() },
 	})
 	if err != nil {
 		return err
@@ -114,7 +115,7 @@ func (r *ranks) drive(ctx context.Context, work func(context.Context) error) err
 	late := fmt.Errorf("a step made no progress for %v (--step-timeout)", r.timeout)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	r.watchdog = time.AfterFunc(r.timeout, func() { cancel(late) })
+	r.watchdog = stall.AfterFunc(r.timeout, func() { cancel(late) })
 	r.watchdog.Stop()
 
 	r.work = spawn(func() error { return work(ctx) })
@@ -146,7 +147,7 @@ func (r *ranks) close() error {
 }
 
 func (r *ranks) submit(batch *device.Batch) error {
-	r.watchdog.Reset(r.timeout)
+	r.watchdog.Reset()
 	defer r.watchdog.Stop()
 	if err := r.lead(order{Submit: batch}); err != nil {
 		return err
@@ -155,7 +156,7 @@ func (r *ranks) submit(batch *device.Batch) error {
 }
 
 func (r *ranks) collect(ctx context.Context) ([]device.Result, error) {
-	r.watchdog.Reset(r.timeout)
+	r.watchdog.Reset()
 	defer r.watchdog.Stop()
 	if err := r.lead(order{}); err != nil {
 		return nil, err

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // A task is a call on a goroutine of its own. A driver, a disk or another
@@ -31,11 +33,4 @@ func (t *task) wait(ctx context.Context) error {
 	}
 }
 
-func (t *task) endsWithin(limit time.Duration) bool {
-	select {
-	case <-t.done:
-		return true
-	case <-time.After(limit):
-		return false
-	}
-}
+func (t *task) endsWithin(limit time.Duration) bool { return stall.Wait(t.done, limit) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // watchdog notices storage that has stopped answering.
@@ -19,7 +20,7 @@ type watchdog struct {
 
 // reading starts the clock on one access to a path. Calling done stops it.
 func (w watchdog) reading(path string) (done func() bool) {
-	return time.AfterFunc(w.timeout, func() {
+	return stall.AfterFunc(w.timeout, func() {
 		w.stalled(fmt.Errorf("reading %s made no progress for %s: check its storage, or raise --load-stall-timeout", path, w.timeout))
 	}).Stop
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/model"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const reportEvery = 100 * time.Millisecond
@@ -35,6 +36,8 @@ type Loader struct {
 	weights []hf.Weight
 	limit   int64          // The most bytes in a piece.
 	busy    sync.WaitGroup // Every goroutine that it starts.
+
+	watchdog *stall.Timer // Runs from the latest finished piece.
 }
 
 // Open starts to open the files, which can overlap with opening the devices. Fill reports any failure.
@@ -68,6 +71,12 @@ func (l *Loader) Fill(ctx context.Context, parts []model.Part, uploader func() (
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	l.watchdog = stall.AfterFunc(l.config.StallTimeout, func() {
+		first, _ := q.progress()
+		fail(fmt.Errorf("loading %s made no progress for %v, at byte %d: check its disk or mount, or raise --load-stall-timeout",
+			l.sources[first.file].name, l.config.StallTimeout, first.start))
+	})
+	defer l.watchdog.Stop()
 	ended := make(chan struct{})
 	l.busy.Go(func() {
 		defer close(ended)
@@ -121,11 +130,12 @@ func (l *Loader) work(ctx context.Context, q *queue, w *worker) error {
 			return fmt.Errorf("loading %s: %w", l.sources[p.file].name, err)
 		}
 		q.finish(i)
+		l.watchdog.Reset()
 	}
 	return nil
 }
 
-// watch reports progress until the workers have ended, or have made none for too long.
+// watch reports progress until the workers or ctx have ended.
 func (l *Loader) watch(ctx context.Context, q *queue, ended <-chan struct{}) error {
 	var total int64
 	for _, p := range q.pieces {
@@ -137,15 +147,11 @@ func (l *Loader) watch(ctx context.Context, q *queue, ended <-chan struct{}) err
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		first, done, moved := q.progress()
+		first, done := q.progress()
 		name := l.sources[first.file].name
 		l.config.Report.Report(progress.Event{Stage: progress.Loading, Text: filepath.Base(name), Done: done, Total: total})
 		if last {
 			return nil
-		}
-		if time.Since(moved) >= l.config.StallTimeout {
-			return fmt.Errorf("loading %s made no progress for %v, at byte %d: check its disk or mount, or raise --load-stall-timeout",
-				name, l.config.StallTimeout, first.start)
 		}
 		select {
 		case <-ended:

@@ -26,8 +26,7 @@ type queue struct {
 	next    int        // The first piece not handed out.
 	reading int
 	done    []bool
-	bytes   int64     // In the pieces that are done.
-	moved   time.Time // When the last of them was.
+	bytes   int64 // In the pieces that are done.
 
 	mode   mode
 	slow   int           // Overlapping reads in a row that were slow,
@@ -44,7 +43,7 @@ const (
 )
 
 func newQueue(pieces []piece, workers int) *queue {
-	q := &queue{pieces: pieces, workers: workers, done: make([]bool, len(pieces)), moved: time.Now()}
+	q := &queue{pieces: pieces, workers: workers, done: make([]bool, len(pieces))}
 	q.turn.L = &q.mu
 	return q
 }
@@ -90,17 +89,17 @@ func (q *queue) read(took time.Duration) {
 func (q *queue) finish(i int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.done[i], q.moved = true, time.Now()
+	q.done[i] = true
 	q.bytes += q.pieces[i].end - q.pieces[i].start
 }
 
-// progress gives the first piece that isn't done, or else the last; the bytes that are; and when that last changed.
-func (q *queue) progress() (first piece, bytes int64, moved time.Time) {
+// progress gives the first piece that isn't done, or else the last, and the bytes that are done.
+func (q *queue) progress() (first piece, bytes int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	i := 0
 	for i < len(q.done)-1 && q.done[i] {
 		i++
 	}
-	return q.pieces[i], q.bytes, q.moved
+	return q.pieces[i], q.bytes
 }

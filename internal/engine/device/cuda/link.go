@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // line is one card's way to sum with all the others, here or on other machines.
@@ -126,9 +128,11 @@ func (g *group) tryNCCL(library nvidia.Library, local plan.Span, world int) (lin
 			})
 		})
 	}()
+	deadline, cancel := stall.WithTimeout(context.Background(), ncclDeadline)
+	defer cancel()
 	select {
 	case trouble = <-tested:
-	case <-time.After(ncclDeadline):
+	case <-deadline.Done():
 		trouble = fmt.Errorf("NCCL didn't finish its self-test in %s; NCCL_DEBUG=INFO may show why", ncclDeadline)
 	}
 	trouble, err = g.agree(trouble)
