@@ -19,6 +19,9 @@ type Options struct {
 	TokenizerRevision string
 	// ChatTemplate is a Jinja template, or the path of one, in place of the model's.
 	ChatTemplate string
+	// ChatTemplateContentFormat is how the template gets a message's content: "string",
+	// "openai" for a list of parts, or "auto" for whichever the template is written for.
+	ChatTemplateContentFormat string
 	// ChatTemplateKwargs are further variables for the template, such as enable_thinking.
 	ChatTemplateKwargs map[string]any
 	// DownloadDir is a Hub cache to use in place of the standard one.
@@ -85,7 +88,7 @@ type Options struct {
 func (o Options) internal() options.Options {
 	return options.Options{
 		Revision: o.Revision, Tokenizer: o.Tokenizer, TokenizerRevision: o.TokenizerRevision, ChatTemplate: o.ChatTemplate,
-		DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
+		ChatTemplateContentFormat: o.ChatTemplateContentFormat, DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
 		Devices: o.Devices, TensorParallelSize: o.TensorParallelSize, NumGPUs: o.NumGPUs,
 		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,

@@ -65,6 +65,8 @@ func keys() []key {
 			func(o *Options) *string { return &o.TokenizerRevision }),
 		text("chat_template", "FILE", "Jinja chat template, or its path, in place of the model's",
 			func(o *Options) *string { return &o.ChatTemplate }),
+		text("chat_template_content_format", "FORMAT", "how the template gets a message's content: auto, string, or openai for a list of parts",
+			func(o *Options) *string { return &o.ChatTemplateContentFormat }),
 		{"trust_request_chat_template", "bool", "let a request bring a chat template of its own",
 			field(readBool, func(o *Options) *bool { return &o.TrustRequestChatTemplate })},
 		text("download_dir", "DIR", "Hub cache to use in place of the standard one",

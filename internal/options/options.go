@@ -17,6 +17,9 @@ type Options struct {
 	TokenizerRevision string
 	// ChatTemplate is a Jinja template, or the path of one, in place of the model's.
 	ChatTemplate string
+	// ChatTemplateContentFormat is how the template gets a message's content: string,
+	// openai for a list of parts, or auto for whichever the template is written for.
+	ChatTemplateContentFormat string
 	// TrustRequestChatTemplate lets a request bring a chat template of its own.
 	TrustRequestChatTemplate bool
 	// DownloadDir is a Hub cache to use in place of the standard one.

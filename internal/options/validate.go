@@ -17,6 +17,7 @@ func (o Options) Validate() error {
 	return cmp.Or(
 		oneOf("dtype", o.DType, "auto", "bfloat16", "float16", "half", "float32", "float"),
 		oneOf("load_format", o.LoadFormat, "auto", "safetensors", "pt", "dummy"),
+		oneOf("chat_template_content_format", o.ChatTemplateContentFormat, "auto", "string", "openai"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
 		within("tensor_parallel_size", o.TensorParallelSize, Auto, math.MaxInt32, "1 or more, or auto"),
 		within("max_model_len", o.MaxModelLen, Auto, math.MaxInt32, "1 or more, or auto"),

@@ -19,6 +19,7 @@ class EngineArgs:
     tokenizer: str | os.PathLike[str] | None = None
     tokenizer_revision: str | None = None
     chat_template: str | os.PathLike[str] | None = None
+    chat_template_content_format: str = "auto"
     download_dir: str | os.PathLike[str] | None = None
     hf_token: str | bool | None = dataclasses.field(default=None, repr=False)
     load_format: str = "auto"
