@@ -15,6 +15,7 @@ import (
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool/pools"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
 // planConfig shows where serve would put a config's apps, or gives the same refusal.
@@ -48,7 +49,7 @@ func planConfig(cmd *cobra.Command, path string, opts options.Options) error {
 			fmt.Fprint(out, gap)
 			gap = "\n"
 			show := printPlan
-			if apps[i].Options.Guest != nil {
+			if placement.Engine == wire.Guest {
 				show = guestPrinter(apps[i].Options.Guest.Command)
 			}
 			if err := show(out, fmt.Sprintf("%s (%s)", placement.Name, role), p); err != nil {

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
-	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
 // Apply makes these the fleet's apps. They are planned together from their
@@ -29,9 +29,9 @@ func (f *Fleet) Put(ctx context.Context, app App) error {
 
 // Placement is where Apply would put an app.
 type Placement struct {
-	Name     string
-	Manifest *hf.Manifest // As from hf.Describe.
-	Plans    []plan.Plan  // One for each pinned replica, or else one for the app beside the pinned ones.
+	Name   string
+	Engine wire.Engine
+	Plans  []plan.Plan // One for each pinned replica, or else one for the app beside the pinned ones.
 }
 
 // Plan is Apply without the change: it gives each app's placement, or the same refusal.
@@ -39,7 +39,7 @@ func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, e
 	err = f.propose(ctx, apps, func(p *proposal) error {
 		shares, err := p.arrange(true)
 		for i, share := range shares {
-			placement := Placement{Name: p.drafts[i].app.Name, Manifest: p.drafts[i].build.manifest, Plans: share.Homes}
+			placement := Placement{Name: p.drafts[i].app.Name, Engine: p.drafts[i].build.engine.kind(), Plans: share.Homes}
 			if len(share.Homes) == 0 {
 				placement.Plans = []plan.Plan{share.Example}
 			}
@@ -124,7 +124,7 @@ func (p *proposal) prepare(ctx context.Context, apps []App) error {
 		if d.kept {
 			continue
 		}
-		if err := d.build.fix(d.build.manifest, p.surveys[d.build.site].devices); err != nil {
+		if err := d.build.fix(d.build.engine, p.surveys[d.build.site].devices); err != nil {
 			return about(d.app, err)
 		}
 		d.reporter.notes(d.build.alone.Notes)
@@ -146,20 +146,16 @@ func (p *proposal) add(app App) error {
 
 // read describes a draft's model, unless the app has a build that will do and whose files are unchanged.
 func (p *proposal) read(ctx context.Context, d *draft) (err error) {
-	if current, manifest := p.reusable(d.app); current != nil && manifest.Verify() == nil {
+	if current, engine := p.reusable(d.app); current != nil && engine.verify() == nil {
 		d.build, d.kept = current, true
 		return nil
 	}
-	if d.app.Options.Guest != nil { // It finds its own model, so there is nothing to fetch or to verify.
-		d.build.manifest, d.build.opened = &hf.Manifest{}, true
-		return nil
-	}
-	d.build.manifest, err = hf.Describe(ctx, d.build.source(), d.reporter.report)
+	d.build.engine, err = describe(ctx, d.app, d.reporter.report)
 	return err
 }
 
 // reusable gives an app's build if it suits the app as it is now wanted. A resize lasts for as long as the app is unchanged.
-func (f *Fleet) reusable(app App) (*build, *hf.Manifest) {
+func (f *Fleet) reusable(app App) (*build, engine) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	spec, ok := f.state.Spec(app.Name)
@@ -168,7 +164,7 @@ func (f *Fleet) reusable(app App) (*build, *hf.Manifest) {
 	}
 	b := spec.Model.(*build)
 	if sameReplicas(b.app, app) && (b.ranks == 0 || sameApp(f.entries[app.Name].given, app)) {
-		return b, b.manifest
+		return b, b.engine
 	}
 	return nil, nil
 }

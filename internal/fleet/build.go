@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
-	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool"
@@ -28,10 +27,9 @@ type build struct {
 	ranks int // Set by a resize, in place of the app's.
 
 	// Guarded by the fleet's lock, once an app has the build.
-	manifest *hf.Manifest // From hf.Describe until opened, and then from hf.Open.
-	opened   bool
-	devices  []plan.Device // The empty ones that it was first planned on.
-	alone    plan.Plan     // That plan, which fixes the context length.
+	engine  engine
+	devices []plan.Device // The empty ones that it was first planned on.
+	alone   plan.Plan     // That plan, which fixes the context length.
 }
 
 func (f *Fleet) newBuild(app App) *build {
@@ -57,7 +55,7 @@ func (b *build) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	if len(devices) > 0 && !hasGPU(devices) && hasGPU(b.alone.Devices()) {
 		return plan.Plan{}, &plan.NeverFitsError{Reason: "the model was opened on a GPU, and none can be used now: hotseat doctor says why"}
 	}
-	return plan.MakeWithin(&b.manifest.Config, b.options(), devices, cmp.Or(limit, math.MaxInt64))
+	return b.engine.plan(b.options(), devices, cmp.Or(limit, math.MaxInt64))
 }
 
 func hasGPU(devices []plan.Device) bool {
@@ -65,11 +63,11 @@ func hasGPU(devices []plan.Device) bool {
 }
 
 // fix chooses the context length: the longest that the empty devices could hold, unless one is stated.
-func (b *build) fix(manifest *hf.Manifest, devices []plan.Device) error {
+func (b *build) fix(e engine, devices []plan.Device) error {
 	devices = plan.Emptied(devices)
-	alone, err := plan.Make(&manifest.Config, b.app.Options, devices)
+	alone, err := e.plan(b.app.Options, devices, math.MaxInt64)
 	if err == nil {
-		b.manifest, b.devices, b.alone = manifest, devices, alone
+		b.engine, b.devices, b.alone = e, devices, alone
 	}
 	return err
 }
@@ -92,8 +90,6 @@ func (b *build) clone() *build {
 	next := *b
 	return &next
 }
-
-func (b *build) source() hf.Source { return b.app.Options.Source(b.app.Model, b.app.Env) }
 
 // survey is one listing of a site's devices.
 type survey struct {

@@ -88,7 +88,7 @@ func (f *Fleet) replicaStatus(r seating.ReplicaReport) ReplicaStatus {
 	return status
 }
 
-// Describe gives an app's manifest, or nil if there is no such app, and the plan
+// Describe gives an app's manifest, which is nil for a guest engine or an unknown app, and the plan
 // of a replica: of one that is running, or else of one on empty devices.
 func (f *Fleet) Describe(name string) (*hf.Manifest, plan.Plan) {
 	f.mu.Lock()
@@ -100,10 +100,10 @@ func (f *Fleet) Describe(name string) (*hf.Manifest, plan.Plan) {
 	b := report.Spec.Model.(*build)
 	for _, r := range slices.Backward(report.Replicas) {
 		if r.Phase == seating.Serving {
-			return b.manifest, r.Plan
+			return b.engine.manifest(), r.Plan
 		}
 	}
-	return b.manifest, b.alone
+	return b.engine.manifest(), b.alone
 }
 
 // Peek lists the replicas that take an app's requests now. It loads nothing, and

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"strings"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
-	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/pool"
 )
 
@@ -49,20 +47,13 @@ func (f *Fleet) resurvey(e *entry, b *build) {
 
 func (f *Fleet) startFetch(e *entry, a seating.Action) {
 	j, b := f.newJob(e, a.Job), a.Model.(*build)
-	manifest, opened := b.manifest, b.opened
+	described := b.engine
 	f.spawn(e, func() {
 		defer j.stop()
-		var err error
-		if opened || b.app.Options.OnRay() && manifest.Revision != "" { // A cluster's nodes download for themselves.
-			err = manifest.Verify()
-		} else {
-			source := b.source()
-			source.Commit = manifest.Revision // A branch may have moved since it was planned.
-			manifest, err = hf.Open(j.ctx, source, e.report)
-		}
+		fetched, err := described.fetch(j.ctx, e.report)
 		f.update(func() {
-			if err == nil {
-				err = b.open(manifest)
+			if err == nil && fetched != described { // The weights may correct the config, or the folder may have been edited.
+				err = b.fix(fetched, b.devices)
 			}
 			delete(f.jobs, j.id)
 			f.state.Fetched(j.id, err)
@@ -70,30 +61,23 @@ func (f *Fleet) startFetch(e *entry, a seating.Action) {
 	})
 }
 
-// open takes the whole manifest in place of the description.
-func (b *build) open(manifest *hf.Manifest) error {
-	if !reflect.DeepEqual(b.manifest.Config, manifest.Config) { // The weights knew better than the config, or it has been edited.
-		if err := b.fix(manifest, b.devices); err != nil {
-			return err
-		}
-	}
-	b.manifest, b.opened = manifest, true
-	return nil
-}
-
 func (f *Fleet) startReplica(e *entry, a seating.Action) {
 	j, b := f.newJob(e, a.Job), a.Model.(*build)
 	j.draining, j.drain = context.WithCancel(context.Background())
 	j.ended = make(chan struct{})
+	engine := b.engine
 	spec := pool.Spec{
 		ID: f.state.HolderID(j.id), App: a.App, Model: b.app.Model, Names: b.app.Names,
-		Manifest: b.manifest, Options: b.options(), Env: b.app.Env, Plan: a.Plan,
+		Engine: b.engine.kind(), Manifest: b.engine.manifest(), Options: b.options(), Env: b.app.Env, Plan: a.Plan,
 	}
 	f.spawn(e, func() {
 		defer close(j.ended)
 		defer j.drain()
 		defer j.stop()
-		err := f.runReplica(e, j, b.pool, spec)
+		err := engine.verify()
+		if err == nil {
+			err = f.runReplica(e, j, b.pool, spec)
+		}
 		f.update(func() {
 			delete(f.jobs, j.id)
 			f.state.Ended(j.id, err)
@@ -105,9 +89,6 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 func (f *Fleet) runReplica(e *entry, j *job, p pool.Pool, spec pool.Spec) error {
 	e.notes(spec.Plan.Notes)
 	began := time.Now()
-	if err := spec.Manifest.Verify(); err != nil {
-		return err
-	}
 	replica, err := p.Start(j.ctx, spec, e.report)
 	if err != nil {
 		return err

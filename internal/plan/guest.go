@@ -10,10 +10,10 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 )
 
-// placeGuest plans a guest engine. Nothing is known of its size, so it books the
+// Guest is Make for a guest engine. Nothing is known of its size, so it books the
 // share that the options state, or else whole devices, on one machine. What it
 // may use of each is that rank's Overhead.
-func placeGuest(opts options.Options, devices []Device) (Plan, error) {
+func Guest(opts options.Options, devices []Device) (Plan, error) {
 	if err := opts.Validate(); err != nil {
 		return Plan{}, err
 	}

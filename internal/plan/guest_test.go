@@ -34,8 +34,7 @@ func TestGuests(t *testing.T) {
 		"used without a lease": {options.Options{}, []Device{card("a", "", stranger)}, "by a stranger"},
 		"auto":                 {options.Options{TensorParallelSize: options.Auto}, []Device{card("a", "")}, "give a number"},
 	} {
-		test.opts.Guest = &options.Guest{}
-		p, err := Make(nil, test.opts, test.devices)
+		p, err := Guest(test.opts, test.devices)
 		got := fmt.Sprintf("%T: %[1]v", err)
 		if err == nil {
 			got = ""

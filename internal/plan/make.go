@@ -25,9 +25,6 @@ func Make(model *arch.Config, opts options.Options, devices []Device) (Plan, err
 // bytesPerDevice on a device. It still takes one full context, and any size
 // that the options state, so a limit of 0 gives the least that it can run in.
 func MakeWithin(model *arch.Config, opts options.Options, devices []Device, bytesPerDevice int64) (Plan, error) {
-	if opts.Guest != nil {
-		return placeGuest(opts, devices)
-	}
 	p, err := newPlanner(model, opts, devices)
 	if err != nil {
 		return Plan{}, err

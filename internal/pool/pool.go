@@ -10,6 +10,7 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
 // Pool books devices and starts replicas on them. It is safe for concurrent use.
@@ -30,10 +31,18 @@ type Spec struct {
 	App      string   // What bookings and errors call it.
 	Model    string   // The folder or Hub id, as the user gave it.
 	Names    []string // What it serves under. Replies carry the first.
-	Manifest *hf.Manifest
+	Engine   wire.Engine
+	Manifest *hf.Manifest // Only the built-in engine has one.
 	Options  options.Options
 	Env      environ.Env
 	Plan     plan.Plan
+}
+
+// Order gives what the replica's process is told of its model. The Hub token is left out:
+// only a process on another machine downloads, and it gets the token in its wire.Gang.
+func (s Spec) Order() *wire.Model {
+	s.Options.HFToken = ""
+	return &wire.Model{Name: s.Model, Names: s.Names, Engine: s.Engine, Manifest: s.Manifest, Options: s.Options, Plan: s.Plan}
 }
 
 // Replica is a running model.

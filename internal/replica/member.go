@@ -32,7 +32,7 @@ func join(owner *wire.Owner) error {
 }
 
 func runRanks(owner *wire.Owner, gang *wire.Gang) (err error) {
-	for _, setting := range gang.Source.Env.Vars {
+	for _, setting := range gang.Vars {
 		name, value, _ := strings.Cut(setting, "=")
 		os.Setenv(name, value) // NCCL reads the process's own.
 	}

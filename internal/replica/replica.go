@@ -31,20 +31,26 @@ func Main() {
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("hotseat-"+role), 0) // Or top would call it "exe".
 	wire.Serve(func(owner *wire.Owner) error {
-		if owner.Order.Model.Guest() {
-			return guest.Serve(owner)
-		}
 		switch role {
-		case wire.Replica:
-			return serve(owner, engineConfig(owner, environ.Current()))
-		case wire.Member:
-			return join(owner)
+		case wire.Replica, wire.Member:
+			return run(owner, role)
 		case wire.Survey:
 			owner.Ready(wire.Ready{Inventory: nvidia.Survey(environ.Current())})
 			return nil
 		}
 		return fmt.Errorf("this hotseat binary has no role %q: use a newer one", role)
 	})
+}
+
+// run serves the owner's model with its kind of engine, and returns only when that has failed.
+func run(owner *wire.Owner, role wire.Role) error {
+	switch {
+	case owner.Order.Model.Engine == wire.Guest:
+		return guest.Serve(owner)
+	case role == wire.Member:
+		return join(owner)
+	}
+	return serve(owner, engineConfig(owner, environ.Current()))
 }
 
 func engineConfig(owner *wire.Owner, env environ.Env) engine.Config {

@@ -30,6 +30,10 @@ type Config struct {
 	// StartTimeout bounds its silence until it is ready, and RunTimeout from then on.
 	StartTimeout, RunTimeout time.Duration
 
+	// HasKeeper says that the child leaves a process behind to clean up after it, which keeps
+	// its output open until that is done. The child counts as gone only then.
+	HasKeeper bool
+
 	Hold   *os.File // A file for it to keep open, or nil.
 	Reaped func()   // Called once it is gone, before Done closes. May be nil.
 }

@@ -236,7 +236,7 @@ func TestAStreamFailsWithTheCause(t *testing.T) {
 func TestAGuestIsReapedOnlyAfterItsKeeper(t *testing.T) {
 	t.Parallel()
 	c, last := config("keeps"), filepath.Join(t.TempDir(), "last")
-	c.Model = &wire.Model{Name: last, Options: options.Options{Guest: &options.Guest{}}}
+	c.Model, c.HasKeeper = &wire.Model{Name: last}, true
 	c.Reaped = func() {
 		if _, err := os.Stat(last); err != nil {
 			t.Errorf("the keeper hadn't finished: %v", err)

@@ -45,8 +45,8 @@ func (p *Process) spawn() error {
 		WaitDelay:   time.Second, // For output that an escaped grandchild keeps open.
 		SysProcAttr: attributes(),
 	}
-	if p.config.Model.Guest() {
-		cmd.WaitDelay = 0 // Its keeper holds the output open until the guest's last process has gone.
+	if p.config.HasKeeper {
+		cmd.WaitDelay = 0
 	}
 	if _, err := os.Stat(env.Dir); err == nil {
 		cmd.Dir = env.Dir

@@ -48,17 +48,17 @@ func (*Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (p
 	if len(cards) > 1 {
 		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("%s: the cards are %s", seats(spec.Plan), strings.Join(cards, ", "))})
 	}
-	spec.Options.HFToken = "" // A replica downloads nothing.
 	process, err := child.Start(child.Config{
 		Role:         wire.Replica,
 		Label:        fmt.Sprintf("the replica of %s [%s]", spec.App, seats(spec.Plan)),
 		Executable:   spec.Options.Executable,
 		Env:          spec.Env.With(visibleDevices + "=" + strings.Join(cards, ",")),
-		Model:        &wire.Model{Name: spec.Model, Names: spec.Names, Manifest: spec.Manifest, Options: spec.Options, Plan: spec.Plan},
+		Model:        spec.Order(),
 		Report:       report,
 		StartTimeout: cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout) + stallGrace,
 		RunTimeout:   cmp.Or(spec.Options.StepTimeout, options.DefaultTimeout),
 		Hold:         held.File(),
+		HasKeeper:    spec.Engine.HasKeeper(),
 		Reaped:       held.Release,
 	})
 	if err != nil {

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool"
 	"github.com/hotseat/hotseat/internal/pool/remote"
+	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
 // This binary is also a guest engine, which answers with one of its variables.
@@ -35,8 +35,8 @@ func TestAGuestRunsOnOneNode(t *testing.T) {
 	opts := options.Options{TensorParallelSize: 2, Guest: &options.Guest{
 		Command: []string{must(os.Executable())(t), "guest", options.PortPlaceholder}, Vars: []string{"GREETING=hello"},
 	}}
-	spec := pool.Spec{App: "other", Names: []string{"other"}, Manifest: &hf.Manifest{}, Options: opts}
-	spec.Plan = must(plan.Make(nil, opts, []plan.Device{{Name: "a/cpu", Node: "a", Kind: plan.CPU, Usable: 1 << 30}}))(t)
+	spec := pool.Spec{App: "other", Names: []string{"other"}, Engine: wire.Guest, Options: opts}
+	spec.Plan = must(plan.Guest(opts, []plan.Device{{Name: "a/cpu", Node: "a", Kind: plan.CPU, Usable: 1 << 30}}))(t)
 
 	guest := &http.Client{Transport: newLaunch(t, 2).start(t, spec, nil)}
 	response, err := guest.Get("http://replica/")

@@ -105,12 +105,15 @@ type gang struct {
 // adopt supervises one member, and calls then once it has hung up on it.
 func (g *gang) adopt(i int, lifeline net.Conn, then func()) *child.Process {
 	spec, member := g.spec, g.launch.Members[i]
+	model := spec.Order()
+	model.Options = portable(model.Options, spec.Env)
+	model.Gang = &wire.Gang{Key: g.launch.Key, Members: g.launch.Members, Self: i, Vars: forwardedVars(spec.Env)}
+	if spec.Engine == wire.Builtin {
+		model.Gang.Source = source(spec)
+	}
 	config := child.Config{
-		Label: fmt.Sprintf("the replica of %s on node %s", spec.App, member.Node),
-		Model: &wire.Model{
-			Name: spec.Model, Names: spec.Names, Manifest: spec.Manifest, Options: portable(spec.Options, spec.Env), Plan: spec.Plan,
-			Gang: &wire.Gang{Key: g.launch.Key, Members: g.launch.Members, Self: i, Source: source(spec)},
-		},
+		Label:        fmt.Sprintf("the replica of %s on node %s", spec.App, member.Node),
+		Model:        model,
 		Report:       func(e progress.Event) { g.tally.add(i, e) },
 		StartTimeout: math.MaxInt64, // One that waits for the others is silent, so the tally watches them together.
 		RunTimeout:   cmp.Or(spec.Options.StepTimeout, options.DefaultTimeout),
@@ -136,13 +139,18 @@ func portable(opts options.Options, env environ.Env) options.Options {
 	if text, err := os.ReadFile(env.Abs(opts.ChatTemplate)); err == nil {
 		opts.ChatTemplate = string(text)
 	}
-	opts.HFToken = ""
 	return opts
 }
 
-// passedOn lists the beginnings of the variables that reach the members. The
+// forwardedPrefixes lists the beginnings of the variables that reach the members. The
 // rest of an environment describes the owner's machine, not theirs.
-var passedOn = []string{"NCCL_", "HOTSEAT_CUDA_", "HOTSEAT_CPU_", "HF_ENDPOINT=", "HF_HUB_OFFLINE=", "TRANSFORMERS_OFFLINE="}
+var forwardedPrefixes = []string{"NCCL_", "HOTSEAT_CUDA_", "HOTSEAT_CPU_", "HF_ENDPOINT=", "HF_HUB_OFFLINE=", "TRANSFORMERS_OFFLINE="}
+
+func forwardedVars(env environ.Env) []string {
+	return slices.DeleteFunc(slices.Clone(env.Vars), func(setting string) bool {
+		return !slices.ContainsFunc(forwardedPrefixes, func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
+	})
+}
 
 // source names the model so that another machine finds the same one: a Hub id
 // with its commit, and a folder by a path that can't be taken for an id.
@@ -156,11 +164,6 @@ func source(spec pool.Spec) hf.Source {
 	}
 	if s.Commit != "" || s.Tokenizer != "" {
 		s.Token, _ = hub.Token(s.Token, spec.Env) // Describing the model has reported any fault in it.
-	}
-	for _, setting := range spec.Env.Vars {
-		if slices.ContainsFunc(passedOn, func(start string) bool { return strings.HasPrefix(setting, start) }) {
-			s.Env.Vars = append(s.Env.Vars, setting)
-		}
 	}
 	return s
 }

@@ -33,7 +33,7 @@ func fill(command []string, port int, p plan.Plan) (filled []string) {
 func environment(model *wire.Model, key string) []string {
 	env, guest, granted := os.Environ(), model.Options.Guest, os.Getenv(visibleDevices)
 	if model.Gang != nil {
-		env = append(env, model.Gang.Source.Env.Vars...)
+		env = append(env, model.Gang.Vars...)
 	}
 	env = append(env, guest.Vars...)
 	env = append(env, visibleDevices+"="+granted, "VLLM_API_KEY="+key, "LLAMA_API_KEY="+key, "PYTHONUNBUFFERED=1")

@@ -35,7 +35,7 @@ func Serve(owner *wire.Owner) error {
 		return err
 	}
 	command := fill(model.Options.Guest.Command, server.port, model.Plan)
-	ended, err := keep(command, environment(model, server.key), owner.Held(), output)
+	ended, err := keep(command, environment(model, server.key), owner.TakeLease(), output)
 	if err != nil {
 		return fmt.Errorf("starting the guest engine's keeper: %w", err)
 	}

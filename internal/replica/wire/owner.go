@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,7 +21,8 @@ type Owner struct {
 	Door  net.Listener
 	Port  *mesh.Port // A Member's.
 
-	outbox chan Message
+	outbox     chan Message
+	leaseTaken atomic.Bool
 }
 
 // Serve is the whole life of a child: it greets the owner, runs work, and exits
@@ -90,15 +92,17 @@ func (o *Owner) follow(lifeline net.Conn) {
 		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.Patience)
 		os.Exit(1)
 	}
-	if o.Order.Held != "" && !o.Order.Model.Guest() { // A guest's keeper lives longer, and sees to it.
+	if o.Order.Held != "" && !o.leaseTaken.Load() {
 		os.Remove(o.Order.Held)
 	}
 	_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL) // A Member leads no group, and goes on to exit.
 	os.Exit(0)
 }
 
-// Held gives the inherited file, or nil. The caller must keep it from being collected.
-func (o *Owner) Held() *os.File {
+// TakeLease gives the inherited lease file, or nil. The caller must keep the file from
+// being collected, and takes over the duty to remove it if the owner dies.
+func (o *Owner) TakeLease() *os.File {
+	o.leaseTaken.Store(true)
 	if o.Order.Held == "" {
 		return nil
 	}

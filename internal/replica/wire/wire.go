@@ -21,7 +21,7 @@ import (
 )
 
 // Version changes whenever an older hotseat would misread an Order or a Message.
-const Version = 1
+const Version = 2
 
 // RoleVariable is set only in a child's environment.
 const RoleVariable = "HOTSEAT_CHILD_ROLE"
@@ -58,11 +58,24 @@ type Order struct {
 	Model *Model
 }
 
+// Engine is a kind of engine. The fleet chooses one for each app, and all else follows that choice.
+type Engine int
+
+// The kinds of engine.
+const (
+	Builtin Engine = iota // Hotseat's own engine runs inside the replica.
+	Guest                 // The replica runs the program in Options.Guest, and proxies to it.
+)
+
+// HasKeeper reports whether a replica of this kind starts a Keeper, which outlives it.
+func (e Engine) HasKeeper() bool { return e == Guest }
+
 // Model is what a replica runs.
 type Model struct {
 	Name     string   // The folder or Hub id, as the user gave it.
 	Names    []string // What it serves under.
-	Manifest *hf.Manifest
+	Engine   Engine
+	Manifest *hf.Manifest // Only the built-in engine has one.
 	Options  options.Options
 	Plan     plan.Plan
 	Gang     *Gang // For a Member.
@@ -74,13 +87,9 @@ type Gang struct {
 	Members []mesh.Member
 	Self    int
 
-	// Source is the model as this machine should look for it. Its Env has only
-	// the variables to add to the machine's own.
-	Source hf.Source
+	Vars   []string  // The variables to add to this machine's own, as NAME=value.
+	Source hf.Source // How the built-in engine finds the model on this machine.
 }
-
-// Guest reports whether there is a model, and a guest engine runs it.
-func (m *Model) Guest() bool { return m != nil && m.Options.Guest != nil }
 
 // Message is one line from a child. It has one field set, or none as a heartbeat.
 type Message struct {
