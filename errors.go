@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/hotseat/hotseat/internal/client"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -56,8 +56,8 @@ func (e *rewordedError) Unwrap() error { return e.cause }
 
 // publicError puts this package's errors in place of the internal ones that callers can't name.
 func publicError(err error) error {
-	message := client.Reword(err.Error(), asField)
-	if _, ok := errors.AsType[*plan.NeverFitsError](err); ok {
+	message := fault.Of(err).Spell(asField)
+	if errors.Is(err, fault.NeverFits) {
 		return &rewordedError{message, ErrNeverFits}
 	}
 	if busy, ok := errors.AsType[*plan.BusyError](err); ok {
@@ -78,7 +78,8 @@ func publicError(err error) error {
 }
 
 // asField spells an option as its field of Options.
-func asField(key, value string) string {
+func asField(option fault.Mention) string {
+	key, value := option.Key, option.Value
 	field, ok := reflect.TypeFor[Options]().FieldByNameFunc(func(name string) bool {
 		return strings.EqualFold(name, strings.ReplaceAll(key, "_", ""))
 	})

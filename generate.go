@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
-	"strings"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -66,18 +65,13 @@ func (l *LLM) generate(ctx context.Context, prompts openai.Prompts, params Sampl
 
 // locate makes the refusal of a batch count prompts from the start of its call.
 func locate(err error, start, size, total int) error {
-	refusal, ok := errors.AsType[*openai.Error](err)
-	if !ok {
-		return err
+	if i := fault.Of(err).Prompt; i != nil {
+		return fault.AtPrompt(start+*i, err)
 	}
-	var i int
-	moved := *refusal
-	if _, notCounted := fmt.Sscanf(refusal.Message, "prompt[%d]: ", &i); notCounted == nil {
-		_, moved.Message, _ = strings.Cut(refusal.Message, ": ")
-	} else if size > 1 || total == 1 {
-		return err
+	if _, refused := errors.AsType[*openai.Error](err); refused && size == 1 && total > 1 {
+		return fault.AtPrompt(start, err)
 	}
-	return fmt.Errorf("prompt[%d]: %w", start+i, &moved)
+	return err
 }
 
 // perElement bounds the JSON of a byte of text or of a token id, and leaves room for the rest.

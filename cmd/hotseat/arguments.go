@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -82,7 +83,7 @@ func takes(least, most int, wanted string) cobra.PositionalArgs {
 func explainFlag(cmd *cobra.Command, err error) error {
 	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		// The options table already names the key and quotes the value.
-		if key := strings.ReplaceAll(bad.GetFlag().Name, "-", "_"); strings.HasPrefix(bad.Unwrap().Error(), key+":") {
+		if fault.Of(err).Option == strings.ReplaceAll(bad.GetFlag().Name, "-", "_") {
 			return bad.Unwrap()
 		}
 		if number, ok := errors.AsType[*strconv.NumError](err); ok {

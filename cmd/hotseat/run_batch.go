@@ -16,9 +16,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/batch"
 	"github.com/hotseat/hotseat/internal/client"
-	"github.com/hotseat/hotseat/internal/environ"
-	"github.com/hotseat/hotseat/internal/hf"
-	"github.com/hotseat/hotseat/internal/hf/hub"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -207,24 +205,12 @@ func (b *batchRunner) post(ctx context.Context, model, route string, body json.R
 func (b *batchRunner) clientOf(ctx context.Context, model string) (*client.Client, error) {
 	open, _ := b.clients.LoadOrStore(model, sync.OnceValues(func() (*client.Client, error) {
 		c, err := b.session.open(ctx, model, b.names...)
-		if err != nil && b.model == "" {
-			err = b.blame(ctx, model, err)
+		// A result is final, so only a fault of the model that the lines name becomes theirs.
+		// One of the Hub, the devices or the flags stops the run.
+		if b.model == "" && errors.Is(err, fault.BadModel) {
+			err = openai.Errorf(http.StatusNotFound, "%v", err).About("model")
 		}
 		return c, err
 	}))
 	return open.(func() (*client.Client, error))()
-}
-
-// blame makes a failure to open a model the result of its lines, if they name none that can be read.
-// A result is final, so a fault of the Hub, the devices or the flags stops the run instead.
-func (b *batchRunner) blame(ctx context.Context, model string, cause error) error {
-	unfetched := func(err error) bool { return errors.As(err, new(hub.FetchError)) }
-	if unfetched(cause) {
-		return cause
-	}
-	_, err := hf.Describe(ctx, b.options.Source(model, environ.Current()), nil)
-	if err == nil || unfetched(err) || ctx.Err() != nil {
-		return cause
-	}
-	return openai.Errorf(http.StatusNotFound, "%v", err).About("model")
 }

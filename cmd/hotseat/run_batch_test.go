@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -57,9 +58,12 @@ func TestAFaultOfTheHubIsNoResultEvenAfterAnotherFault(t *testing.T) {
 	server := hftest.NewHub(t, hftest.Write(t, hftest.Model{}))
 	useHub(t, server)
 	server.Intercept(refuse("Overloaded", 503))
-	cause := errors.New("there is no such device")
-	if err := new(batchRunner).blame(t.Context(), "test/model", cause); !errors.Is(err, cause) {
-		t.Errorf("got %v, want the first fault", err)
+	b := batchRunner{options: options.Options{Devices: "tpu"}}
+	b.session = newSession(b.options, nil)
+	defer b.session.Close()
+	_, err := b.clientOf(t.Context(), "test/model")
+	if _, result := errors.AsType[*openai.Error](err); err == nil || result {
+		t.Errorf("got %v, want an error that stops the run", err)
 	}
 }
 

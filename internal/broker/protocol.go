@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 
-	"github.com/hotseat/hotseat/internal/client"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/openai"
-	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -71,9 +68,8 @@ func classify(op string, err error) *failure {
 	if err == nil {
 		return nil
 	}
-	f := &failure{Class: "LoadError", Message: client.Reword(err.Error(), asKeyword)}
+	f := &failure{Class: "LoadError", Message: fault.Of(err).Spell(asKeyword)}
 	_, badOption := errors.AsType[optionError](err)
-	_, neverFits := errors.AsType[*plan.NeverFitsError](err)
 	busy, _ := errors.AsType[*plan.BusyError](err)
 	refusal, _ := errors.AsType[*openai.Error](err)
 	switch {
@@ -81,7 +77,7 @@ func classify(op string, err error) *failure {
 		f.Class = "ClosedError"
 	case badOption, errors.Is(err, fleet.ErrInvalid):
 		f.Class = "OptionError"
-	case neverFits:
+	case errors.Is(err, fault.NeverFits):
 		f.Class = "NeverFitsError"
 	case busy != nil:
 		f.Class = "BusyError"
@@ -92,29 +88,19 @@ func classify(op string, err error) *failure {
 		f.Class, f.Param = "RequestError", refusal.Param
 	case op == "post", op == "stream":
 		f.Class = "EngineDeadError"
-	case aboutOption(err):
+	case errors.Is(err, fault.BadOption):
 		f.Class = "OptionError"
 	}
 	return f
 }
 
-// aboutOption says whether an option was found wrong only once the model or the
-// devices were known. Such an error has no type, but opens with the option's name.
-func aboutOption(err error) bool {
-	for ; err != nil; err = errors.Unwrap(err) {
-		if word, _, _ := strings.Cut(err.Error(), " "); slices.Contains(options.Keys(), strings.TrimSuffix(word, ":")) {
-			return true
-		}
-	}
-	return false
-}
-
 // asKeyword spells an option as Python's keyword argument.
-func asKeyword(key, value string) string {
+func asKeyword(option fault.Mention) string {
+	key, value := option.Key, option.Value
 	switch value {
 	case "":
 		return key + "=..."
-	case "DURATION":
+	case fault.Duration:
 		return key + "=SECONDS"
 	}
 	return fmt.Sprintf("%s=%q", key, value)

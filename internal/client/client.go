@@ -119,6 +119,7 @@ func (c *Client) open(ctx context.Context, path string, request any) (io.ReadClo
 		return nil, err
 	}
 	outgoing.Header.Set("Content-Type", "application/json")
+	outgoing.Header.Set(openai.FactsHeader, "true")
 	response, err := c.transport.RoundTrip(outgoing)
 	if err != nil {
 		return nil, err

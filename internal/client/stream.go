@@ -58,7 +58,7 @@ func readEvents[Chunk any](body io.Reader, yield func(*Chunk, error) bool) error
 func parseEvent[Chunk any](data []byte) (*Chunk, error) {
 	var failure openai.ErrorBody
 	if bytes.HasPrefix(data, []byte(`{"error"`)) && json.Unmarshal(data, &failure) == nil && failure.Error != nil {
-		return nil, failure.Error
+		return nil, failure.Err()
 	}
 	chunk := new(Chunk)
 	if err := json.Unmarshal(data, chunk); err != nil {

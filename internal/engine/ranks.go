@@ -13,6 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device/cuda"
 	"github.com/hotseat/hotseat/internal/engine/loader"
 	"github.com/hotseat/hotseat/internal/engine/model"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -112,7 +113,7 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 // drive runs work, which submits and collects, until it returns, ctx ends or a
 // call passes its deadline, and says which.
 func (r *ranks) drive(ctx context.Context, work func(context.Context) error) error {
-	late := fmt.Errorf("a step made no progress for %v (--step-timeout)", r.timeout)
+	late := fault.Errorf("a step made no progress for %v (%s)", r.timeout, fault.Option("step_timeout"))
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	r.watchdog = stall.AfterFunc(r.timeout, func() { cancel(late) })

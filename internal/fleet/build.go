@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet/seating"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
@@ -53,7 +54,7 @@ func (b *build) Site() string { return b.site }
 func (b *build) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	// Where the devices are auto, a GPU that fails leaves the CPU in the list. The model would be far slower there, and not the same.
 	if len(devices) > 0 && !hasGPU(devices) && hasGPU(b.alone.Devices()) {
-		return plan.Plan{}, &plan.NeverFitsError{Reason: "the model was opened on a GPU, and none can be used now: hotseat doctor says why"}
+		return plan.Plan{}, fault.NeverFits.Errorf("the model was opened on a GPU, and none can be used now: hotseat doctor says why")
 	}
 	return b.engine.plan(b.options(), devices, cmp.Or(limit, math.MaxInt64))
 }

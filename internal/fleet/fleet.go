@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet/seating"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -19,7 +20,7 @@ import (
 // A fleet's own errors. Plans, downloads and replicas fail with theirs.
 var (
 	ErrClosed    = errors.New("hotseat is shutting down")
-	ErrInvalid   = errors.New("invalid app")
+	ErrInvalid   = fault.BadApp
 	ErrNoApp     = seating.ErrNoApp
 	ErrQueueFull = seating.ErrQueueFull
 	ErrConflict  = seating.ErrConflict

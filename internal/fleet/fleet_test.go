@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
@@ -236,7 +237,7 @@ func TestResizeUnderLoadLosesNothing(t *testing.T) {
 		if err := f.Resize(t.Context(), "a", 4, 0); err == nil || !strings.Contains(err.Error(), "rank 3 is broken") {
 			t.Errorf("a size that fails to load gives %v", err)
 		}
-		if _, never := errors.AsType[*plan.NeverFitsError](f.Resize(t.Context(), "a", 5, 0)); !never {
+		if !errors.Is(f.Resize(t.Context(), "a", 5, 0), fault.NeverFits) {
 			t.Error("5 ranks on 4 devices aren't refused")
 		}
 		must(t, f.Apply(t.Context(), []App{app}))

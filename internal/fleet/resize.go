@@ -19,7 +19,7 @@ const never = 100 * 365 * 24 * time.Hour
 // gone. If the new size doesn't fit or fails to load, the old one serves on.
 func (f *Fleet) Resize(ctx context.Context, name string, ranks, replicas int) error {
 	if ranks < 0 || replicas < 0 || replicas > maxReplicas || ranks == 0 && replicas == 0 {
-		return fmt.Errorf("%w: a resize needs a tensor_parallel_size above 0, a num_replicas from 1 to %d, or both", ErrInvalid, maxReplicas)
+		return ErrInvalid.Errorf("a resize needs a tensor_parallel_size above 0, a num_replicas from 1 to %d, or both", maxReplicas)
 	}
 	f.mu.Lock()
 	spec, ok := f.state.Spec(name)

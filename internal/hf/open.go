@@ -12,6 +12,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/hf/hub"
@@ -38,8 +39,14 @@ const configFile = "config.json"
 // Describe gives enough of a manifest to plan with, or to refuse: Dir,
 // Revision and Config. It downloads no weights. Open may correct Config's
 // TiedHead, and its DType where config.json states none.
+//
+// Its error is a fault.BadModel, unless the Hub failed or ctx ended.
 func Describe(ctx context.Context, source Source, report progress.Func) (*Manifest, error) {
-	return run(ctx, source, report, (*opener).describe)
+	m, err := run(ctx, source, report, (*opener).describe)
+	if ctx.Err() == nil && !errors.As(err, new(hub.FetchError)) {
+		err = fault.BadModel.Mark(err)
+	}
+	return m, err
 }
 
 // Open fetches what is missing of a model and validates all of it.

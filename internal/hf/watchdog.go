@@ -3,10 +3,10 @@ package hf
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/stall"
@@ -21,7 +21,7 @@ type watchdog struct {
 // reading starts the clock on one access to a path. Calling done stops it.
 func (w watchdog) reading(path string) (done func() bool) {
 	return stall.AfterFunc(w.timeout, func() {
-		w.stalled(fmt.Errorf("reading %s made no progress for %s: check its storage, or raise --load-stall-timeout", path, w.timeout))
+		w.stalled(fault.Errorf("reading %s made no progress for %s: check its storage, or raise %s", path, w.timeout, fault.Option("load_stall_timeout")))
 	}).Stop
 }
 

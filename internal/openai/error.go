@@ -3,8 +3,9 @@ package openai
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
+
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 // Error is a failed request, as vLLM reports one.
@@ -13,22 +14,58 @@ type Error struct {
 	Type    string  `json:"type"`
 	Param   *string `json:"param"` // The field at fault, if there is one.
 	Status  int     `json:"code"`
+
+	facts *fault.Error // Nil if the other fields say it all.
 }
+
+// FactsHeader, in a request, asks for the Facts of any ErrorBody.
+const FactsHeader = "Hotseat-Error-Facts"
 
 // ErrorBody is how an Error travels, as a reply or as an event of a stream.
 type ErrorBody struct {
-	Error *Error `json:"error"`
+	Error *Error       `json:"error"`
+	Facts *fault.Error `json:"facts,omitempty"` // What Error says, as fields for hotseat's own client.
+}
+
+// NewErrorBody gives AsError(err), in the form that the request with this header wants.
+func NewErrorBody(request http.Header, err error) ErrorBody {
+	body := ErrorBody{Error: AsError(err)}
+	if request.Get(FactsHeader) != "" {
+		body.Facts = fault.Of(err)
+	}
+	return body
+}
+
+// Err gives the error that the body carries, with its facts. It is nil if there is none.
+func (b ErrorBody) Err() *Error {
+	if b.Error != nil {
+		b.Error.facts = b.Facts
+	}
+	return b.Error
 }
 
 func (e *Error) Error() string { return e.Message }
 
-// Errorf makes an error with an HTTP status.
+// Unwrap gives the options and the prompt that the message names, for package fault to find.
+func (e *Error) Unwrap() error {
+	if e.facts == nil {
+		return nil
+	}
+	return e.facts
+}
+
+// Errorf makes an error with an HTTP status. Its arguments may mention options, as those of fault.Errorf do.
 func Errorf(status int, format string, args ...any) *Error {
 	kind, ok := errorTypes[status]
 	if !ok {
 		kind = http.StatusText(status)
 	}
-	return &Error{Message: fmt.Sprintf(format, args...), Type: kind, Status: status}
+	facts := fault.Of(fault.Errorf(format, args...))
+	e := &Error{Message: facts.Error(), Type: kind, Status: status}
+	if len(facts.Mentions) > 0 {
+		e.facts = facts
+	}
+	return e
 }
 
 var errorTypes = map[int]string{
@@ -57,7 +94,7 @@ func (e *Error) About(param string) *Error {
 func AsError(err error) *Error {
 	if inner, ok := errors.AsType[*Error](err); ok {
 		outer := *inner
-		outer.Message = err.Error()
+		outer.Message, outer.facts = err.Error(), fault.Of(err)
 		return &outer
 	}
 	return Errorf(http.StatusInternalServerError, "%v", err)
@@ -66,7 +103,7 @@ func AsError(err error) *Error {
 // WriteError replies with AsError(err).
 func WriteError(w http.ResponseWriter, err error) {
 	failure := AsError(err)
-	WriteJSON(w, failure.Status, ErrorBody{failure})
+	WriteJSON(w, failure.Status, ErrorBody{Error: failure})
 }
 
 // ParseError reads the body of a reply that failed, whatever its shape.
@@ -74,7 +111,7 @@ func ParseError(status int, body []byte) *Error {
 	var parsed ErrorBody
 	if json.Unmarshal(body, &parsed) == nil && parsed.Error != nil && parsed.Error.Message != "" {
 		parsed.Error.Status = status
-		return parsed.Error
+		return parsed.Err()
 	}
 	return Errorf(status, "%d %s: %.500s", status, http.StatusText(status), body)
 }

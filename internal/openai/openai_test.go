@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 type request interface{ Validate() error }
@@ -193,6 +195,19 @@ func TestErrorsSurviveTheWire(t *testing.T) {
 	}
 	if got := ParseError(http.StatusUnauthorized, []byte(`{"error": "Unauthorized"}`)); !strings.HasPrefix(got.Message, "401 Unauthorized") {
 		t.Errorf("another shape parsed as %+v", got)
+	}
+}
+
+func TestFactsGoOnlyToThoseWhoAsk(t *testing.T) {
+	err := fault.AtPrompt(1, Invalid("prompt", "raise %s", fault.Option("max_model_len")))
+	plain, _ := json.Marshal(NewErrorBody(http.Header{}, err))
+	if want := `{"error":{"message":"prompt[1]: raise --max-model-len","type":"BadRequestError","param":"prompt","code":400}}`; string(plain) != want {
+		t.Errorf("got %s, want %s", plain, want)
+	}
+	body, _ := json.Marshal(NewErrorBody(http.Header{FactsHeader: {"true"}}, err))
+	moved := fault.Of(fault.AtPrompt(8, ParseError(http.StatusBadRequest, body)))
+	if got := moved.Spell(func(m fault.Mention) string { return m.Key }); got != "prompt[8]: raise max_model_len" {
+		t.Errorf("%s was respelt as %q", body, got)
 	}
 }
 

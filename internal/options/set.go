@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 // Keys lists every name that Set knows, the ignored and the refused included.
@@ -27,16 +29,16 @@ func (o *Options) Set(name string, value any) (note string, err error) {
 	switch {
 	case i < 0:
 		if near := Nearest(name, Keys()); near != "" {
-			return "", fmt.Errorf("unknown option %q: did you mean %s?", name, near)
+			return "", fault.OptionErrorf(name, "unknown option %q: did you mean %s?", name, near)
 		}
-		return "", fmt.Errorf("unknown option %q", name)
+		return "", fault.OptionErrorf(name, "unknown option %q", name)
 	case value == nil:
 		return "", nil
 	case table[i].set == nil:
 		return name + " has no effect in hotseat", nil
 	}
 	if err := table[i].set(o, value); err != nil {
-		return "", fmt.Errorf("%s: %w", name, err)
+		return "", fault.OptionErrorf(name, "%s: %w", name, err)
 	}
 	return "", nil
 }

@@ -2,11 +2,12 @@ package options
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 // DefaultTimeout is LoadStallTimeout and StepTimeout where they are zero.
@@ -37,25 +38,25 @@ func oneOf(name, value string, allowed ...string) error {
 	if value == "" || slices.Contains(allowed, value) {
 		return nil
 	}
-	return fmt.Errorf("%s is %q: use one of %s", name, value, strings.Join(allowed, ", "))
+	return fault.OptionErrorf(name, "%s is %q: use one of %s", name, value, strings.Join(allowed, ", "))
 }
 
 func within[T cmp.Ordered](name string, value, least, most T, want string) error {
 	if value >= least && value <= most {
 		return nil
 	}
-	return fmt.Errorf("%s is %v: use %s", name, value, want)
+	return fault.OptionErrorf(name, "%s is %v: use %s", name, value, want)
 }
 
 func (o Options) conflict() error {
 	switch {
 	case o.NumGPUs > 1 && o.NumGPUs != math.Trunc(o.NumGPUs):
-		return fmt.Errorf("num_gpus is %g: use a whole number of devices, or a share below 1", o.NumGPUs)
+		return fault.OptionErrorf("num_gpus", "num_gpus is %g: use a whole number of devices, or a share below 1", o.NumGPUs)
 	case o.NumGPUs >= 1 && o.TensorParallelSize > 0 && o.TensorParallelSize != int(o.NumGPUs):
-		return fmt.Errorf("num_gpus is %g but tensor_parallel_size is %d: they count the same devices, so make them equal or leave one out",
+		return fault.OptionErrorf("num_gpus", "num_gpus is %g but tensor_parallel_size is %d: they count the same devices, so make them equal or leave one out",
 			o.NumGPUs, o.TensorParallelSize)
 	case o.MaxNumBatchedTokens > 0 && o.MaxNumBatchedTokens < o.MaxNumSeqs:
-		return fmt.Errorf("max_num_batched_tokens is %d, below max_num_seqs of %d: each sequence needs a token in every step",
+		return fault.OptionErrorf("max_num_batched_tokens", "max_num_batched_tokens is %d, below max_num_seqs of %d: each sequence needs a token in every step",
 			o.MaxNumBatchedTokens, o.MaxNumSeqs)
 	}
 	return nil

@@ -2,11 +2,11 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -18,7 +18,7 @@ func Guest(opts options.Options, devices []Device) (Plan, error) {
 		return Plan{}, err
 	}
 	if opts.Ranks() == options.Auto {
-		return Plan{}, errors.New("tensor_parallel_size is auto, but hotseat doesn't know a guest engine's size: give a number")
+		return Plan{}, fault.OptionErrorf("tensor_parallel_size", "tensor_parallel_size is auto, but hotseat doesn't know a guest engine's size: give a number")
 	}
 	plan := Plan{MaxModelLen: max(opts.MaxModelLen, 0)}
 	if opts.Share() == 0 {
@@ -28,8 +28,8 @@ func Guest(opts options.Options, devices []Device) (Plan, error) {
 	p := planner{meter: meter{ranks: opts.Ranks()}, opts: opts}
 
 	if p.seatGuest(Emptied(devices)) == nil {
-		return Plan{}, &NeverFitsError{Reason: fmt.Sprintf(
-			"tensor_parallel_size is %d, but a guest engine runs on one machine, and none has that many devices (there are %d in all)", p.ranks, len(devices))}
+		return Plan{}, fault.NeverFits.Errorf(
+			"tensor_parallel_size is %d, but a guest engine runs on one machine, and none has that many devices (there are %d in all)", p.ranks, len(devices))
 	}
 	seats := p.seatGuest(devices)
 	if seats == nil {

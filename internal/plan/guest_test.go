@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -28,16 +29,17 @@ func TestGuests(t *testing.T) {
 		"a slice":              {options.Options{}, []Device{slice}, "a.0=1000 share 0.225"},
 		"the host, once":       {options.Options{TensorParallelSize: 2}, []Device{host}, "cpu=1000 cpu=0 share 0.6"},
 		"one node":             {options.Options{NumGPUs: 2}, []Device{card("a", "x"), card("b", "y"), card("c", "y")}, "b=1000 c=1000 share 0.9"},
-		"never two nodes":      {options.Options{NumGPUs: 2}, []Device{card("a", "x"), card("b", "y")}, "*plan.NeverFitsError: tensor_parallel_size is 2, but a guest engine runs on one machine"},
-		"no devices":           {options.Options{}, nil, "*plan.NeverFitsError"},
-		"busy":                 {options.Options{}, []Device{card("a", "", half)}, "*plan.BusyError: the devices are busy: a guest engine"},
+		"never two nodes":      {options.Options{NumGPUs: 2}, []Device{card("a", "x"), card("b", "y")}, "never fits: tensor_parallel_size is 2, but a guest engine runs on one machine"},
+		"no devices":           {options.Options{}, nil, "never fits"},
+		"busy":                 {options.Options{}, []Device{card("a", "", half)}, "busy: the devices are busy: a guest engine"},
 		"used without a lease": {options.Options{}, []Device{card("a", "", stranger)}, "by a stranger"},
 		"auto":                 {options.Options{TensorParallelSize: options.Auto}, []Device{card("a", "")}, "give a number"},
 	} {
 		p, err := Guest(test.opts, test.devices)
-		got := fmt.Sprintf("%T: %[1]v", err)
-		if err == nil {
-			got = ""
+		got := ""
+		if err != nil {
+			got = fmt.Sprintf("%s: %v", fault.Of(err).Kind, err)
+		} else {
 			for _, r := range p.Ranks {
 				got += fmt.Sprintf("%s=%d ", r.Device.Name, r.Booked)
 			}

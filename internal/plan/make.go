@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,12 +9,13 @@ import (
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
 // Make plans one replica on some of the devices, which are of one kind and in
-// order of preference. If it can't, the error is a *NeverFitsError or a *BusyError,
+// order of preference. If it can't, the error is a fault.NeverFits or a *BusyError,
 // unless the options are wrong whatever the devices.
 func Make(model *arch.Config, opts options.Options, devices []Device) (Plan, error) {
 	return MakeWithin(model, opts, devices, math.MaxInt64)
@@ -79,11 +79,11 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 		return planner{}, err
 	}
 	if opts.MaxModelLen > model.MaxPositions {
-		return planner{}, fmt.Errorf("max_model_len is %d, but this model's positions end at %d: use that or less",
+		return planner{}, fault.OptionErrorf("max_model_len", "max_model_len is %d, but this model's positions end at %d: use that or less",
 			opts.MaxModelLen, model.MaxPositions)
 	}
 	if len(devices) == 0 {
-		return planner{}, &NeverFitsError{Reason: "there are no devices to run on"}
+		return planner{}, fault.NeverFits.Errorf("there are no devices to run on")
 	}
 	m := meter{model: model, dtype: cmp.Or(model.DType, dtype.Float32), kind: devices[0].Kind}
 	asked, err := dtype.Parse(opts.DType)
@@ -93,10 +93,10 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 	if m.kind == CUDA {
 		switch {
 		case asked == dtype.Float32:
-			return planner{}, errors.New("dtype float32 runs only on the CPU: use bfloat16 or float16, or --devices cpu")
+			return planner{}, fault.OptionErrorf("dtype", "dtype float32 runs only on the CPU: use bfloat16 or float16, or %s", fault.Setting("devices", "cpu"))
 		case model.HeadDim%16 != 0 || model.HeadDim > 256:
-			return planner{}, &NeverFitsError{Reason: fmt.Sprintf(
-				"this model's heads are %d wide, and a GPU needs a multiple of 16 up to 256: use --devices cpu", model.HeadDim)}
+			return planner{}, fault.NeverFits.Errorf(
+				"this model's heads are %d wide, and a GPU needs a multiple of 16 up to 256: use %s", model.HeadDim, fault.Setting("devices", "cpu"))
 		case m.dtype == dtype.Float32:
 			m.dtype = dtype.BFloat16
 		}

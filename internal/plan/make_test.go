@@ -13,6 +13,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/options"
 )
@@ -49,7 +50,7 @@ func TestScripts(t *testing.T) {
 		}
 		p, err := MakeWithin(models[d.CmdArgs[0].Key], opts, devices, within)
 		if err != nil {
-			return fmt.Sprintf("%T\n%s", err, strings.ReplaceAll(err.Error(), ". ", ".\n"))
+			return fmt.Sprintf("%s\n%s", fault.Of(err).Kind, strings.ReplaceAll(err.Error(), ". ", ".\n"))
 		}
 		if d.Cmd == "start" {
 			hold(devices, p, fmt.Sprint("app", len(p.Ranks[0].Device.Holders)))

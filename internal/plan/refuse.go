@@ -9,15 +9,8 @@ import (
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/fault"
 )
-
-// NeverFitsError means that a request wouldn't fit even on empty devices.
-type NeverFitsError struct {
-	// Reason gives what is needed, what there is and what would fit.
-	Reason string
-}
-
-func (e *NeverFitsError) Error() string { return e.Reason }
 
 // BusyError means that a request would fit if others left.
 type BusyError struct {
@@ -59,8 +52,11 @@ func (e *BusyError) Situation() string {
 	return fmt.Sprintf("the devices are busy: %s. Held: %s", cmp.Or(e.Need, "the model doesn't fit beside their holders"), e.Held())
 }
 
-func (e *BusyError) Error() string {
-	return e.Situation() + ". Use --wait DURATION to wait for them" + e.Advice
+func (e *BusyError) Error() string { return e.Unwrap().Error() }
+
+// Unwrap gives the same error as a fault, with its kind and its advice as fields.
+func (e *BusyError) Unwrap() error {
+	return fault.Busy.Errorf("%s. Use %s to wait for them%s", e.Situation(), fault.Setting("wait", fault.Duration), e.Advice)
 }
 
 func (h Holder) String() string {
@@ -112,27 +108,27 @@ func largest(ranks []Rank) Rank {
 
 func filled(r Rank) float64 { return float64(r.Used()) / float64(r.Device.Usable) }
 
-func (p planner) neverFits(empty []Device) *NeverFitsError {
+func (p planner) neverFits(empty []Device) error {
 	context := p.shortestContext()
 	if len(groups(empty, p.ranks)) == 0 {
 		return p.tooFewDevices(empty)
 	}
 	if held := p.leastBlocks(context) * BlockSize; held < context {
-		return &NeverFitsError{Reason: fmt.Sprintf(
+		return fault.NeverFits.Errorf(
 			"kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: raise it, or lower max_model_len",
-			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, int64(ceilDiv(context, BlockSize))*p.largestBlock())}
+			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, int64(ceilDiv(context, BlockSize))*p.largestBlock())
 	}
 	load := largest(p.smallest(empty, context))
 	d := load.Device
-	return &NeverFitsError{Reason: fmt.Sprintf(
+	return fault.NeverFits.Errorf(
 		"the model doesn't fit: with tensor_parallel_size %d it needs %s on %s (weights %s, KV cache for %d tokens %s, working memory %s), "+
 			"and may use %s of that device's %s. What would fit: %s",
 		p.ranks, bytesize.Format(load.Used()), d.Name, bytesize.Format(load.Weights),
 		p.leastBlocks(context)*BlockSize, bytesize.Format(load.KV), bytesize.Format(load.Workspace+load.Overhead),
-		bytesize.Format(p.allowance(d)), bytesize.Format(d.Usable), strings.Join(p.remedies(empty, load), ", or "))}
+		bytesize.Format(p.allowance(d)), bytesize.Format(d.Usable), strings.Join(p.remedies(empty, load), ", or "))
 }
 
-func (p planner) tooFewDevices(empty []Device) *NeverFitsError {
+func (p planner) tooFewDevices(empty []Device) error {
 	var names []string
 	for _, node := range byNode(empty) {
 		if node[0].Node != "" {
@@ -149,13 +145,13 @@ func (p planner) tooFewDevices(empty []Device) *NeverFitsError {
 		reason += fmt.Sprintf("What would fit: tensor_parallel_size %d. ", n)
 	}
 	if empty[0].Node != "" {
-		return &NeverFitsError{Reason: reason + "Add nodes to the cluster, or use --wait DURATION to let its autoscaler add GPUs"}
+		return fault.NeverFits.Errorf("%sAdd nodes to the cluster, or use %s to let its autoscaler add GPUs", reason, fault.Setting("wait", fault.Duration))
 	}
 	whole := "cpu"
 	if p.kind == CUDA {
 		whole = "cuda:0"
 	}
-	return &NeverFitsError{Reason: reason + fmt.Sprintf("To rehearse on slices of one device, use --devices %s/%d", whole, p.ranks)}
+	return fault.NeverFits.Errorf("%sTo rehearse on slices of one device, use %s", reason, fault.Setting("devices", fmt.Sprintf("%s/%d", whole, p.ranks)))
 }
 
 // remedies lists single changes that would make the model fit. Each has been tried.

@@ -1,8 +1,7 @@
 package plan
 
 import (
-	"fmt"
-
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
@@ -12,9 +11,9 @@ const align = 64
 // Split cuts a model into shards, as evenly as whole heads allow.
 func Split(model *arch.Config, ranks int) ([]Shard, error) {
 	if most := mostRanks(model); ranks < 1 || ranks > most {
-		return nil, &NeverFitsError{Reason: fmt.Sprintf(
+		return nil, fault.NeverFits.Errorf(
 			"tensor_parallel_size is %d, but this model has %d attention heads and splits into 1 to %d ranks",
-			ranks, model.Heads, most)}
+			ranks, model.Heads, most)
 	}
 	shards := make([]Shard, ranks)
 	for rank := range shards {

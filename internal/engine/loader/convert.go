@@ -1,12 +1,12 @@
 package loader
 
 import (
-	"fmt"
 	"math"
 	"sync"
 	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 // as reads bytes as values, in place. Checkpoints are little-endian, as are all the hosts we run on.
@@ -84,7 +84,7 @@ func checkRange(halves []uint16, src []byte, from dtype.Type) error {
 			continue
 		}
 		if x := from.Get(src, i); !math.IsInf(float64(x), 0) {
-			return fmt.Errorf("a weight of %g is beyond float16's greatest value, 65504: use --dtype bfloat16", x)
+			return fault.Errorf("a weight of %g is beyond float16's greatest value, 65504: use %s", x, fault.Setting("dtype", "bfloat16"))
 		}
 	}
 	return nil

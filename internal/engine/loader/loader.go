@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/model"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/stall"
@@ -73,8 +74,8 @@ func (l *Loader) Fill(ctx context.Context, parts []model.Part, uploader func() (
 	defer fail(nil)
 	l.watchdog = stall.AfterFunc(l.config.StallTimeout, func() {
 		first, _ := q.progress()
-		fail(fmt.Errorf("loading %s made no progress for %v, at byte %d: check its disk or mount, or raise --load-stall-timeout",
-			l.sources[first.file].name, l.config.StallTimeout, first.start))
+		fail(fault.Errorf("loading %s made no progress for %v, at byte %d: check its disk or mount, or raise %s",
+			l.sources[first.file].name, l.config.StallTimeout, first.start, fault.Option("load_stall_timeout")))
 	})
 	defer l.watchdog.Stop()
 	ended := make(chan struct{})

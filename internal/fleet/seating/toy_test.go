@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -24,7 +25,7 @@ func (*toy) Site() string { return "here" }
 
 func (m *toy) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	if len(devices) < m.ranks || devices[0].Usable < m.least {
-		return plan.Plan{}, &plan.NeverFitsError{Reason: "never fits"}
+		return plan.Plan{}, fault.NeverFits
 	}
 	best := slices.Clone(devices)
 	slices.SortStableFunc(best, func(a, b plan.Device) int { return cmp.Compare(b.Free(), a.Free()) })

@@ -5,10 +5,10 @@ package chat
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/chat/jinja"
 )
 
@@ -24,11 +24,11 @@ type Input struct {
 }
 
 // An Error says that this conversation can't be rendered. It is the request's fault.
-type Error struct{ Message string }
+type Error struct{ error }
 
-func (e *Error) Error() string { return e.Message }
+func (e *Error) Unwrap() error { return e.error }
 
-func refuse(format string, args ...any) error { return &Error{fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error { return &Error{fault.Errorf(format, args...)} }
 
 // Render gives the prompt. The template alone adds special tokens, so encode it without adding any.
 func (t *Template) Render(in Input) (string, error) {
@@ -49,7 +49,7 @@ func (t *Template) Render(in Input) (string, error) {
 	// The template has compiled, so a failure now comes from meeting this conversation.
 	prompt, err := program.Render(variables, t.now)
 	if raised, ok := errors.AsType[jinja.Raised](err); ok {
-		return "", &Error{string(raised)}
+		return "", refuse("%s", string(raised))
 	}
 	if err != nil {
 		return "", refuse("the chat template can't render this conversation: %v", err)

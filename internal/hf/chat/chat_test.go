@@ -95,7 +95,7 @@ func TestBadConversationIsTheRequestsFault(t *testing.T) {
 		{"nothing", Input{Messages: hello, ContinueFinalMessage: true}, "leaves out the final message"},
 	} {
 		_, err := render(c.template, c.in)
-		if refusal, ok := errors.AsType[*Error](err); !ok || !strings.Contains(refusal.Message, c.want) {
+		if refusal, ok := errors.AsType[*Error](err); !ok || !strings.Contains(refusal.Error(), c.want) {
 			t.Errorf("got %v, want an *Error with %q", err, c.want)
 		}
 	}

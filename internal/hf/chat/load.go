@@ -3,7 +3,6 @@ package chat
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/chat/jinja"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 )
@@ -24,12 +24,15 @@ type Template struct {
 }
 
 // A source is a template's text, and where it is from.
-type source struct{ text, origin string }
+type source struct {
+	text   string
+	origin any // A path, or the mention of an option.
+}
 
 // Load compiles override or, if that is empty, the template in dir. It gives
 // nil if there is none. special has the variables bos_token and the like.
 func Load(dir, override string, special map[string]string) (*Template, error) {
-	sources := map[string]source{"default": {override, "--chat-template"}}
+	sources := map[string]source{"default": {override, fault.Option("chat_template")}}
 	if override == "" {
 		var err error
 		if sources, err = find(dir); err != nil || len(sources) == 0 {
@@ -41,7 +44,7 @@ func Load(dir, override string, special map[string]string) (*Template, error) {
 		if s, ok := sources[name]; ok {
 			var err error
 			if *program, err = jinja.Compile(s.text); err != nil {
-				return nil, fmt.Errorf("the chat template in %s can't be used: %w; give another with --chat-template", s.origin, err)
+				return nil, fault.Errorf("the chat template in %s can't be used: %w; give another with %s", s.origin, err, fault.Option("chat_template"))
 			}
 		}
 	}
@@ -53,7 +56,7 @@ func (t *Template) choose(hasTools bool) (*jinja.Template, error) {
 		return t.toolUse, nil
 	}
 	if t.plain == nil {
-		return nil, refuse("the model's chat templates are %s, and none is the default: choose one with --chat-template", strings.Join(t.names, ", "))
+		return nil, refuse("the model's chat templates are %s, and none is the default: choose one with %s", strings.Join(t.names, ", "), fault.Option("chat_template"))
 	}
 	return t.plain, nil
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -51,14 +52,14 @@ func (s *Snapshot) Fetch(ctx context.Context, names []string) error {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return s.diskFull(err)
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
-		return fmt.Errorf("can't write to the Hub cache (%w): set HF_HOME or pass --download-dir", err)
+		return fault.Errorf("can't write to the Hub cache (%w): set HF_HOME or pass %s", err, fault.Option("download_dir"))
 	default:
 		return err
 	}
 }
 
 func (s *Snapshot) diskFull(cause error) error {
-	return fmt.Errorf("the disk is full under %s (%w): make room and try again, which resumes, or pass --download-dir", s.client.cache, cause)
+	return fault.Errorf("the disk is full under %s (%w): make room and try again, which resumes, or pass %s", s.client.cache, cause, fault.Option("download_dir"))
 }
 
 // measure refuses at once a download that can't finish.

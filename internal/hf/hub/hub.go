@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -59,7 +60,7 @@ func New(config Config) (*Client, error) {
 
 	cache := cmp.Or(config.CacheDir, env.Get("HF_HUB_CACHE"), env.Get("HUGGINGFACE_HUB_CACHE"), under(home(env), "hub"))
 	if cache == "" {
-		return nil, errors.New("there is no place for Hub downloads: set HOME or HF_HOME, or pass --download-dir")
+		return nil, fault.Errorf("there is no place for Hub downloads: set HOME or HF_HOME, or pass %s", fault.Option("download_dir"))
 	}
 	c.cache = env.Abs(cache)
 

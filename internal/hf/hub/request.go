@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 // maxTries is how many tries in a row may fail without progress.
@@ -26,6 +28,8 @@ func (t transient) Unwrap() error { return t.error }
 
 // missing is the Hub's word that there is no such model or revision.
 type missing struct{ error }
+
+func (e missing) Unwrap() error { return e.error }
 
 // FetchError is any other failure to get something from the Hub. It says nothing against the model.
 type FetchError struct{ error }
@@ -43,7 +47,7 @@ func (c *Client) retry(ctx context.Context, what string, try func(ctx context.Co
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(c.stall, func() {
-		cancel(fmt.Errorf("%s made no progress for %s: try again, which resumes, or raise --load-stall-timeout", what, c.stall))
+		cancel(fault.Errorf("%s made no progress for %s: try again, which resumes, or raise %s", what, c.stall, fault.Option("load_stall_timeout")))
 	})
 	defer stall.Stop()
 	var failures int
@@ -140,7 +144,7 @@ func (s *Snapshot) refusal(response *http.Response) error {
 	case code == "GatedRepo":
 		return s.gated()
 	case code == "RevisionNotFound":
-		return missing{fmt.Errorf("%s has no branch, tag or commit %q: check --revision", s.id, s.revision)}
+		return missing{fault.Errorf("%s has no branch, tag or commit %q: check %s", s.id, s.revision, fault.Option("revision"))}
 	case status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
 		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
 		return transient{error: answer, after: time.Duration(seconds) * time.Second}

@@ -94,7 +94,7 @@ func compileSteps[T any](c *component, compile func(*component) (T, error)) ([]T
 }
 
 func unsupported(what, name string) error {
-	return fmt.Errorf("the %s %.60q is not supported: %s", what, name, useAnother)
+	return unusable(fmt.Sprintf("the %s %.60q is not supported", what, name))
 }
 
 type normalizer func(text string) (string, error)

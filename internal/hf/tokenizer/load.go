@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 )
 
@@ -26,7 +26,10 @@ const (
 	matchTimeout  = 5 * time.Second
 )
 
-const useAnother = "name a folder or repository with another tokenizer for this model with --tokenizer"
+// unusable is the error of a tokenizer that only another can stand in for.
+func unusable(reason string) error {
+	return fault.Errorf("%s: name a folder or repository with another tokenizer for this model with %s", reason, fault.Option("tokenizer"))
+}
 
 var (
 	errTooManyMerges = fmt.Errorf("there are more than the limit of %d merges", maxMerges)
@@ -84,7 +87,7 @@ func findLayout(dir string) (layout, error) {
 			return l, nil
 		}
 	}
-	return layout{}, fmt.Errorf("%s has no tokenizer: it needs tokenizer.json, tokenizer.model, or vocab.json with merges.txt; name a folder or repository that has one with --tokenizer", dir)
+	return layout{}, fault.Errorf("%s has no tokenizer: it needs tokenizer.json, tokenizer.model, or vocab.json with merges.txt; name a folder or repository that has one with %s", dir, fault.Option("tokenizer"))
 }
 
 // Check reports, without parsing them, whether dir has the files that Load needs.
@@ -191,7 +194,7 @@ func (m *model) check() error {
 	case m.Suffix != "":
 		return unsupported("BPE setting", "end_of_word_suffix")
 	case len(m.vocab) == 0:
-		return errors.New("it has no BPE vocabulary: " + useAnother)
+		return unusable("it has no BPE vocabulary")
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package tokenizer
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -26,7 +25,7 @@ const (
 	algorithmBPE = 2
 )
 
-var errNotSentencePiece = errors.New("it is cut short, or not a SentencePiece model (Llama 3's original/tokenizer.model is not one): " + useAnother)
+var errNotSentencePiece = unusable("it is cut short, or not a SentencePiece model (Llama 3's original/tokenizer.model is not one)")
 
 type piece struct {
 	text  string
@@ -59,7 +58,7 @@ func parseSentencePiece(data []byte) (*description, error) {
 	case len(pieces) == 0 || trainer == nil || normalizer == nil:
 		return nil, errNotSentencePiece
 	case trainer[trainerAlgorithm].number != algorithmBPE:
-		return nil, errors.New("it is a Unigram, word or character model, and only BPE is supported: " + useAnother)
+		return nil, unusable("it is a Unigram, word or character model, and only BPE is supported")
 	case trainer[trainerSuffixSpace].number != 0:
 		return nil, unsupported("setting", "treat_whitespace_as_suffix")
 	case len(normalizer[normalizerCharsmap].bytes) > 0:

@@ -136,7 +136,7 @@ func (p *Process) Stop() {
 }
 
 // Abort begins to end the child, with cause as its Err, unless it is ending already.
-func (p *Process) Abort(cause error) { p.abort(failure(cause.Error())) }
+func (p *Process) Abort(cause error) { p.abort(failure{cause}) }
 
 func (p *Process) supervise(ctx context.Context) {
 	defer close(p.done)

@@ -9,9 +9,9 @@ import (
 )
 
 // failure is an error that already says all there is to say, such as a child's own.
-type failure string
+type failure struct{ error }
 
-func (f failure) Error() string { return string(f) }
+func (f failure) Unwrap() error { return f.error }
 
 const initAdvice = ". A child is this program started again, and some of the program's init functions run before hotseat's. " +
 	"If one of them blocks or fails in a second copy, set Options.Executable or HOTSEAT_EXECUTABLE to a hotseat binary"

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
@@ -37,12 +39,12 @@ func (p *Process) listen() (now phase, err error) {
 		}
 		switch {
 		case now == spawned && message.Hello != wire.Version:
-			return now, failure(fmt.Sprintf("%s is another version of hotseat (protocol %d, not %d): use the one that this program was built with",
-				p.program, message.Hello, wire.Version))
+			return now, failure{fmt.Errorf("%s is another version of hotseat (protocol %d, not %d): use the one that this program was built with",
+				p.program, message.Hello, wire.Version)}
 		case now == spawned:
 			now = starting
 		case message.Failure != "":
-			return now, failure(message.Failure)
+			return now, failure{cmp.Or(message.Fault, &fault.Error{Message: message.Failure})}
 		case message.Event != nil:
 			p.config.Report.Report(*message.Event)
 		case message.Ready != nil && now == starting:

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -29,12 +30,12 @@ func parseChoices(list string) ([]choice, error) {
 		c, ok := parseChoice(strings.TrimSpace(item))
 		switch {
 		case !ok:
-			return nil, fmt.Errorf("devices: can't read %q: use auto, cpu, cuda, a list such as cuda:0,cuda:2, "+
+			return nil, fault.OptionErrorf("devices", "devices: can't read %q: use auto, cpu, cuda, a list such as cuda:0,cuda:2, "+
 				"or 1 to %d slices such as cuda:0/2 or cpu/8@256MiB", item, maxSlices)
 		case len(choices) > 0 && c.kind != choices[0].kind:
-			return nil, fmt.Errorf("devices: %q mixes the CPU and GPUs: a model runs on one kind", list)
+			return nil, fault.OptionErrorf("devices", "devices: %q mixes the CPU and GPUs: a model runs on one kind", list)
 		case slices.ContainsFunc(choices, func(other choice) bool { return other.index == c.index }):
-			return nil, fmt.Errorf("devices: %q names a device twice: to put two ranks on one, slice it, as in cuda:0/2", list)
+			return nil, fault.OptionErrorf("devices", "devices: %q names a device twice: to put two ranks on one, slice it, as in cuda:0/2", list)
 		}
 		choices = append(choices, c)
 	}
@@ -73,8 +74,8 @@ func (c choice) cut(whole plan.Device) ([]plan.Device, error) {
 	}
 	size := whole.Usable / int64(c.slices)
 	if c.size > size {
-		return nil, &plan.NeverFitsError{Reason: fmt.Sprintf("devices: %s is more than the %s that %s has: %d slices can be up to %s each",
-			c.text, bytesize.Format(whole.Usable), whole.Name, c.slices, bytesize.Format(size))}
+		return nil, fault.NeverFits.Errorf("devices: %s is more than the %s that %s has: %d slices can be up to %s each",
+			c.text, bytesize.Format(whole.Usable), whole.Name, c.slices, bytesize.Format(size))
 	} else if c.size > 0 {
 		size = c.size
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
@@ -113,7 +114,7 @@ func (p *Pool) find(c choice, found nvidia.Inventory, env environ.Env) (whole pl
 		if visible, set := env.Lookup(visibleDevices); set {
 			reason += fmt.Sprintf(", with %s=%q", visibleDevices, visible)
 		}
-		return whole, 0, &plan.NeverFitsError{Reason: reason + ". hotseat doctor lists the devices, and --devices cpu needs none"}
+		return whole, 0, fault.NeverFits.Errorf("%s. hotseat doctor lists the devices, and %s needs none", reason, fault.Setting("devices", "cpu"))
 	}
 	return plan.Device{Name: name, Kind: plan.CUDA, Card: card.UUID, Usable: card.Usable}, card.Free, nil
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 )
 
 const (
@@ -120,8 +121,8 @@ func (d *dashboard) call(ctx context.Context, method, path string, body []byte, 
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil:
-		return fmt.Errorf("no Ray dashboard answers at %s (%w): give its URL with --ray-address or RAY_API_SERVER_ADDRESS. "+
-			"A cluster has one only if it runs ray[default]", d.url.Redacted(), cmp.Or(errors.Unwrap(err), err))
+		return fault.Errorf("no Ray dashboard answers at %s (%w): give its URL with %s or RAY_API_SERVER_ADDRESS. "+
+			"A cluster has one only if it runs ray[default]", d.url.Redacted(), cmp.Or(errors.Unwrap(err), err), fault.Option("ray_address"))
 	case response.StatusCode != http.StatusOK:
 		return &refusal{response.StatusCode, d.explain(request, response.StatusCode, string(data))}
 	case reply != nil && json.Unmarshal(data, reply) != nil:

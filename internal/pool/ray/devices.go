@@ -11,6 +11,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool/local"
@@ -50,10 +51,10 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 	case choice == "cpu" || strings.HasPrefix(choice, "cpu/"):
 		devices, err = c.hosts(choice)
 	default:
-		err = fmt.Errorf("devices is %q, but on a Ray cluster it is Ray that picks the GPUs: use auto, cuda, cpu, or slices of each node such as cpu/2", choice)
+		err = fault.OptionErrorf("devices", "devices is %q, but on a Ray cluster it is Ray that picks the GPUs: use auto, cuda, cpu, or slices of each node such as cpu/2", choice)
 	}
 	if err == nil && len(devices) == 0 {
-		err = &plan.NeverFitsError{Reason: fmt.Sprintf("none of the %d live nodes of the Ray cluster at %s has a CPU or a GPU to book", len(c.nodes), d.url.Redacted())}
+		err = fault.NeverFits.Errorf("none of the %d live nodes of the Ray cluster at %s has a CPU or a GPU to book", len(c.nodes), d.url.Redacted())
 	}
 	if err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func (c *cluster) cards(ctx context.Context, d *dashboard, required bool, report
 	case len(devices) > 0:
 		return devices, nil
 	case required:
-		return nil, &plan.NeverFitsError{Reason: lack + ". A node's cards show some seconds after it joins, and --devices cpu needs none"}
+		return nil, fault.NeverFits.Errorf("%s. A node's cards show some seconds after it joins, and %s needs none", lack, fault.Setting("devices", "cpu"))
 	case len(unknown) > 0:
 		report.Report(progress.Event{Stage: progress.Warning, Text: "running on the CPU, which is far slower, because " + lack})
 	}

@@ -73,11 +73,11 @@ func newServer(cfg Config, run runner) *server {
 
 func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST /v1/completions", post(s.complete, openai.WriteError))
-	mux.Handle("POST /v1/chat/completions", post(s.chat, openai.WriteError))
+	mux.Handle("POST /v1/completions", post(s.complete, writeError))
+	mux.Handle("POST /v1/chat/completions", post(s.chat, writeError))
 	mux.Handle("POST /generate", post(s.generate, writeDetail))
-	mux.Handle("POST /tokenize", post(s.tokenize, openai.WriteError))
-	mux.Handle("POST /detokenize", post(s.detokenize, openai.WriteError))
+	mux.Handle("POST /tokenize", post(s.tokenize, writeError))
+	mux.Handle("POST /detokenize", post(s.detokenize, writeError))
 	mux.Handle("GET /tokenizer_info", get(s.tokenizerInfo))
 	mux.Handle("GET /v1/models", get(func() openai.ModelList { return s.models }))
 	mux.Handle("GET /stats", get(s.stats))
@@ -89,7 +89,7 @@ func (s *server) routes() http.Handler {
 // post parses a route's request. The route returns an error only if it has written nothing.
 func post[Request any](
 	route func(http.ResponseWriter, *http.Request, *Request) error,
-	fail func(http.ResponseWriter, error),
+	fail func(http.ResponseWriter, *http.Request, error),
 ) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request := new(Request)
@@ -101,9 +101,14 @@ func post[Request any](
 			err = route(w, r, request)
 		}
 		if err != nil {
-			fail(w, err)
+			fail(w, r, err)
 		}
 	}
+}
+
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	body := openai.NewErrorBody(r.Header, err)
+	openai.WriteJSON(w, body.Error.Status, body)
 }
 
 func get[Reply any](route func() Reply) http.HandlerFunc {

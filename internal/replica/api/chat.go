@@ -26,7 +26,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 	if request.Logprobs {
 		j.top = &request.TopLogprobs
 	}
-	g, err := s.start(r.Context(), j)
+	g, err := s.start(r, j)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request, request *opena
 	if request.Echo {
 		j.promptTop = request.Logprobs
 	}
-	g, err := s.start(r.Context(), j)
+	g, err := s.start(r, j)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 
 func detail(err error) any { return map[string]string{"detail": err.Error()} }
 
-func writeDetail(w http.ResponseWriter, err error) {
+func writeDetail(w http.ResponseWriter, _ *http.Request, err error) {
 	openai.WriteJSON(w, openai.AsError(err).Status, detail(err))
 }
 
@@ -27,7 +27,7 @@ func (s *server) generate(w http.ResponseWriter, r *http.Request, request *opena
 	if err != nil {
 		return err
 	}
-	g, err := s.start(r.Context(), j)
+	g, err := s.start(r, j)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ import (
 type generation struct {
 	*job
 	server  *server
+	header  http.Header // The request's.
 	prompts []prompt
 	arrived time.Time
 
@@ -58,8 +60,8 @@ type delta struct {
 func (d *delta) text() string { return strings.Join(d.pieces, "") }
 
 // start checks a job against the model and submits it, all or none.
-func (s *server) start(ctx context.Context, j *job) (*generation, error) {
-	arrived := time.Now()
+func (s *server) start(r *http.Request, j *job) (*generation, error) {
+	ctx, arrived := r.Context(), time.Now()
 	common, err := s.request(j)
 	if err != nil {
 		return nil, err
@@ -85,7 +87,7 @@ func (s *server) start(ctx context.Context, j *job) (*generation, error) {
 	}
 
 	g := &generation{
-		job: j, server: s, prompts: prompts, arrived: arrived, usage: usage,
+		job: j, server: s, header: r.Header, prompts: prompts, arrived: arrived, usage: usage,
 		wake:       make(chan struct{}, 1),
 		pending:    make([]*delta, len(sequences)),
 		unfinished: len(sequences),

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -38,7 +39,7 @@ func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
 
 	for i, err := range errs {
 		if err != nil && len(prompts) > 1 {
-			return nil, fmt.Errorf("prompt[%d]: %w", i, err)
+			return nil, fault.AtPrompt(i, err)
 		}
 	}
 	return prompts, cmp.Or(errs[0], ctx.Err())

@@ -40,7 +40,7 @@ func (g *generation) sendEvents(w http.ResponseWriter, encode format) {
 	err := g.stream(out, func(d *delta) { out.add(encode([]*delta{d}, usage)) })
 	switch {
 	case err != nil:
-		out.add(openai.ErrorBody{Error: openai.AsError(err)})
+		out.add(openai.NewErrorBody(g.header, err))
 	case options.IncludeUsage:
 		out.add(encode(nil, &g.usage))
 	}

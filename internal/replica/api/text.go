@@ -3,11 +3,11 @@ package api
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/chat"
 	"github.com/hotseat/hotseat/internal/hf/folder"
@@ -38,7 +38,7 @@ func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Te
 	}
 	t.template, t.broken = chat.Load(t.dir, override, t.tokenizer.Special())
 	if t.broken != nil && override != "" {
-		return nil, fmt.Errorf("chat_template: %w", t.broken)
+		return nil, fault.OptionErrorf("chat_template", "chat_template: %w", t.broken)
 	}
 	return t, nil
 }
@@ -50,7 +50,7 @@ func templateText(option string, env environ.Env) (string, error) {
 	}
 	text, err := folder.Read(env.Abs(option))
 	if err != nil {
-		return "", fmt.Errorf("chat_template is neither a Jinja template nor a file that can be read: %w", err)
+		return "", fault.OptionErrorf("chat_template", "chat_template is neither a Jinja template nor a file that can be read: %w", err)
 	}
 	return string(text), nil
 }
@@ -85,7 +85,7 @@ func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 	switch {
 	case c.ChatTemplate != "" && !t.trusting:
 		return nil, openai.Invalid("chat_template",
-			"a request may bring its own chat_template only if the model is served with --trust-request-chat-template")
+			"a request may bring its own chat_template only if the model is served with %s", fault.Option("trust_request_chat_template"))
 	case c.ChatTemplate != "":
 		template, err := chat.Load(t.dir, c.ChatTemplate, t.tokenizer.Special())
 		if err != nil {
@@ -93,9 +93,9 @@ func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 		}
 		return template, nil
 	case t.broken != nil:
-		return nil, fmt.Errorf("the model's chat template can't be used, so give another with --chat-template: %w", t.broken)
+		return nil, fault.Errorf("the model's chat template can't be used, so give another with %s: %w", fault.Option("chat_template"), t.broken)
 	case t.template == nil:
-		return nil, openai.Invalid("messages", "this model has no chat template: send a plain prompt, or give one with --chat-template")
+		return nil, openai.Invalid("messages", "this model has no chat template: send a plain prompt, or give one with %s", fault.Option("chat_template"))
 	}
 	return t.template, nil
 }

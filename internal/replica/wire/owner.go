@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/replica/mesh"
 )
@@ -43,7 +44,7 @@ func Serve(work func(*Owner) error) {
 		os.Exit(1)
 	}
 	if err := work(owner); err != nil {
-		owner.outbox <- Message{Failure: err.Error()}
+		owner.outbox <- Message{Failure: err.Error(), Fault: fault.Of(err)}
 	}
 	select {} // The owner ends this process once it has read all that it needs.
 }

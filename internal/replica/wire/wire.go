@@ -12,6 +12,7 @@ package wire
 import (
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/options"
@@ -91,12 +92,13 @@ type Gang struct {
 	Source hf.Source // How the built-in engine finds the model on this machine.
 }
 
-// Message is one line from a child. It has one field set, or none as a heartbeat.
+// Message is one line from a child. It says one thing, or nothing as a heartbeat.
 type Message struct {
 	Hello   int             `json:",omitempty"` // Its Version. This comes first.
 	Event   *progress.Event `json:",omitempty"`
 	Ready   *Ready          `json:",omitempty"`
 	Failure string          `json:",omitempty"` // This comes last.
+	Fault   *fault.Error    `json:",omitempty"` // Failure, with its facts as fields. An older child sends none.
 }
 
 // Ready says that a child has started, and what it found.
