@@ -106,11 +106,14 @@ func (s *sandbox) program(name string, args ...string) *process {
 	return s.launch(exec.Command(self, args...), programVariable+"="+name)
 }
 
-// launch starts any command, with more variables if need be.
+// launch starts any command, with more variables if need be. It records the output, unless the command has a Stderr.
 func (s *sandbox) launch(cmd *exec.Cmd, env ...string) *process {
 	s.t.Helper()
 	p := &process{sandbox: s, cmd: cmd, done: make(chan struct{})}
-	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(s.env, env), &p.stdout, &p.stderr
+	cmd.Env = slices.Concat(s.env, env)
+	if cmd.Stderr == nil {
+		cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	}
 	if err := cmd.Start(); err != nil {
 		s.t.Fatal(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
+	"github.com/hotseat/hotseat/internal/logqueue"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -43,6 +44,9 @@ func newDisplay(stderr io.Writer) progress.Func {
 }
 
 func isTerminal(stream any) bool {
+	if queue, ok := stream.(*logqueue.Writer); ok {
+		stream = queue.Unwrap()
+	}
 	f, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }

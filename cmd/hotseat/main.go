@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hotseat/hotseat/internal/logqueue"
 	"github.com/hotseat/hotseat/internal/replica"
 )
 
@@ -60,20 +62,42 @@ func main() {
 
 	ctx := untilSignal()
 	root := newRoot()
-	root.SetArgs(repeatLists(root, spellOut(os.Args[1:])))
+	args := repeatLists(root, spellOut(os.Args[1:]))
+	root.SetArgs(args)
+	flush := func() {}
+	if cmd, _, err := root.Find(args); err == nil && (cmd.Name() == "serve" || cmd.Name() == "run-batch") {
+		flush = detachLog(cmd).Flush
+	}
 	err := root.ExecuteContext(ctx)
+	status := explainEnd(ctx, root.ErrOrStderr(), err)
+	flush()
+	os.Exit(status)
+}
+
+// detachLog keeps a command that runs unattended from waiting on standard error, or dying with its reader.
+func detachLog(cmd *cobra.Command) *logqueue.Writer {
+	// A write to a broken pipe then only fails. Unlike an ignored signal, a handled one isn't inherited.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	queue := logqueue.New(os.Stderr)
+	cmd.Root().SetErr(queue)
+	cmd.Flags().SetOutput(queue)
+	return queue
+}
+
+// explainEnd prints why a command failed, if it did, and gives the exit status.
+func explainEnd(ctx context.Context, stderr io.Writer, err error) (status int) {
 	if err == nil {
-		return
+		return 0
 	}
-	if isTerminal(os.Stderr) {
-		fmt.Fprint(os.Stderr, eraseLine) // A bar may be half drawn.
+	if isTerminal(stderr) {
+		fmt.Fprint(stderr, eraseLine) // A bar may be half drawn.
 	}
-	status := 1
+	status = 1
 	if stop, ok := errors.AsType[signalled](context.Cause(ctx)); ok {
 		err, status = stop, 128+int(stop)
 	}
-	fmt.Fprintln(os.Stderr, "hotseat:", err)
-	os.Exit(status)
+	fmt.Fprintln(stderr, "hotseat:", err)
+	return status
 }
 
 // signalled is the cause of a context that a signal ended.

@@ -62,7 +62,7 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 
 	apps := fleet.New(fleet.Config{Pool: pools.For, Log: log, MinStay: time.Duration(flags.minStay), MaxWait: time.Duration(flags.maxWait)})
 	g := gateway.New(gateway.Config{
-		Fleet: apps, Base: flags.base, Log: log, Report: report, Version: version,
+		Fleet: apps, Base: flags.base, Log: log, Report: report, Version: version, DroppedLines: watchDrops(cmd.ErrOrStderr(), log),
 		APIKeys: flags.keys(), AllowedOrigins: flags.origins, NoAccessLog: flags.noAccessLog,
 		RootPath: http.RootPath, RequestTimeout: http.RequestTimeout,
 	})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/logqueue"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -33,6 +34,16 @@ func newServerLog(stderr io.Writer, format, level string) (*slog.Logger, func(ap
 		return nil, nil, fmt.Errorf("--log-format is %q: use text or json", format)
 	}
 	return log, func(app string) progress.Func { return logProgress(log.With("app", app)) }, nil
+}
+
+// watchDrops has the log speak of its lost lines in its own format, and gives their count so far.
+func watchDrops(stderr io.Writer, log *slog.Logger) func() int64 {
+	queue, ok := stderr.(*logqueue.Writer)
+	if !ok {
+		return nil
+	}
+	queue.ReportDrops(func(dropped int64) { log.Warn("log lines dropped", "lines", dropped) })
+	return queue.Dropped
 }
 
 // overBar writes lines in place of any bar, which is then drawn again below them.

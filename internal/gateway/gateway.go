@@ -30,6 +30,8 @@ type Config struct {
 	Report  func(app string) progress.Func // Gives each app its Report.
 	Version string
 
+	DroppedLines func() int64 // Counts the lines that Log has lost, for the metrics.
+
 	APIKeys        []string      // A request needs one of them, if there are any.
 	AllowedOrigins []string      // Other sites whose pages may use the models, or *.
 	RootPath       string        // A prefix that a proxy in front may leave on paths.
@@ -58,7 +60,7 @@ type Gateway struct {
 func New(c Config) *Gateway {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	g := &Gateway{config: c, own: http.NewServeMux(), created: time.Now().Unix(), started: make(chan struct{})}
-	g.own.Handle("GET /metrics", &metrics{fleet: c.Fleet, log: c.Log})
+	g.own.Handle("GET /metrics", &metrics{fleet: c.Fleet, log: c.Log, droppedLines: c.DroppedLines})
 	g.own.HandleFunc("GET /version", g.version)
 	g.own.Handle("GET /ui", ui.Handler())
 	g.own.Handle("GET /ui/", ui.Handler())

@@ -27,8 +27,9 @@ const scrapeTimeout = 2 * time.Second
 // metrics merges every running replica's metrics with the fleet's own. Scraping
 // loads nothing, and doesn't count as use of an app.
 type metrics struct {
-	fleet *fleet.Fleet
-	log   *slog.Logger
+	fleet        *fleet.Fleet
+	log          *slog.Logger
+	droppedLines func() int64 // May be nil.
 
 	mu sync.Mutex
 	// slots is each app's replicas by their engine label. A replica keeps its
@@ -42,6 +43,11 @@ func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status := m.fleet.Status()
 	own := prometheus.NewRegistry()
 	own.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(status, out) }))
+	if m.droppedLines != nil {
+		own.MustRegister(prometheus.NewCounterFunc(
+			prometheus.CounterOpts{Name: "hotseat_log_lines_dropped_total", Help: "Lines that the log didn't take in time, or refused."},
+			func() float64 { return float64(m.droppedLines()) }))
+	}
 
 	sources := prometheus.Gatherers{own}
 	for app, slots := range m.assignSlots(status.Apps) {

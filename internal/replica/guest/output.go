@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hotseat/hotseat/internal/logqueue"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -26,6 +27,7 @@ const (
 // started, each line is progress.
 type output struct {
 	sinks   []io.Writer
+	flush   func() // Lets the log file catch up.
 	report  progress.Func
 	started atomic.Bool
 	printed chan struct{} // Signalled by progress.
@@ -35,19 +37,21 @@ type output struct {
 }
 
 func newOutput(logFile string, report progress.Func) (*output, error) {
-	o := &output{sinks: []io.Writer{os.Stderr}, report: report, printed: make(chan struct{}, 1)}
+	o := &output{sinks: []io.Writer{os.Stderr}, flush: func() {}, report: report, printed: make(chan struct{}, 1)}
 	if logFile != "" {
 		file, err := os.OpenFile(logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 		if err != nil {
 			return nil, fmt.Errorf("log_file: %w", err)
 		}
-		o.sinks = append(o.sinks, file)
+		queue := logqueue.New(file) // The guest would stop with a log that did.
+		o.sinks, o.flush = append(o.sinks, queue), queue.Flush
 	}
 	return o, nil
 }
 
 // relay returns at end of file.
 func (o *output) relay(from io.Reader) {
+	defer o.flush()
 	// The log of our own checks would bury the rest, and make a stuck start look like progress.
 	echo := regexp.MustCompile(`GET\W+` + healthPath)
 	lines := bufio.NewScanner(from)
