@@ -37,8 +37,8 @@ type Config struct {
 	// is ready, although another app waits for them.
 	MinStay time.Duration
 	// MaxWait is the longest that a request should wait for its app's turn.
-	// Half way there, stays are cut short, which leaves the other half for
-	// draining and loading. Zero never cuts them short.
+	// After half of it, MinStay stops protecting the replicas in the way, which leaves
+	// the other half for draining and loading. Zero leaves MinStay in force.
 	MaxWait time.Duration
 }
 
@@ -46,7 +46,7 @@ type Config struct {
 type App struct {
 	Name    string
 	Model   string   // A folder or a Hub id.
-	Names   []string // What it serves under. The default is Model.
+	Names   []string // The model names that requests may use. The default is Model.
 	Options options.Options
 	Env     environ.Env
 
@@ -66,11 +66,11 @@ type App struct {
 	DownscaleDelay time.Duration // How long it must stay lower before they are removed.
 	IdleDelay      time.Duration // How long an unpinned app stays without a request. Zero is until it is evicted.
 
-	// Report hears of downloads, waits, loads and notes, for every load of the app.
+	// Report is told of downloads, waits, loads and notes, for every load of the app.
 	Report progress.Func
 }
 
-// withDefaults checks an app, and fills in what it leaves unsaid.
+// withDefaults checks an app, and fills in its defaults.
 func (a App) withDefaults() (App, error) {
 	if len(a.Names) == 0 {
 		a.Names = []string{a.Model}
@@ -95,9 +95,9 @@ func (a App) withDefaults() (App, error) {
 // maxReplicas bounds the work of planning one app, which is done under the lock.
 const maxReplicas = 1024
 
-func (a App) spec(b *build) seating.Spec {
+func (a App) spec(v *version) seating.Spec {
 	return seating.Spec{
-		Model: b, Min: a.MinReplicas, Initial: a.InitialReplicas, Max: a.MaxReplicas,
+		Model: v, Min: a.MinReplicas, Initial: a.InitialReplicas, Max: a.MaxReplicas,
 		MaxOngoing: a.MaxOngoing, MaxQueued: a.MaxQueued, TargetOngoing: a.TargetOngoing,
 		UpscaleDelay: a.UpscaleDelay, DownscaleDelay: a.DownscaleDelay, IdleDelay: a.IdleDelay, Wait: a.Options.Wait,
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
-// Apply makes these the fleet's apps. They are planned together from their
+// Apply makes these the fleet's apps. They are planned together from their models'
 // configs alone, and those that state no share divide the memory. On an error
 // nothing changes. Otherwise it returns at once, while pinned apps start (Load
 // waits for one), changed apps are replaced and the others drain.
@@ -31,17 +31,17 @@ func (f *Fleet) Put(ctx context.Context, app App) error {
 type Placement struct {
 	Name   string
 	Engine wire.Engine
-	Plans  []plan.Plan // One for each pinned replica, or else one for the app beside the pinned ones.
+	Plans  []plan.Plan // One for each pinned replica. An app with none gets one example.
 }
 
-// Plan is Apply without the change: it gives each app's placement, or the same refusal.
+// Plan is a dry run of Apply. It gives each app's placement, or the error that Apply would give.
 func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, err error) {
 	err = f.propose(ctx, apps, func(p *proposal) error {
-		shares, err := p.arrange(true)
-		for i, share := range shares {
-			placement := Placement{Name: p.drafts[i].app.Name, Engine: p.drafts[i].build.engine.kind(), Plans: share.Homes}
-			if len(share.Homes) == 0 {
-				placement.Plans = []plan.Plan{share.Example}
+		allocations, err := p.arrange(true)
+		for i, allocation := range allocations {
+			placement := Placement{Name: p.drafts[i].app.Name, Engine: p.drafts[i].version.engine.kind(), Plans: allocation.Reservations}
+			if len(allocation.Reservations) == 0 {
+				placement.Plans = []plan.Plan{allocation.Example}
 			}
 			placements = append(placements, placement)
 		}
@@ -50,46 +50,47 @@ func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, e
 	return placements, err
 }
 
-// proposal is a set of apps on its way into the fleet.
+// proposal is a set of apps that is being checked and planned, before the fleet takes it.
 type proposal struct {
 	*Fleet
 	drafts  []*draft
-	surveys map[string]*survey // By site.
+	surveys map[string]*survey // By device set.
 }
 
+// draft is one app of a proposal.
 type draft struct {
 	app      App
 	reporter *reporter
-	build    *build
-	kept     bool // build is the one that the app has now.
+	version  *version
+	kept     bool // The version is the one that the app already has.
 }
 
-// propose reads all that planning the apps takes, and then calls decide under the lock.
+// propose reads the apps' configs and surveys their devices, and then calls decide under the lock.
 func (f *Fleet) propose(ctx context.Context, apps []App, decide func(*proposal) error) error {
 	p := &proposal{Fleet: f, surveys: map[string]*survey{}}
 	err := p.prepare(ctx, apps)
 	if err == nil {
 		f.update(func() {
 			for _, s := range p.surveys {
-				s.tell(f.state)
+				s.reportTo(f.state)
 			}
 			if err = ErrClosed; !f.closed {
 				err = decide(p)
 			}
 		})
 	}
-	return blame(len(apps), err)
+	return omitAppName(len(apps), err)
 }
 
-// blame leaves out the app's name where there is only one that it could be.
-func blame(apps int, err error) error {
+// omitAppName takes the app's name out of an error if there is only one app.
+func omitAppName(apps int, err error) error {
 	if refused, ok := errors.AsType[*seating.AppError](err); ok && apps == 1 {
 		return refused.Err
 	}
 	return err
 }
 
-func about(app App, err error) error {
+func forApp(app App, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -99,22 +100,22 @@ func about(app App, err error) error {
 func (p *proposal) prepare(ctx context.Context, apps []App) error {
 	for _, app := range apps {
 		if err := p.add(app); err != nil {
-			return about(app, err)
+			return forApp(app, err)
 		}
 	}
 
-	// Each site is surveyed once, while the models are read.
+	// Each device set is surveyed once, while the models are read.
 	group, ctx := errgroup.WithContext(ctx)
 	for _, d := range p.drafts {
-		if b := d.build; p.surveys[b.site] == nil {
+		if v := d.version; p.surveys[v.deviceSet] == nil {
 			s := new(survey)
-			p.surveys[b.site] = s
+			p.surveys[v.deviceSet] = s
 			group.Go(func() error {
-				*s = b.survey(ctx, d.reporter.report)
-				return about(d.app, s.err)
+				*s = v.survey(ctx, d.reporter.report)
+				return forApp(d.app, s.err)
 			})
 		}
-		group.Go(func() error { return about(d.app, p.read(ctx, d)) })
+		group.Go(func() error { return forApp(d.app, p.read(ctx, d)) })
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -124,10 +125,10 @@ func (p *proposal) prepare(ctx context.Context, apps []App) error {
 		if d.kept {
 			continue
 		}
-		if err := d.build.fix(d.build.engine, p.surveys[d.build.site].devices); err != nil {
-			return about(d.app, err)
+		if err := d.version.fixContext(d.version.engine, p.surveys[d.version.deviceSet].devices); err != nil {
+			return forApp(d.app, err)
 		}
-		d.reporter.notes(d.build.alone.Notes)
+		d.reporter.notes(d.version.soloPlan.Notes)
 	}
 	return nil
 }
@@ -140,39 +141,40 @@ func (p *proposal) add(app App) error {
 	if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.app.Name == app.Name }) {
 		return fmt.Errorf("%w: two apps have this name", ErrInvalid)
 	}
-	p.drafts = append(p.drafts, &draft{app: app, reporter: newReporter(app.Report), build: p.newBuild(app)})
+	p.drafts = append(p.drafts, &draft{app: app, reporter: newReporter(app.Report), version: p.newVersion(app)})
 	return nil
 }
 
-// read describes a draft's model, unless the app has a build that will do and whose files are unchanged.
+// read describes a draft's model, unless the app has a suitable version whose files are unchanged.
 func (p *proposal) read(ctx context.Context, d *draft) (err error) {
 	if current, engine := p.reusable(d.app); current != nil && engine.verify() == nil {
-		d.build, d.kept = current, true
+		d.version, d.kept = current, true
 		return nil
 	}
-	d.build.engine, err = describe(ctx, d.app, d.reporter.report)
+	d.version.engine, err = describe(ctx, d.app, d.reporter.report)
 	return err
 }
 
-// reusable gives an app's build if it suits the app as it is now wanted. A resize lasts for as long as the app is unchanged.
-func (f *Fleet) reusable(app App) (*build, engine) {
+// reusable gives an app's present version if that suits its new settings. A resized
+// version suits only unchanged settings, so any change to an app undoes its resize.
+func (f *Fleet) reusable(app App) (*version, engine) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	spec, ok := f.state.Spec(app.Name)
 	if !ok {
 		return nil, nil
 	}
-	b := spec.Model.(*build)
-	if sameReplicas(b.app, app) && (b.ranks == 0 || sameApp(f.entries[app.Name].given, app)) {
-		return b, b.engine
+	v := spec.Model.(*version)
+	if sameReplicas(v.app, app) && (v.ranks == 0 || sameApp(f.entries[app.Name].given, app)) {
+		return v, v.engine
 	}
 	return nil, nil
 }
 
-// unchanged says whether the fleet has this very app already.
+// unchanged reports whether the fleet already has this app, with the same version and settings.
 func (p *proposal) unchanged(d *draft) bool {
 	spec, ok := p.state.Spec(d.app.Name)
-	return ok && spec.Model == d.build && sameApp(p.entries[d.app.Name].given, d.app)
+	return ok && spec.Model == d.version && sameApp(p.entries[d.app.Name].given, d.app)
 }
 
 func (p *proposal) spec(d *draft) seating.Spec {
@@ -180,7 +182,7 @@ func (p *proposal) spec(d *draft) seating.Spec {
 		spec, _ := p.state.Spec(d.app.Name)
 		return spec
 	}
-	return d.app.spec(d.build)
+	return d.app.spec(d.version)
 }
 
 // dropped lists the apps that aren't in the proposal.
@@ -190,28 +192,28 @@ func (p *proposal) dropped() []string {
 	})
 }
 
-// arrange plans the proposal, in place of the other apps if it is the whole set.
-func (p *proposal) arrange(whole bool) ([]seating.Share, error) {
+// arrange plans the proposal. If whole is set it replaces the fleet's other apps, and otherwise it goes beside them.
+func (p *proposal) arrange(whole bool) ([]seating.Allocation, error) {
 	var dropped []string
 	if whole {
 		dropped = p.dropped()
 	}
-	try := func() ([]seating.Share, error) {
-		var parties []seating.Party
+	try := func() ([]seating.Allocation, error) {
+		var specs []seating.AppSpec
 		for _, d := range p.drafts {
-			parties = append(parties, seating.Party{Name: d.app.Name, Spec: p.spec(d)})
+			specs = append(specs, seating.AppSpec{Name: d.app.Name, Spec: p.spec(d)})
 		}
-		return p.state.Arrange(parties, dropped)
+		return p.state.Arrange(specs, dropped)
 	}
-	shares, err := try()
+	allocations, err := try()
 	if err == nil {
-		return shares, nil
+		return allocations, nil
 	}
-	// An app that has only been given more replicas may have to replace those that it has with smaller ones.
+	// An app that has only been given more replicas may need to replace its present ones with smaller ones.
 	again := false
 	for _, d := range p.drafts {
 		if d.kept && !p.unchanged(d) {
-			d.build, again = d.build.clone(), true
+			d.version, again = d.version.clone(), true
 		}
 	}
 	if again {
@@ -221,7 +223,7 @@ func (p *proposal) arrange(whole bool) ([]seating.Share, error) {
 }
 
 func (p *proposal) commit(whole bool) error {
-	shares, err := p.arrange(whole)
+	allocations, err := p.arrange(whole)
 	if err != nil {
 		return err
 	}
@@ -233,16 +235,16 @@ func (p *proposal) commit(whole bool) error {
 	for i, d := range p.drafts {
 		name := d.app.Name
 		if !p.unchanged(d) {
-			p.state.Set(name, d.app.spec(d.build))
+			p.state.Set(name, d.app.spec(d.version))
 		}
-		p.state.SetShare(name, shares[i])
+		p.state.SetAllocation(name, allocations[i])
 		e := p.entries[name]
 		if e == nil {
 			e = &entry{reporter: d.reporter}
 			e.ctx, e.cancel = context.WithCancel(p.ctx)
 			p.entries[name] = e
 		}
-		e.given, e.together = d.app, whole
+		e.given, e.fromApply = d.app, whole
 		e.redirect(d.app.Report)
 	}
 	return nil

@@ -17,7 +17,7 @@ import (
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
-// A fleet's own errors. Plans, downloads and replicas fail with theirs.
+// The fleet's own errors. It also passes on the errors of plans, downloads and replicas.
 var (
 	ErrClosed    = errors.New("hotseat is shutting down")
 	ErrInvalid   = fault.BadApp
@@ -29,31 +29,31 @@ var (
 // Fleet runs apps on pools. It is safe for concurrent use.
 //
 // mu guards the state machine and the maps, and is never held across I/O or a
-// callback. All that may block runs in a worker, which reports back through
+// callback. Whatever may block runs in a worker goroutine, which reports back through
 // update. A fleet with no apps has no goroutines.
 type Fleet struct {
 	config  Config
 	log     *slog.Logger
-	ctx     context.Context // Of all workers. A caller's context only ever ends its own wait.
+	ctx     context.Context // The parent of every worker's context. A caller's context ends only that caller's wait.
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
 	state    *seating.State
 	entries  map[string]*entry
-	jobs     map[seating.ID]*job
-	tickets  map[seating.ID]func(outcome)
+	running  map[seating.ID]*worker
+	tickets  map[seating.ID]func(ticketResult)
 	timer    *time.Timer
-	alarm    time.Time // When the timer goes off, if it is set.
+	wakeAt   time.Time // When the timer goes off, if it is set.
 	closed   bool
-	requests int           // Accepted, and not yet over.
-	drained  chan struct{} // Closed once closed is set and requests is 0.
+	requests int           // How many requests have been accepted and haven't finished.
+	drained  chan struct{} // Closed when the fleet is closed and has no requests left.
 }
 
-// outcome is how a ticket ends: with a replica for a request, and otherwise with or without an error.
-type outcome struct {
-	job *job
-	err error
+// ticketResult is how a ticket ends. A request that wasn't refused gets the worker of its replica.
+type ticketResult struct {
+	worker *worker
+	err    error
 }
 
 // New makes a fleet with no apps.
@@ -63,20 +63,20 @@ func New(config Config) *Fleet {
 		log:     cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		state:   seating.New(seating.Config{Owner: strings.ToLower(rand.Text()[:10]), MinStay: config.MinStay, MaxWait: config.MaxWait}),
 		entries: map[string]*entry{},
-		jobs:    map[seating.ID]*job{},
-		tickets: map[seating.ID]func(outcome){},
+		running: map[seating.ID]*worker{},
+		tickets: map[seating.ID]func(ticketResult){},
 		drained: make(chan struct{}),
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	return f
 }
 
-// update runs an event under the lock, and then does what follows from it.
+// update runs an event under the lock, and then carries out what the state machine decides.
 func (f *Fleet) update(event func()) {
 	defer crashOnPanic()
 	f.mu.Lock()
 	now := time.Now()
-	f.state.At(now)
+	f.state.SetTime(now)
 	event()
 	actions, wake := f.state.Decide()
 	var announcements []func()
@@ -85,10 +85,10 @@ func (f *Fleet) update(event func()) {
 			announcements = append(announcements, announce)
 		}
 	}
-	// An alarm that is too early does no harm, so most requests leave the timer alone.
-	if !wake.IsZero() && (f.alarm.IsZero() || wake.Before(f.alarm)) {
-		f.silence()
-		f.alarm, f.timer = wake, time.AfterFunc(wake.Sub(now), func() { f.update(f.silence) })
+	// A timer that fires too early does no harm, so most requests leave the timer alone.
+	if !wake.IsZero() && (f.wakeAt.IsZero() || wake.Before(f.wakeAt)) {
+		f.stopTimer()
+		f.wakeAt, f.timer = wake, time.AfterFunc(wake.Sub(now), func() { f.update(f.stopTimer) })
 	}
 	f.mu.Unlock()
 
@@ -107,34 +107,34 @@ func crashOnPanic() {
 	}
 }
 
-func (f *Fleet) silence() {
+func (f *Fleet) stopTimer() {
 	if f.timer != nil {
 		f.timer.Stop()
 	}
-	f.alarm, f.timer = time.Time{}, nil
+	f.wakeAt, f.timer = time.Time{}, nil
 }
 
-// perform carries out an action without blocking. What it has to tell the log
-// or the app's owner, it returns, to be run without the lock.
+// perform carries out an action without blocking. Logging and reporting may block,
+// so it returns them as a function for update to call without the lock.
 func (f *Fleet) perform(a seating.Action) (announce func()) {
 	e := f.entries[a.App]
 	switch a.Verb {
 	case seating.Grant, seating.Finish:
 		if end := f.tickets[a.Ticket]; end != nil {
 			delete(f.tickets, a.Ticket)
-			end(outcome{f.jobs[a.Job], a.Err})
+			end(ticketResult{f.running[a.Worker], a.Err})
 		}
 	case seating.Survey:
-		f.spawn(e, func() { f.resurvey(e, a.Model.(*build)) })
+		f.spawn(e, func() { f.resurvey(e, a.Model.(*version)) })
 	case seating.Fetch:
 		f.startFetch(e, a)
 	case seating.Start:
 		f.startReplica(e, a)
 	case seating.Drain:
-		f.jobs[a.Job].drain()
+		f.running[a.Worker].drain()
 		return func() { f.log.Info("unloading", "app", a.App, "reason", a.Text) }
 	case seating.Stop:
-		f.jobs[a.Job].stop()
+		f.running[a.Worker].stop()
 	case seating.Explain:
 		return func() { e.report(progress.Event{Stage: progress.Waiting, Text: a.Text}) }
 	case seating.Fail:
@@ -144,7 +144,7 @@ func (f *Fleet) perform(a seating.Action) (announce func()) {
 }
 
 // await runs a command that issues a ticket, and waits for the ticket's end.
-// If ctx ends first, what the command began goes on.
+// If ctx ends first, the work that the command began goes on.
 func (f *Fleet) await(ctx context.Context, command func() (seating.ID, error)) error {
 	done := make(chan error, 1)
 	f.update(func() {
@@ -153,7 +153,7 @@ func (f *Fleet) await(ctx context.Context, command func() (seating.ID, error)) e
 		} else if ticket, err := command(); err != nil {
 			done <- err
 		} else {
-			f.tickets[ticket] = func(o outcome) { done <- o.err }
+			f.tickets[ticket] = func(o ticketResult) { done <- o.err }
 		}
 	})
 	select {
@@ -164,8 +164,8 @@ func (f *Fleet) await(ctx context.Context, command func() (seating.ID, error)) e
 	}
 }
 
-// Load returns once an app is ready: with its pinned replicas, or else with
-// one. The load belongs to the fleet, and goes on if ctx ends.
+// Load returns once an app's pinned replicas are ready, or one replica if it has
+// none pinned. The load belongs to the fleet, and goes on if ctx ends.
 func (f *Fleet) Load(ctx context.Context, name string) error {
 	return f.await(ctx, func() (seating.ID, error) { return f.state.Load(name), nil })
 }
@@ -180,7 +180,8 @@ func (f *Fleet) Unload(ctx context.Context, name string) error {
 // until they finish or ctx ends. Either way, its devices are free when it returns.
 func (f *Fleet) Remove(ctx context.Context, name string) error { return f.Dismiss(name)(ctx) }
 
-// Dismiss is the part of Remove that doesn't block, and frees the app's name. It gives the rest, to be called once.
+// Dismiss is the part of Remove that doesn't block, and frees the app's name at once.
+// The function that it returns does the rest, and must be called exactly once.
 func (f *Fleet) Dismiss(name string) (wait func(context.Context) error) {
 	var e *entry
 	done := make(chan error, 1)
@@ -198,7 +199,7 @@ func (f *Fleet) Dismiss(name string) (wait func(context.Context) error) {
 func (f *Fleet) remove(name string, cause error, gone func(error)) *entry {
 	e := f.entries[name]
 	delete(f.entries, name)
-	f.tickets[f.state.Remove(name, cause)] = func(o outcome) {
+	f.tickets[f.state.Remove(name, cause)] = func(o ticketResult) {
 		if e != nil {
 			e.cancel()
 		}
@@ -210,7 +211,7 @@ func (f *Fleet) remove(name string, cause error, gone func(error)) *entry {
 // Drain refuses all new work, and returns once the requests already accepted
 // are over, queued ones included, or else when ctx ends. Close comes next.
 func (f *Fleet) Drain(ctx context.Context) error {
-	f.update(f.shut)
+	f.update(f.refuseNewWork)
 	select {
 	case <-f.drained:
 		return nil
@@ -219,7 +220,7 @@ func (f *Fleet) Drain(ctx context.Context) error {
 	}
 }
 
-func (f *Fleet) shut() {
+func (f *Fleet) refuseNewWork() {
 	if !f.closed && f.requests == 0 {
 		close(f.drained)
 	}
@@ -229,8 +230,8 @@ func (f *Fleet) shut() {
 // Close ends every replica and request at once, and returns when all devices are free.
 func (f *Fleet) Close() {
 	f.update(func() {
-		f.shut()
-		f.silence()
+		f.refuseNewWork()
+		f.stopTimer()
 		for name := range f.entries {
 			f.remove(name, ErrClosed, func(error) {})
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/hotseat/hotseat/internal/pool"
 )
 
-// Status never waits for a pool. Other programs' bookings are as they were last
-// seen, and if that was a while ago, the next Status will have newer ones.
+// Status gives a snapshot of the fleet, and never waits for a pool. Other programs' bookings
+// come from the last survey. If that is old, Status starts another for the next call to use.
 func (f *Fleet) Status() Status {
 	status := Status{Devices: []DeviceStatus{}, Apps: []AppStatus{}}
 	f.update(func() {
@@ -31,10 +31,10 @@ func (f *Fleet) Status() Status {
 }
 
 func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
-	e, b := f.entries[report.Name], report.Spec.Model.(*build)
+	e, v := f.entries[report.Name], report.Spec.Model.(*version)
 	app := AppStatus{
-		Name: report.Name, Model: b.app.Model, Replicas: []ReplicaStatus{},
-		MinReplicas: report.Spec.Min, MaxReplicas: report.Spec.Max, MaxModelLen: b.alone.MaxModelLen, Queued: report.Queued,
+		Name: report.Name, Model: v.app.Model, Replicas: []ReplicaStatus{},
+		MinReplicas: report.Spec.Min, MaxReplicas: report.Spec.Max, MaxModelLen: v.soloPlan.MaxModelLen, Queued: report.Queued,
 		Loads: report.Counts.Loads, Evictions: report.Counts.Evictions, Failures: report.Counts.Failures,
 		LoadSeconds: e.loadTime.Seconds(), CloseSeconds: e.closeTime.Seconds(),
 	}
@@ -69,14 +69,14 @@ func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
 }
 
 func (f *Fleet) replicaStatus(r seating.ReplicaReport) ReplicaStatus {
-	status := ReplicaStatus{ID: f.state.HolderID(r.Job), State: Draining, TensorParallelSize: len(r.Plan.Ranks), Ongoing: r.Ongoing}
+	status := ReplicaStatus{ID: f.state.HolderID(r.Worker), State: Draining, TensorParallelSize: len(r.Plan.Ranks), Ongoing: r.Ongoing}
 	switch r.Phase {
 	case seating.Starting:
 		status.State = Loading
 	case seating.Serving:
 		status.State = Ready
 	}
-	if replica := f.jobs[r.Job].replica; replica != nil {
+	if replica := f.running[r.Worker].replica; replica != nil {
 		info := replica.Info()
 		status.PID, status.Node, status.Devices = info.PID, info.Node, info.Devices
 		return status
@@ -88,8 +88,8 @@ func (f *Fleet) replicaStatus(r seating.ReplicaReport) ReplicaStatus {
 	return status
 }
 
-// Describe gives an app's manifest, which is nil for a guest engine or an unknown app, and the plan
-// of a replica: of one that is running, or else of one on empty devices.
+// Describe gives an app's manifest, which is nil for a guest engine or an unknown app, and a plan.
+// The plan is that of a serving replica, or else that of one replica on empty devices.
 func (f *Fleet) Describe(name string) (*hf.Manifest, plan.Plan) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -97,25 +97,25 @@ func (f *Fleet) Describe(name string) (*hf.Manifest, plan.Plan) {
 	if !ok {
 		return nil, plan.Plan{}
 	}
-	b := report.Spec.Model.(*build)
+	v := report.Spec.Model.(*version)
 	for _, r := range slices.Backward(report.Replicas) {
 		if r.Phase == seating.Serving {
-			return b.engine.manifest(), r.Plan
+			return v.engine.manifest(), r.Plan
 		}
 	}
-	return b.engine.manifest(), b.alone
+	return v.engine.manifest(), v.soloPlan
 }
 
 // Peek lists the replicas that take an app's requests now. It loads nothing, and
-// what is sent to them directly neither counts as use nor holds them. A replica
-// is equal to itself from one call to the next.
+// a request sent to them directly neither counts as use nor delays their eviction.
+// Two calls give equal values for the same replica.
 func (f *Fleet) Peek(name string) (replicas []pool.Replica) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	report, _ := f.state.App(name)
 	for _, r := range report.Replicas {
 		if r.Phase == seating.Serving {
-			replicas = append(replicas, f.jobs[r.Job].replica)
+			replicas = append(replicas, f.running[r.Worker].replica)
 		}
 	}
 	return replicas

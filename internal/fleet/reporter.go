@@ -9,23 +9,23 @@ import (
 // reporter passes on an app's progress. An app may load thousands of times, so
 // each note and warning goes through only once.
 type reporter struct {
-	mu     sync.Mutex
-	to     progress.Func
-	said   map[string]bool
-	latest *progress.Event
+	mu       sync.Mutex
+	to       progress.Func
+	reported map[string]bool
+	latest   *progress.Event
 }
 
-func newReporter(to progress.Func) *reporter { return &reporter{to: to, said: map[string]bool{}} }
+func newReporter(to progress.Func) *reporter { return &reporter{to: to, reported: map[string]bool{}} }
 
 func (r *reporter) report(e progress.Event) {
 	r.mu.Lock()
 	to := r.to
 	if e.Stage != progress.Note && e.Stage != progress.Warning {
 		r.latest = &e
-	} else if r.said[e.Text] {
+	} else if r.reported[e.Text] {
 		to = nil
 	} else {
-		r.said[e.Text] = true
+		r.reported[e.Text] = true
 	}
 	r.mu.Unlock()
 	to.Report(e)

@@ -28,7 +28,7 @@ func (f *Fleet) Resize(ctx context.Context, name string, ranks, replicas int) er
 	if !ok {
 		return fmt.Errorf("%w: %q", ErrNoApp, name)
 	}
-	s := spec.Model.(*build).survey(ctx, e.report) // Nodes may have joined.
+	s := spec.Model.(*version).survey(ctx, e.report) // Nodes may have joined since the last survey.
 	if s.err != nil {
 		return s.err
 	}
@@ -36,20 +36,20 @@ func (f *Fleet) Resize(ctx context.Context, name string, ranks, replicas int) er
 		if now, _ := f.state.Spec(name); now.Model != spec.Model {
 			return 0, fmt.Errorf("%w: %s has just been changed; try again", ErrConflict, name)
 		}
-		s.tell(f.state)
+		s.reportTo(f.state)
 		return f.resize(name, ranks, replicas)
 	})
 }
 
 func (f *Fleet) resize(name string, ranks, replicas int) (seating.ID, error) {
-	if f.state.Changing(name) {
+	if f.state.RollingOut(name) {
 		return 0, fmt.Errorf("%w: %s is still being changed; try again when that is done", ErrConflict, name)
 	}
 	old, _ := f.state.Spec(name)
-	spec, b := old, old.Model.(*build)
-	if ranks != 0 && ranks != b.options().Ranks() {
-		b = b.clone()
-		b.ranks, spec.Model = ranks, b
+	spec, v := old, old.Model.(*version)
+	if ranks != 0 && ranks != v.options().Ranks() {
+		v = v.clone()
+		v.ranks, spec.Model = ranks, v
 	}
 	if replicas != 0 {
 		spec.Initial, spec.Max, spec.DownscaleDelay = replicas, replicas, never
@@ -58,30 +58,30 @@ func (f *Fleet) resize(name string, ranks, replicas int) (seating.ID, error) {
 		}
 	}
 
-	parties := append([]seating.Party{{Name: name, Spec: spec}}, f.companions(name)...)
-	shares, err := f.state.Arrange(parties, nil)
-	if spec.Model == old.Model && spec.Initial > old.Initial && (err != nil || spec.Min == 0 && shares[0].Limit != old.Limit) {
-		// The replicas that it has take too much to leave room for more.
-		spec.Model = b.clone()
-		parties[0].Spec = spec
-		shares, err = f.state.Arrange(parties, nil)
+	specs := append([]seating.AppSpec{{Name: name, Spec: spec}}, f.onDemandPeers(name)...)
+	allocations, err := f.state.Arrange(specs, nil)
+	if spec.Model == old.Model && spec.Initial > old.Initial && (err != nil || spec.Min == 0 && allocations[0].Limit != old.Limit) {
+		// The present replicas leave too little room for more, so smaller ones replace them.
+		spec.Model = v.clone()
+		specs[0].Spec = spec
+		allocations, err = f.state.Arrange(specs, nil)
 	}
 	if err != nil {
-		return 0, blame(len(parties), err)
+		return 0, omitAppName(len(specs), err)
 	}
-	for i, companion := range parties[1:] {
-		f.state.SetShare(companion.Name, shares[1+i])
+	for i, peer := range specs[1:] {
+		f.state.SetAllocation(peer.Name, allocations[1+i])
 	}
-	spec.Share = shares[0]
+	spec.Allocation = allocations[0]
 	return f.state.Resize(name, spec), nil
 }
 
-// companions lists the apps that load on demand and that an app was planned with. It must go on leaving room for them.
-func (f *Fleet) companions(of string) (parties []seating.Party) {
+// onDemandPeers lists the on-demand apps that an app was planned with, for which it must go on leaving room.
+func (f *Fleet) onDemandPeers(of string) (specs []seating.AppSpec) {
 	for _, name := range slices.Sorted(maps.Keys(f.entries)) {
-		if spec, _ := f.state.Spec(name); name != of && spec.Min == 0 && f.entries[name].together && f.entries[of].together {
-			parties = append(parties, seating.Party{Name: name, Spec: spec})
+		if spec, _ := f.state.Spec(name); name != of && spec.Min == 0 && f.entries[name].fromApply && f.entries[of].fromApply {
+			specs = append(specs, seating.AppSpec{Name: name, Spec: spec})
 		}
 	}
-	return parties
+	return specs
 }

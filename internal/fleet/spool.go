@@ -10,18 +10,18 @@ import (
 )
 
 // spool is a response's body. It passes the replica's bytes straight on until
-// somebody waits for that replica to leave, and from then on reads ahead into
+// that replica is being drained, and from then on reads ahead into
 // memory. So a swap waits for the model to finish and never for the reader,
-// who may be slow, or may be the very one that waits for the swap.
+// who may be slow, or may be the caller that is waiting for the swap.
 type spool struct {
 	source  io.ReadCloser
 	release func()      // Runs once, when the source has ended or is closed.
-	unwatch func() bool // Calls off the reading ahead, unless it has begun.
+	unwatch func() bool // Cancels the reading ahead, unless it has begun.
 	ahead   sync.WaitGroup
 
 	mu      sync.Mutex
 	changed sync.Cond
-	reading bool // Someone is in source.Read.
+	reading bool // A goroutine is in source.Read.
 	buffer  bytes.Buffer
 	err     error // How the source ended.
 }
@@ -64,7 +64,7 @@ func (s *spool) Read(p []byte) (int, error) {
 	return n, s.err
 }
 
-// pull reads the source once. It is called with the lock held, and lets go of it meanwhile.
+// pull reads the source once. It is called with the lock held, and unlocks it during the read.
 func (s *spool) pull(p []byte) int {
 	s.reading = true
 	s.mu.Unlock()
@@ -101,7 +101,7 @@ func (s *spool) Close() error {
 	s.changed.Broadcast()
 	s.mu.Unlock()
 
-	err := s.source.Close() // Which ends a Read that is under way.
+	err := s.source.Close() // Closing the source ends a Read that is under way.
 	if s.unwatch() {
 		s.ahead.Done()
 	}

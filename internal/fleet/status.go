@@ -22,7 +22,7 @@ type HolderStatus struct {
 	App     string `json:"app"`
 	PID     int    `json:"pid"`
 	Bytes   int64  `json:"bytes"`
-	Foreign bool   `json:"foreign"` // It is another program's.
+	Foreign bool   `json:"foreign"` // The booking is another program's.
 }
 
 // State is what an app or a replica is doing.
@@ -30,12 +30,12 @@ type State string
 
 // The states. A replica is only ever Loading, Ready or Draining.
 const (
-	Unloaded State = "unloaded" // It will load on its next request.
-	Waiting  State = "waiting"  // For devices. The reason says why.
-	Loading  State = "loading"  // Or downloading.
+	Unloaded State = "unloaded" // The app will load on its next request.
+	Waiting  State = "waiting"  // The app is waiting for devices, and its reason says why.
+	Loading  State = "loading"  // The model is being downloaded or loaded.
 	Ready    State = "ready"    // At least one replica takes requests.
-	Draining State = "draining" // Closed to new work, and about to stop.
-	Failed   State = "failed"   // The reason says why. It is tried again: when asked for, or by itself if pinned.
+	Draining State = "draining" // The replica takes no new requests, and stops after its last.
+	Failed   State = "failed"   // The app's reason says why. A pinned app retries by itself, and any other on its next request.
 )
 
 // AppStatus is the state of one app.
@@ -52,7 +52,7 @@ type AppStatus struct {
 	Ongoing     int `json:"ongoing"`
 	Queued      int `json:"queued"`
 
-	Progress     *progress.Event `json:"progress,omitempty"` // Of the download or load under way.
+	Progress     *progress.Event `json:"progress,omitempty"` // The latest event of a download or load that is under way.
 	Loads        int             `json:"loads"`              // Replicas that have become ready.
 	Evictions    int             `json:"evictions"`          // Replicas that have made room for another app.
 	Failures     int             `json:"failures"`           // Loads that failed, and replicas that died.
@@ -61,7 +61,7 @@ type AppStatus struct {
 }
 
 // ReplicaStatus is the state of one replica. Once it is ready, PID, Node and
-// Devices are its own account; until then they come from its plan.
+// Devices come from the replica itself; until then they come from its plan.
 type ReplicaStatus struct {
 	ID                 string   `json:"id"`
 	State              State    `json:"state"`

@@ -11,8 +11,8 @@ import (
 	"github.com/hotseat/hotseat/internal/fleet/seating"
 )
 
-// deathNotice is how long a replica that has dropped a request gets to turn out dead.
-const deathNotice = 5 * time.Second
+// exitGrace is how long a failed request waits to see whether its replica has died.
+const exitGrace = 5 * time.Second
 
 // Transport sends requests to an app, whatever their URL's host. It queues each
 // until a replica is ready for it, and holds that replica until the response's
@@ -33,7 +33,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if request.Body != nil {
-		defer request.Body.Close() // Each try has its own.
+		defer request.Body.Close() // Each try gets a body of its own from GetBody.
 	}
 	ctx := request.Context()
 	first, err := t.fleet.acquire(ctx, t.app, false)
@@ -44,15 +44,15 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err == nil {
 		return response, nil
 	}
-	if !first.dies(ctx) {
+	if !first.diesSoon(ctx) {
 		t.fleet.release(first)
 		return nil, err
 	}
 
-	second, errAgain := t.fleet.acquire(ctx, t.app, true)
-	t.fleet.release(first) // Only now, or a Drain might end in between.
-	if errAgain != nil {
-		return nil, fmt.Errorf("%w; and no other replica could take the request: %w", err, errAgain)
+	second, errRetry := t.fleet.acquire(ctx, t.app, true)
+	t.fleet.release(first) // An earlier release could let Drain return between the two tries.
+	if errRetry != nil {
+		return nil, fmt.Errorf("%w; and no other replica could take the request: %w", err, errRetry)
 	}
 	if response, err = t.send(second, request); err != nil {
 		t.fleet.release(second)
@@ -77,82 +77,82 @@ func replayable(request *http.Request) (*http.Request, error) {
 }
 
 // send tries a request on a replica. If it succeeds, the response's body releases the replica.
-func (t transport) send(j *job, request *http.Request) (response *http.Response, err error) {
+func (t transport) send(w *worker, request *http.Request) (response *http.Response, err error) {
 	try := *request
 	if request.GetBody != nil {
 		if try.Body, err = request.GetBody(); err != nil {
 			return nil, err
 		}
 	}
-	if response, err = j.replica.RoundTrip(&try); err != nil {
+	if response, err = w.replica.RoundTrip(&try); err != nil {
 		return nil, err
 	}
-	if response.Body, err = newSpool(j.draining, response.Body, func() { t.fleet.release(j) }); err != nil {
+	if response.Body, err = newSpool(w.draining, response.Body, func() { t.fleet.release(w) }); err != nil {
 		return nil, err
 	}
 	return response, nil
 }
 
-// dies says whether a replica's end is why a request failed.
-func (j *job) dies(ctx context.Context) bool {
+// diesSoon reports whether a replica exits within exitGrace, which means that its death is why a request failed.
+func (w *worker) diesSoon(ctx context.Context) bool {
 	select {
-	case <-j.ended:
+	case <-w.ended:
 		return ctx.Err() == nil
 	case <-ctx.Done():
-	case <-time.After(deathNotice):
+	case <-time.After(exitGrace):
 	}
 	return false
 }
 
-// acquire waits for a replica, which the caller must release. A request that
-// comes again was accepted before, so neither a full queue nor a Drain turns it away.
-func (f *Fleet) acquire(ctx context.Context, app string, again bool) (*job, error) {
+// acquire waits for a replica, which the caller must release. A retry
+// has been accepted once already, so neither a full queue nor a Drain turns it away.
+func (f *Fleet) acquire(ctx context.Context, app string, retry bool) (*worker, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	var ticket seating.ID
-	done := make(chan outcome, 1)
+	done := make(chan ticketResult, 1)
 	f.update(func() {
-		if f.closed && (!again || f.entries[app] == nil) {
-			done <- outcome{err: ErrClosed}
+		if f.closed && (!retry || f.entries[app] == nil) {
+			done <- ticketResult{err: ErrClosed}
 			return
 		}
 		f.requests++
-		ticket = f.state.Arrive(app, again)
-		f.tickets[ticket] = func(o outcome) {
+		ticket = f.state.Enqueue(app, retry)
+		f.tickets[ticket] = func(o ticketResult) {
 			if o.err != nil {
-				f.requestOver()
+				f.requestFinished()
 			}
 			done <- o
 		}
 	})
 	select {
 	case o := <-done:
-		return o.job, o.err
+		return o.worker, o.err
 	case <-ctx.Done():
 	}
 
 	f.update(func() {
 		if end := f.tickets[ticket]; end != nil {
 			delete(f.tickets, ticket)
-			f.state.Abandon(ticket)
-			end(outcome{err: context.Cause(ctx)})
+			f.state.Cancel(ticket)
+			end(ticketResult{err: context.Cause(ctx)})
 		}
 	})
 	if o := <-done; o.err == nil {
-		f.release(o.job)
+		f.release(o.worker)
 	}
 	return nil, context.Cause(ctx)
 }
 
-func (f *Fleet) release(j *job) {
+func (f *Fleet) release(w *worker) {
 	f.update(func() {
-		f.state.Leave(j.id)
-		f.requestOver()
+		f.state.RequestDone(w.id)
+		f.requestFinished()
 	})
 }
 
-func (f *Fleet) requestOver() {
+func (f *Fleet) requestFinished() {
 	if f.requests--; f.requests == 0 && f.closed {
 		close(f.drained)
 	}

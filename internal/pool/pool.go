@@ -27,10 +27,10 @@ type Pool interface {
 
 // Spec is all that a replica is told.
 type Spec struct {
-	ID       string   // Unique on the pool. It is the ID of the replica's plan.Holders.
-	App      string   // What bookings and errors call it.
+	ID       string   // The ID of the replica's plan.Holders, which is unique on the pool.
+	App      string   // The name that bookings and errors use.
 	Model    string   // The folder or Hub id, as the user gave it.
-	Names    []string // What it serves under. Replies carry the first.
+	Names    []string // The model names that requests may use. Replies carry the first.
 	Engine   wire.Engine
 	Manifest *hf.Manifest // Only the built-in engine has one.
 	Options  options.Options
@@ -52,20 +52,20 @@ type Replica interface {
 	// the cause.
 	http.RoundTripper
 
-	// Info says where it really runs.
+	// Info says where the replica really runs.
 	Info() Info
 
-	// Done is closed when it has ended, for any reason, and its devices are free.
+	// Done is closed when the replica has ended, for any reason, and its devices are free.
 	Done() <-chan struct{}
 
-	// Err says why it ended: nil before Done, and after Stop.
+	// Err says why the replica ended. It is nil before Done, and after Stop.
 	Err() error
 
-	// Stop ends it at once, and returns when Done is closed. It may be called again.
+	// Stop ends the replica at once, and returns when Done is closed. It may be called again.
 	Stop()
 }
 
-// Info is a replica's own account of where it runs.
+// Info is where a replica runs, as the replica itself reports it.
 type Info struct {
 	PID     int
 	Node    string

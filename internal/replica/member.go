@@ -19,14 +19,14 @@ import (
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
-// linger is far longer than an owner needs to learn why a member has gone.
-const linger = 20 * time.Second
+// peerErrorDelay is far longer than an owner needs to learn why a member has gone.
+const peerErrorDelay = 20 * time.Second
 
-// join runs this machine's ranks of a replica, and returns only when they have failed.
-func join(owner *wire.Owner) error {
+// runMember runs this machine's ranks of a replica, and returns only when they have failed.
+func runMember(owner *wire.Owner) error {
 	gang := owner.Order.Model.Gang
 	if gang.Self > 0 {
-		owner.Ready(wire.Ready{}) // For the heartbeat. The first member says when all have loaded.
+		owner.Ready(wire.Ready{}) // Ready starts the heartbeat. Only the first member's Ready means that all have loaded.
 	}
 	return fmt.Errorf("on node %s: %w", gang.Members[gang.Self].Node, runRanks(owner, gang))
 }
@@ -34,7 +34,7 @@ func join(owner *wire.Owner) error {
 func runRanks(owner *wire.Owner, gang *wire.Gang) (err error) {
 	for _, setting := range gang.Vars {
 		name, value, _ := strings.Cut(setting, "=")
-		os.Setenv(name, value) // NCCL reads the process's own.
+		os.Setenv(name, value) // NCCL reads its settings from the process's environment.
 	}
 	ctx, config := context.Background(), engineConfig(owner, environ.Current())
 	config.Local = gang.Members[gang.Self].Ranks
@@ -44,9 +44,9 @@ func runRanks(owner *wire.Owner, gang *wire.Gang) (err error) {
 		if peers, err = mesh.Join(ctx, owner.Port, gang.Key, gang.Members, gang.Self); err != nil {
 			return err
 		}
-		config.Peers, peers.Linger = peers, linger
+		config.Peers, peers.ErrorDelay = peers, peerErrorDelay
 	}
-	if err := takeCards(config.Plan.Ranks[config.Local.Start:][:config.Local.Len], config.Env); err != nil {
+	if err := assignCards(config.Plan.Ranks[config.Local.Start:][:config.Local.Len], config.Env); err != nil {
 		return err
 	}
 	if config.Manifest, err = reopen(ctx, owner, config.Manifest); err != nil {
@@ -61,8 +61,8 @@ func runRanks(owner *wire.Owner, gang *wire.Gang) (err error) {
 	return serve(owner, config)
 }
 
-// takeCards puts the ranks on the GPUs that this process was granted, one each, in order.
-func takeCards(ranks []plan.Rank, env environ.Env) error {
+// assignCards puts the ranks on the GPUs that this process was granted, one each, in order.
+func assignCards(ranks []plan.Rank, env environ.Env) error {
 	if ranks[0].Device.Kind != plan.CUDA {
 		return nil
 	}

@@ -27,9 +27,9 @@ func Main() {
 	case "":
 		return
 	case wire.Keeper:
-		guest.Keep()
+		guest.RunKeeper()
 	}
-	_ = os.WriteFile("/proc/self/comm", []byte("hotseat-"+role), 0) // Or top would call it "exe".
+	_ = os.WriteFile("/proc/self/comm", []byte("hotseat-"+role), 0) // Otherwise top would call the process "exe".
 	wire.Serve(func(owner *wire.Owner) error {
 		switch role {
 		case wire.Replica, wire.Member:
@@ -48,7 +48,7 @@ func run(owner *wire.Owner, role wire.Role) error {
 	case owner.Order.Model.Engine == wire.Guest:
 		return guest.Serve(owner)
 	case role == wire.Member:
-		return join(owner)
+		return runMember(owner)
 	}
 	return serve(owner, engineConfig(owner, environ.Current()))
 }
@@ -58,7 +58,7 @@ func engineConfig(owner *wire.Owner, env environ.Env) engine.Config {
 	return engine.Config{Manifest: model.Manifest, Plan: model.Plan, Options: model.Options, Env: env, Report: owner.Report}
 }
 
-// serve returns only when the model has failed. It closes nothing: the process's end does.
+// serve returns only when the model has failed. It closes nothing, since the process then exits.
 func serve(owner *wire.Owner, run engine.Config) error {
 	model := owner.Order.Model
 	config := api.Config{Manifest: run.Manifest, Plan: run.Plan, Model: model.Name, Names: model.Names}

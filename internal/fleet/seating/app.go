@@ -12,80 +12,80 @@ type app struct {
 	name    string
 	spec    Spec
 	removed bool
-	trial   *trial
+	rollout *rollout
 
-	target   int // The replicas that it should have: 0 while unloaded, else within the spec's bounds.
-	replicas []*replica
-	queue    []request
-	loads    []ID // Tickets that are done when it is ready.
-	lastUsed time.Time
-	trend    trend
+	target     int // How many replicas it should have: 0 while it is unloaded, and otherwise within the spec's bounds.
+	replicas   []*replica
+	queue      []request
+	loads      []ID // The tickets that succeed when the app is ready.
+	lastUsed   time.Time
+	autoscaler autoscaler
 
-	fetched  Model // The last whose files are known to be there.
-	fetching ID
+	fetched  Model // The last model whose files were found to be in order.
+	fetching ID    // The worker that is fetching its files, if there is one.
 
-	// From when it lacks a replica that it must have until that one is ready,
-	// an app has a place in the line.
-	place  ID
-	since  time.Time
-	reason string // Why it waits.
+	// An app is pending from when it lacks a required replica until that replica is ready.
+	pendingID    ID // Orders the pending apps by age. It is 0 for an app that isn't pending.
+	pendingSince time.Time
+	reason       string // Why the app is waiting.
 
-	err       error     // The last failure, until a load succeeds.
-	strikes   int       // Failures in a row.
-	races     int       // Starts in a row that another program beat to the devices.
-	retryAt   time.Time // The end of its back-off.
-	recheckAt time.Time // When to look again for room that wasn't there.
+	err            error     // The last failure, until a load succeeds.
+	failuresInARow int       // Sets the length of the back-off.
+	lostRaces      int       // How many starts in a row found that another program had just booked the devices.
+	retryAt        time.Time // When the back-off after a failure ends.
+	recheckAt      time.Time // When to look again for room, after finding none.
 
 	counts Counts
 }
 
-// trial is a change to a running app that has yet to prove itself.
-type trial struct {
-	fallback Spec
-	goal     int // It has succeeded once this many replicas of the new model are ready.
-	ticket   ID  // The resize that waits for it, if any.
+// rollout is a change to a running app. If the new replicas fail to load, the change is rolled back.
+type rollout struct {
+	previous Spec
+	goal     int // The rollout has succeeded once this many replicas of the new model are ready.
+	ticket   ID  // The command that waits for the rollout, if there is one.
 }
 
 type request struct {
-	ticket ID
-	at     time.Time
+	ticket  ID
+	arrived time.Time
 }
 
 // Phase is how far a replica is through its life.
 type Phase int
 
-// The phases, in order. A replica may skip any.
+// The phases, in order. A replica may skip any of them.
 const (
 	Starting Phase = iota
 	Serving
 	Draining
 	Stopping
-	ended
+	exited
 )
 
 type replica struct {
 	id     ID
-	holder string
+	holder string // The ID of its bookings.
 	pid    int
 	app    *app
 	model  Model
 	plan   plan.Plan
 	phase  Phase
 
-	ongoing  int
-	readyAt  time.Time
-	lastUsed time.Time
-	lastSent ID // The ticket last granted.
-	turn     ID // Requests up to this one were queued before it was ready.
+	ongoing     int
+	readyAt     time.Time
+	lastUsed    time.Time
+	lastGranted ID // The last request that it was given.
+	loadedFor   ID // Requests with tickets up to this one were queued before the replica was ready.
 }
 
 func (r *replica) leaving() bool  { return r.phase >= Draining }
-func (r *replica) outdated() bool { return r.model != r.app.spec.Model }
-func (r *replica) current() bool  { return !r.leaving() && !r.outdated() }
-func (r *replica) serving() bool  { return r.phase == Serving }
-func (r *replica) ready() bool    { return r.serving() && !r.outdated() }
 func (r *replica) staying() bool  { return !r.leaving() }
+func (r *replica) serving() bool  { return r.phase == Serving }
+func (r *replica) outdated() bool { return r.model != r.app.spec.Model }
+func (r *replica) current() bool  { return r.staying() && !r.outdated() }
+func (r *replica) ready() bool    { return r.serving() && !r.outdated() }
 
+// count gives the number of an app's replicas that meet a condition.
 func (a *app) count(is func(*replica) bool) (n int) {
 	for _, r := range a.replicas {
 		if is(r) {
@@ -95,38 +95,41 @@ func (a *app) count(is func(*replica) bool) (n int) {
 	return n
 }
 
-// must is how many replicas it can't do without. Any more are only autoscaling's wish.
-func (a *app) must() int {
+// required is how many replicas an app can't do without. It may evict busy apps for
+// these, but not for the further ones that autoscaling asks for.
+func (a *app) required() int {
 	switch {
 	case a.target == 0:
 		return 0
-	case a.trial != nil:
-		return a.trial.goal
+	case a.rollout != nil:
+		return a.rollout.goal
 	}
 	return max(1, a.spec.Min)
 }
 
-func (a *app) rouse() {
+// activate makes an unloaded app want its initial replicas.
+func (a *app) activate() {
 	if a.target == 0 {
 		a.target = a.spec.Initial
 	}
 }
 
-// shrink accepts the loss of a replica. What the app must have, or has requests for, it asks for again.
-func (a *app) shrink() {
-	if a.target > 0 && a.trial == nil {
+// acceptLoss lowers an app's target after it has lost a replica. A pinned replica is
+// still replaced, and queued requests activate the app again.
+func (a *app) acceptLoss() {
+	if a.target > 0 && a.rollout == nil {
 		a.target = max(a.spec.Min, min(a.target, a.count((*replica).current)))
 	}
 }
 
-// tend does all for an app that takes no account of the others.
-func (s *State) tend(a *app) {
+// reconcile makes the decisions about one app that don't depend on the other apps.
+func (s *State) reconcile(a *app) {
 	if len(a.queue) > 0 || len(a.loads) > 0 {
-		a.rouse()
+		a.activate()
 	}
-	s.scale(a)
-	s.retire(a)
-	s.conclude(a)
+	s.autoscale(a)
+	s.drainUnwanted(a)
+	s.finishIfReady(a)
 	s.dispatch(a)
 	for _, r := range a.replicas {
 		if r.phase == Draining && r.ongoing == 0 {
@@ -134,21 +137,21 @@ func (s *State) tend(a *app) {
 		}
 	}
 
-	switch satisfied := a.count((*replica).ready) >= a.must(); {
+	switch satisfied := a.count((*replica).ready) >= a.required(); {
 	case satisfied:
-		a.place, a.reason = 0, ""
-	case a.place == 0:
-		a.place, a.since = s.newID(), s.now
+		a.pendingID, a.reason = 0, ""
+	case a.pendingID == 0:
+		a.pendingID, a.pendingSince = s.newID(), s.now
 	}
 }
 
-// dispatch gives queued requests, oldest first, to the replicas with the fewest.
+// dispatch gives each queued request, oldest first, to the replica with the fewest ongoing requests.
 func (s *State) dispatch(a *app) {
 	for len(a.queue) > 0 {
 		var best *replica
 		for _, r := range a.replicas {
 			open := r.serving() && (a.spec.MaxOngoing == 0 || r.ongoing < a.spec.MaxOngoing)
-			if open && (best == nil || cmp.Or(r.ongoing-best.ongoing, int(r.lastSent-best.lastSent)) < 0) {
+			if open && (best == nil || cmp.Or(r.ongoing-best.ongoing, int(r.lastGranted-best.lastGranted)) < 0) {
 				best = r
 			}
 		}
@@ -156,28 +159,28 @@ func (s *State) dispatch(a *app) {
 			return
 		}
 		best.ongoing++
-		best.lastSent, best.lastUsed = a.queue[0].ticket, s.now
+		best.lastGranted, best.lastUsed = a.queue[0].ticket, s.now
 		a.queue = a.queue[1:]
-		s.do(Action{Verb: Grant, App: a.name, Ticket: best.lastSent, Job: best.id})
+		s.emit(Action{Verb: Grant, App: a.name, Ticket: best.lastGranted, Worker: best.id})
 	}
 }
 
-// retire closes the replicas that an app no longer wants. Those of an older
-// model serve on until new ones are ready to take their place.
-func (s *State) retire(a *app) {
+// drainUnwanted drains the replicas beyond an app's target, and those of an older model.
+// During a rollout, each of the latter serves on until a new one is ready to replace it.
+func (s *State) drainUnwanted(a *app) {
 	for a.count((*replica).current) > a.target {
 		s.drain(a.leastBusy((*replica).current), "it is no longer needed")
 	}
 	superseded := func(r *replica) bool { return r.staying() && r.outdated() }
 	for r := a.leastBusy(superseded); r != nil; r = a.leastBusy(superseded) {
-		if r.serving() && a.trial != nil && a.count((*replica).serving) <= a.target {
+		if r.serving() && a.rollout != nil && a.count((*replica).serving) <= a.target {
 			break
 		}
 		s.drain(r, "it is being replaced")
 	}
 }
 
-// leastBusy picks the replica that costs least to lose, or nil if none qualifies.
+// leastBusy picks, among the replicas that meet a condition, the one that costs least to lose. It is nil if there is none.
 func (a *app) leastBusy(is func(*replica) bool) (best *replica) {
 	for _, r := range slices.Backward(a.replicas) {
 		if is(r) && (best == nil || cmp.Or(int(r.phase-best.phase), r.ongoing-best.ongoing) < 0) {
@@ -187,35 +190,30 @@ func (a *app) leastBusy(is func(*replica) bool) (best *replica) {
 	return best
 }
 
-// conclude finishes the loads and the trial that have got what they waited for.
-func (s *State) conclude(a *app) {
-	if len(a.loads) == 0 && a.trial == nil || a.count((*replica).ready) < a.must() {
+// finishIfReady completes an app's loads and its rollout once its required replicas are ready.
+func (s *State) finishIfReady(a *app) {
+	if len(a.loads) == 0 && a.rollout == nil || a.count((*replica).ready) < a.required() {
 		return
 	}
 	for _, ticket := range a.loads {
 		s.finish(ticket, nil)
 	}
 	a.loads, a.lastUsed = nil, s.now
-	if t := a.trial; t != nil {
-		a.trial = nil
-		s.retire(a)
-		if t.ticket != 0 {
-			s.farewell(t.ticket, a)
+	if done := a.rollout; done != nil {
+		a.rollout = nil
+		s.drainUnwanted(a)
+		if done.ticket != 0 {
+			s.awaitExits(done.ticket, a)
 		}
 	}
 }
 
-// farewell has a ticket wait for those of an app's replicas that are leaving now.
-func (s *State) farewell(ticket ID, a *app) {
-	s.farewells = append(s.farewells, farewell{ticket, slices.DeleteFunc(slices.Clone(a.replicas), (*replica).staying)})
-}
-
 func (s *State) drain(r *replica, why string) {
 	r.phase = Draining
-	s.do(Action{Verb: Drain, App: r.app.name, Job: r.id, Text: why})
+	s.emit(Action{Verb: Drain, App: r.app.name, Worker: r.id, Text: why})
 }
 
 func (s *State) stop(r *replica) {
 	r.phase = Stopping
-	s.do(Action{Verb: Stop, App: r.app.name, Job: r.id})
+	s.emit(Action{Verb: Stop, App: r.app.name, Worker: r.id})
 }

@@ -11,19 +11,19 @@ import (
 )
 
 // Share is an app's part of an arrangement.
-type Share struct {
+type Allocation struct {
 	// Limit is the most that a replica books on a device, so that the apps
 	// arranged with it fit too, whichever starts first. Zero is no limit.
 	Limit int64
 	// Homes has a place for each pinned replica. Together with the other apps'
 	// homes they are known to fit, which replicas placed one by one might not.
-	Homes []plan.Plan
+	Reservations []plan.Plan
 	// Example is where an app that has no home could go, beside the pinned replicas.
 	Example plan.Plan
 }
 
 // Party is an app to be arranged. Its site must have been surveyed.
-type Party struct {
+type AppSpec struct {
 	Name string
 	Spec Spec
 }
@@ -35,124 +35,124 @@ const leastLimit = 1
 // All pinned replicas must fit at once, and each app that loads on demand must
 // fit beside them. Pinned replicas that already have a place keep it, unless
 // their app is getting another model or is among those dropped.
-func (s *State) Arrange(parties []Party, dropped []string) ([]Share, error) {
-	f := floor{State: s, parties: parties, held: make([][]plan.Plan, len(parties))}
+func (s *State) Arrange(specs []AppSpec, dropped []string) ([]Allocation, error) {
+	f := arranger{State: s, specs: specs, held: make([][]plan.Plan, len(specs))}
 	for _, a := range s.apps {
-		i := slices.IndexFunc(parties, func(p Party) bool { return p.Name == a.name })
-		if a.removed || slices.Contains(dropped, a.name) || i >= 0 && parties[i].Spec.Model != a.spec.Model {
+		i := slices.IndexFunc(specs, func(p AppSpec) bool { return p.Name == a.name })
+		if a.removed || slices.Contains(dropped, a.name) || i >= 0 && specs[i].Spec.Model != a.spec.Model {
 			continue
 		}
-		places := a.places()
+		pinned := a.pinnedBookings()
 		if i >= 0 {
-			places = places[:min(len(places), parties[i].Spec.Min)]
-			for _, b := range places {
+			pinned = pinned[:min(len(pinned), specs[i].Spec.Min)]
+			for _, b := range pinned {
 				f.held[i] = append(f.held[i], b.plan)
 			}
 		}
-		f.fixed = append(f.fixed, places...)
+		f.fixed = append(f.fixed, pinned...)
 	}
 
-	shares, err := f.arrange()
+	allocations, err := f.arrange()
 	refused, ok := errors.AsType[*AppError](err)
 	if !ok {
-		return shares, err
+		return allocations, err
 	}
 	// Other programs may have left by the time that it needs the room.
-	spec := parties[slices.IndexFunc(parties, func(p Party) bool { return p.Name == refused.App })].Spec
+	spec := specs[slices.IndexFunc(specs, func(p AppSpec) bool { return p.Name == refused.App })].Spec
 	if spec.Min > 0 && spec.Wait == 0 {
 		return nil, err
 	}
 	f.alone = true
-	if len(parties) == 1 && spec.Wait > 0 && s.find(refused.App) == nil {
+	if len(specs) == 1 && spec.Wait > 0 && s.find(refused.App) == nil {
 		f.fixed = nil // So may the pinned models that a library's new one waits for.
 	}
 	return f.arrange()
 }
 
 // floor is one attempt at an arrangement.
-type floor struct {
+type arranger struct {
 	*State
-	parties []Party
-	held    [][]plan.Plan // By party, the places that it keeps.
-	fixed   []booking     // All the places that are kept.
-	alone   bool          // Other programs are left out.
-	pack    bool          // Each replica takes the first devices that it fits on, not the emptiest.
+	specs []AppSpec
+	held  [][]plan.Plan // By party, the places that it keeps.
+	fixed []booking     // All the places that are kept.
+	alone bool          // Other programs are left out.
+	pack  bool          // Each replica takes the first devices that it fits on, not the emptiest.
 }
 
 // seat is a replica in its least room.
-type seat struct {
+type placement struct {
 	booking
-	party int
-	most  booking // What it would take with its devices to itself.
+	app  int
+	most booking // What it would take with its devices to itself.
 }
 
 // arrange spreads the replicas, which gives each the most memory. If that
 // leaves no room for a large one, it packs them instead.
-func (f floor) arrange() ([]Share, error) {
-	shares, err := f.try()
+func (f arranger) arrange() ([]Allocation, error) {
+	allocations, err := f.try()
 	if err != nil {
 		f.pack = true
-		if shares, errPacked := f.try(); errPacked == nil {
-			return shares, nil
+		if allocations, errPacked := f.try(); errPacked == nil {
+			return allocations, nil
 		}
 	}
-	return shares, err
+	return allocations, err
 }
 
-func (f floor) try() ([]Share, error) {
+func (f arranger) try() ([]Allocation, error) {
 	order, err := f.largestFirst()
 	if err != nil {
 		return nil, err
 	}
-	var pinned []seat
-	var visitors []int
+	var pinned []placement
+	var onDemand []int
 	for _, i := range order {
-		spec := f.parties[i].Spec
+		spec := f.specs[i].Spec
 		if spec.Min == 0 {
-			visitors = append(visitors, i)
+			onDemand = append(onDemand, i)
 		} else if pinned, err = f.add(pinned, i, spec.Min-len(f.held[i])); err != nil {
 			return nil, err
 		}
 	}
 
-	shares := make([]Share, len(f.parties))
-	f.divide(pinned, shares)
+	allocations := make([]Allocation, len(f.specs))
+	f.divide(pinned, allocations)
 	// Visitors, which load on demand, form a sitting if they fit together, and each is in at least one.
 	// An app's limit suits all of its sittings.
-	seated := make([]bool, len(f.parties))
-	for _, first := range visitors {
-		if seated[first] {
+	grouped := make([]bool, len(f.specs))
+	for _, first := range onDemand {
+		if grouped[first] {
 			continue
 		}
-		sitting, err := f.add(pinned, first, f.parties[first].Spec.Initial)
+		group, err := f.add(pinned, first, f.specs[first].Spec.Initial)
 		if err != nil {
 			return nil, err
 		}
-		for _, i := range visitors {
+		for _, i := range onDemand {
 			if i == first {
 				continue
 			}
-			if larger, err := f.add(sitting, i, f.parties[i].Spec.Initial); err == nil {
-				sitting, seated[i] = larger, true
+			if larger, err := f.add(group, i, f.specs[i].Spec.Initial); err == nil {
+				group, grouped[i] = larger, true
 			}
 		}
-		f.divide(sitting, shares)
+		f.divide(group, allocations)
 	}
-	f.house(pinned, shares)
-	for _, i := range visitors {
+	f.reserve(pinned, allocations)
+	for _, i := range onDemand {
 		alone, _ := f.add(pinned, i, 1) // It has fitted in a sitting.
-		shares[i].Example = grown(f.parties[i].Spec.Model, alone[len(pinned)].plan, shares[i].Limit)
+		allocations[i].Example = grown(f.specs[i].Spec.Model, alone[len(pinned)].plan, allocations[i].Limit)
 	}
-	return shares, nil
+	return allocations, nil
 }
 
 // largestFirst orders the parties so that the small ones fill the gaps.
-func (f floor) largestFirst() ([]int, error) {
-	order, sizes := make([]int, len(f.parties)), make([]int64, len(f.parties))
-	for i, party := range f.parties {
-		p, err := party.Spec.Model.Plan(plan.Emptied(f.devices(i, nil)), leastLimit)
+func (f arranger) largestFirst() ([]int, error) {
+	order, sizes := make([]int, len(f.specs)), make([]int64, len(f.specs))
+	for i, app := range f.specs {
+		p, err := app.Spec.Model.Plan(plan.Emptied(f.devices(i, nil)), leastLimit)
 		if err != nil {
-			return nil, &AppError{party.Name, err}
+			return nil, &AppError{app.Name, err}
 		}
 		order[i] = i
 		for _, d := range p.Devices() {
@@ -164,26 +164,28 @@ func (f floor) largestFirst() ([]int, error) {
 	return order, nil
 }
 
-func (f floor) siteOf(party int) *site { return f.siteNamed(f.parties[party].Spec.Model.Site()) }
+func (f arranger) inventoryFor(app int) *inventory {
+	return f.inventoryOf(f.specs[app].Spec.Model.DeviceSet())
+}
 
 // devices gives a party's devices with the fixed places and these seats taken.
-func (f floor) devices(party int, seats []seat) []plan.Device {
-	devices := f.siteOf(party).devices
+func (f arranger) devices(app int, placements []placement) []plan.Device {
+	devices := f.inventoryFor(app).devices
 	if f.alone {
 		devices = plan.Emptied(devices)
 	}
 	bookings := slices.Clone(f.fixed)
-	for _, s := range seats {
+	for _, s := range placements {
 		bookings = append(bookings, s.booking)
 	}
-	return f.view(devices, bookings)
+	return f.withBookings(devices, bookings)
 }
 
 // add gives a copy of seats with n more, for one party.
-func (f floor) add(seats []seat, party, n int) ([]seat, error) {
-	name, model := f.parties[party].Name, f.parties[party].Spec.Model
+func (f arranger) add(placements []placement, app, n int) ([]placement, error) {
+	name, model := f.specs[app].Name, f.specs[app].Spec.Model
 	for range n {
-		devices := f.devices(party, seats)
+		devices := f.devices(app, placements)
 		least, err := model.Plan(devices, leastLimit)
 		for k := 1; f.pack && err == nil && k < len(devices); k++ {
 			if packed, err := model.Plan(devices[:k], leastLimit); err == nil {
@@ -192,22 +194,22 @@ func (f floor) add(seats []seat, party, n int) ([]seat, error) {
 			}
 		}
 		if err != nil {
-			return nil, &AppError{name, f.diagnose(err, party, len(seats))}
+			return nil, &AppError{name, f.diagnose(err, app, len(placements))}
 		}
-		seats = append(slices.Clip(seats), seat{
-			booking: booking{id: fmt.Sprint("seat ", len(seats)), app: name, plan: least},
-			party:   party,
+		placements = append(slices.Clip(placements), placement{
+			booking: booking{id: fmt.Sprint("seat ", len(placements)), app: name, plan: least},
+			app:     app,
 			most:    booking{plan: grown(model, least, 0)},
 		})
 	}
-	return seats, nil
+	return placements, nil
 }
 
 // diagnose tells apart a config that is at odds with itself, which no waiting would mend.
-func (f floor) diagnose(err error, party, seats int) error {
+func (f arranger) diagnose(err error, app, placements int) error {
 	busy, ok := errors.AsType[*plan.BusyError](err)
-	if ok && (seats > 0 || len(f.parties) > 1) && (f.alone || !f.shared(f.siteOf(party))) {
-		return crowdedError{busy, f.parties[party].Name}
+	if ok && (placements > 0 || len(f.specs) > 1) && (f.alone || !f.othersBooked(f.inventoryFor(app))) {
+		return crowdedError{busy, f.specs[app].Name}
 	}
 	return err
 }
@@ -223,51 +225,51 @@ func grown(model Model, least plan.Plan, limit int64) plan.Plan {
 // divide shares out each device's spare memory among seats that are taken at
 // the same time, lowering their limits to suit. All get the same number of
 // bytes more, and what one can't use goes to the rest.
-func (f floor) divide(seats []seat, shares []Share) {
-	for _, s := range seats {
-		for _, d := range devicesOf(s.plan, f.devices(s.party, seats)) {
-			var appetites []int64
-			for _, other := range seats {
-				if least := other.on(d); least > 0 {
-					appetites = append(appetites, other.most.on(d)-least)
+func (f arranger) divide(placements []placement, allocations []Allocation) {
+	for _, s := range placements {
+		for _, d := range devicesOf(s.plan, f.devices(s.app, placements)) {
+			var wants []int64
+			for _, other := range placements {
+				if least := other.bytesOn(d); least > 0 {
+					wants = append(wants, other.most.bytesOn(d)-least)
 				}
 			}
 			// A visitor that is alone needs no limit: it takes what there is when it loads.
-			contested := len(appetites) > 1 || f.parties[s.party].Spec.Min > 0 && slices.ContainsFunc(f.fixed, func(b booking) bool { return b.on(d) > 0 })
-			if level, short := waterLevel(d.Free(), appetites); short && contested {
-				shares[s.party].tighten(s.on(d) + level)
+			contested := len(wants) > 1 || f.specs[s.app].Spec.Min > 0 && slices.ContainsFunc(f.fixed, func(b booking) bool { return b.bytesOn(d) > 0 })
+			if level, short := fairShare(d.Free(), wants); short && contested {
+				allocations[s.app].tighten(s.bytesOn(d) + level)
 			}
 		}
 	}
 }
 
 // waterLevel gives the most that each can have of a supply, if it falls short of their appetites.
-func waterLevel(supply int64, appetites []int64) (level int64, short bool) {
-	slices.Sort(appetites)
-	for i, appetite := range appetites {
-		if level = supply / int64(len(appetites)-i); appetite > level {
+func fairShare(supply int64, wants []int64) (level int64, short bool) {
+	slices.Sort(wants)
+	for i, want := range wants {
+		if level = supply / int64(len(wants)-i); want > level {
 			return level, true
 		}
-		supply -= appetite
+		supply -= want
 	}
 	return 0, false
 }
 
-func (s *Share) tighten(limit int64) {
+func (s *Allocation) tighten(limit int64) {
 	if limit > 0 {
 		s.Limit = min(cmp.Or(s.Limit, math.MaxInt64), limit)
 	}
 }
 
 // house gives the pinned replicas their homes, now that their limits are known.
-func (f floor) house(pinned []seat, shares []Share) {
-	for i, party := range f.parties {
-		if shares[i].Homes = slices.Clone(f.held[i]); len(f.held[i]) > 0 {
-			shares[i].tighten(f.find(party.Name).spec.Limit)
+func (f arranger) reserve(pinned []placement, allocations []Allocation) {
+	for i, app := range f.specs {
+		if allocations[i].Reservations = slices.Clone(f.held[i]); len(f.held[i]) > 0 {
+			allocations[i].tighten(f.find(app.Name).spec.Limit)
 		}
 	}
 	for _, s := range pinned {
-		share := &shares[s.party]
-		share.Homes = append(share.Homes, grown(f.parties[s.party].Spec.Model, s.plan, share.Limit))
+		allocation := &allocations[s.app]
+		allocation.Reservations = append(allocation.Reservations, grown(f.specs[s.app].Spec.Model, s.plan, allocation.Limit))
 	}
 }

@@ -15,8 +15,8 @@ func (s *State) find(name string) *app {
 	return nil
 }
 
-// ticket issues a ticket for an app. If there is no such app, it is refused at once.
-func (s *State) ticket(name string) (ID, *app) {
+// newTicket issues a ticket for an app. If there is no such app, the ticket is refused at once and the app is nil.
+func (s *State) newTicket(name string) (ID, *app) {
 	ticket, a := s.newID(), s.find(name)
 	if a == nil {
 		s.finish(ticket, fmt.Errorf("%w: %q", ErrNoApp, name))
@@ -24,7 +24,7 @@ func (s *State) ticket(name string) (ID, *app) {
 	return ticket, a
 }
 
-// Spec gives an app's spec: the last one set, unless that failed its trial.
+// Spec gives an app's spec, which is the last one set unless that was rolled back.
 func (s *State) Spec(name string) (Spec, bool) {
 	if a := s.find(name); a != nil {
 		return a.spec, true
@@ -32,73 +32,71 @@ func (s *State) Spec(name string) (Spec, bool) {
 	return Spec{}, false
 }
 
-// Set adds an app or changes it. If an app that is serving gets another model,
-// and that fails to load, the app goes back to what it was.
+// Set adds an app or changes it. Giving another model to an app that is serving begins a rollout.
 func (s *State) Set(name string, spec Spec) {
 	a := s.find(name)
 	if a == nil {
 		a = &app{name: name}
 		s.apps = append(s.apps, a)
 	}
-	if a.trial == nil && spec.Model != a.spec.Model && a.count((*replica).serving) > 0 {
-		a.trial = &trial{fallback: a.spec}
+	if a.rollout == nil && spec.Model != a.spec.Model && a.count((*replica).serving) > 0 {
+		a.rollout = &rollout{previous: a.spec}
 	}
-	if a.trial != nil {
-		a.trial.goal = max(1, spec.Min)
+	if a.rollout != nil {
+		a.rollout.goal = max(1, spec.Min)
 	}
-	s.adopt(a, spec)
+	s.setSpec(a, spec)
 }
 
-// SetShare changes where an app's next replicas go, and leaves alone those that it has.
-func (s *State) SetShare(name string, share Share) {
+// SetAllocation changes where an app's future replicas go. Its running replicas stay as they are.
+func (s *State) SetAllocation(name string, allocation Allocation) {
 	if a := s.find(name); a != nil {
-		a.spec.Share = share
+		a.spec.Allocation = allocation
 	}
 }
 
-// Changing says whether a change to an app has yet to succeed or fail.
-func (s *State) Changing(name string) bool {
+// RollingOut reports whether a change to an app has yet to succeed or fail.
+func (s *State) RollingOut(name string) bool {
 	a := s.find(name)
-	return a != nil && a.trial != nil
+	return a != nil && a.rollout != nil
 }
 
-// Resize is Set for an app that isn't Changing, and that is to prove the change
-// now, with spec.Initial replicas. The ticket is done when they are ready and
-// the old ones have gone.
+// Resize rolls out a spec at once, with spec.Initial replicas, even if the app is unloaded. The app
+// must not be RollingOut. The ticket succeeds when the new replicas are ready and the old ones have exited.
 func (s *State) Resize(name string, spec Spec) ID {
-	ticket, a := s.ticket(name)
+	ticket, a := s.newTicket(name)
 	if a != nil {
-		a.trial = &trial{fallback: a.spec, goal: spec.Initial, ticket: ticket}
-		s.adopt(a, spec)
+		a.rollout = &rollout{previous: a.spec, goal: spec.Initial, ticket: ticket}
+		s.setSpec(a, spec)
 		a.target = spec.Initial
 	}
 	return ticket
 }
 
-// adopt gives an app a spec, and a fresh start with it.
-func (s *State) adopt(a *app, spec Spec) {
+// setSpec gives an app a spec, and forgets the failures and back-offs of the previous one.
+func (s *State) setSpec(a *app, spec Spec) {
 	if spec.Model != a.spec.Model {
 		s.stopFetch(a)
 	}
-	a.spec, a.trend = spec, trend{}
-	a.err, a.strikes, a.retryAt, a.recheckAt = nil, 0, time.Time{}, time.Time{}
+	a.spec, a.autoscaler = spec, autoscaler{}
+	a.err, a.failuresInARow, a.retryAt, a.recheckAt = nil, 0, time.Time{}, time.Time{}
 	if a.target > 0 {
 		a.target = max(spec.Min, min(a.target, spec.Max))
 	} else if spec.Min > 0 {
-		a.rouse()
+		a.activate()
 	}
 }
 
 func (s *State) stopFetch(a *app) {
 	if a.fetching != 0 {
-		s.do(Action{Verb: Stop, App: a.name, Job: a.fetching})
+		s.emit(Action{Verb: Stop, App: a.name, Worker: a.fetching})
 		a.fetching = 0
 	}
 }
 
-// Load asks for an app to be ready, without waiting out any back-off. The ticket is done when it is.
+// Load asks for an app's required replicas, and skips any back-off. The ticket succeeds when they are ready.
 func (s *State) Load(name string) ID {
-	ticket, a := s.ticket(name)
+	ticket, a := s.newTicket(name)
 	if a != nil {
 		a.loads = append(a.loads, ticket)
 		a.retryAt, a.recheckAt = time.Time{}, time.Time{}
@@ -107,18 +105,18 @@ func (s *State) Load(name string) ID {
 }
 
 // Unload drains and stops an app's replicas, even pinned ones, until its next
-// request or Load. The ticket is done when they have gone.
+// request or Load. The ticket succeeds when they have exited.
 func (s *State) Unload(name string) ID {
-	ticket, a := s.ticket(name)
+	ticket, a := s.newTicket(name)
 	if a != nil {
 		s.unload(a, ticket, fmt.Errorf("%w: %s was unloaded before it was ready", ErrConflict, name))
 	}
 	return ticket
 }
 
-// Remove is Unload for good. The app's queue is refused with the cause.
+// Remove unloads an app and forgets it. Its queued requests are refused with the cause.
 func (s *State) Remove(name string, cause error) ID {
-	ticket, a := s.ticket(name)
+	ticket, a := s.newTicket(name)
 	if a != nil {
 		s.unload(a, ticket, cause)
 		s.refuseQueue(a, cause)
@@ -128,20 +126,20 @@ func (s *State) Remove(name string, cause error) ID {
 }
 
 func (s *State) unload(a *app, ticket ID, cause error) {
-	s.giveUp(a, cause)
+	s.abortLoads(a, cause)
 	s.stopFetch(a)
-	a.target, a.place, a.err = 0, 0, nil
-	s.retire(a)
-	s.farewell(ticket, a)
+	a.target, a.pendingID, a.err = 0, 0, nil
+	s.drainUnwanted(a)
+	s.awaitExits(ticket, a)
 }
 
-// Arrive queues a request. Its ticket ends in a Grant or in a refusal. One that
-// was accepted before, and lost its replica, is let into a full queue.
-func (s *State) Arrive(name string, again bool) ID {
-	ticket, a := s.ticket(name)
+// Enqueue queues a request, whose ticket ends in a Grant or in a refusal. A retry
+// was accepted once and then lost its replica, so even a full queue takes it.
+func (s *State) Enqueue(name string, retry bool) ID {
+	ticket, a := s.newTicket(name)
 	switch {
 	case a == nil:
-	case !again && a.spec.MaxQueued > 0 && len(a.queue) >= a.spec.MaxQueued:
+	case !retry && a.spec.MaxQueued > 0 && len(a.queue) >= a.spec.MaxQueued:
 		s.finish(ticket, fmt.Errorf("%w: %s has reached its max_queued_requests of %d; try again later", ErrQueueFull, name, a.spec.MaxQueued))
 	default:
 		a.queue = append(a.queue, request{ticket, s.now})
@@ -152,8 +150,8 @@ func (s *State) Arrive(name string, again bool) ID {
 	return ticket
 }
 
-// Abandon takes a request out of its queue. A load that it caused goes on, for a retry to join.
-func (s *State) Abandon(ticket ID) {
+// Cancel takes a request out of its queue. A load that the request caused goes on, so that a retry can join it.
+func (s *State) Cancel(ticket ID) {
 	for _, a := range s.apps {
 		a.queue = slices.DeleteFunc(a.queue, func(r request) bool { return r.ticket == ticket })
 	}

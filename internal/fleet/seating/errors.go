@@ -24,7 +24,7 @@ type AppError struct {
 func (e *AppError) Error() string { return fmt.Sprintf("app %s: %v", e.App, e.Err) }
 func (e *AppError) Unwrap() error { return e.Err }
 
-// crowdedError is a BusyError whose only bookings are the fleet's own, so it gives other advice.
+// crowdedError is a BusyError whose holders are all the fleet's own. Waiting wouldn't help, so it gives other advice.
 type crowdedError struct {
 	*plan.BusyError
 	app string

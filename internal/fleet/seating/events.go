@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// After a first failure the next try is at once; then the pause doubles between these.
+	// A first failure is retried at once. After that, the back-off doubles from minBackoff to maxBackoff.
 	minBackoff = 500 * time.Millisecond
 	maxBackoff = 15 * time.Second
-	// A replica that has served this long has lasted.
-	steadyAfter = 10 * time.Second
-	// A start that loses its devices to another program is planned again, this many times in a row.
-	maxRaces = 3
+	// stableAfter is how long a replica must serve before its app's earlier failures are forgotten.
+	stableAfter = 10 * time.Second
+	// maxLostRaces is how many times in a row a start is planned again after another program has booked its devices first.
+	maxLostRaces = 3
 )
 
-func (s *State) replica(job ID) *replica {
+func (s *State) replica(id ID) *replica {
 	for _, a := range s.apps {
 		for _, r := range a.replicas {
-			if r.id == job {
+			if r.id == id {
 				return r
 			}
 		}
@@ -30,121 +30,120 @@ func (s *State) replica(job ID) *replica {
 }
 
 // Fetched reports the end of a Fetch.
-func (s *State) Fetched(job ID, err error) {
-	i := slices.IndexFunc(s.apps, func(a *app) bool { return a.fetching == job })
+func (s *State) Fetched(worker ID, err error) {
+	i := slices.IndexFunc(s.apps, func(a *app) bool { return a.fetching == worker })
 	if i < 0 {
-		return // It was stopped.
+		return // The fetch was stopped.
 	}
 	a := s.apps[i]
 	a.fetching = 0
 	if err != nil {
-		s.strike(a)
+		s.backOff(a)
 		s.fail(a, err)
 		return
 	}
 	a.fetched = a.spec.Model
-	clear(s.site(a).answers) // The weights may have corrected the config.
+	clear(s.inventory(a).plans) // The weights may have corrected the config that these plans were made from.
 }
 
-// Ready reports that a replica can answer.
-func (s *State) Ready(job ID, pid int) {
-	r := s.replica(job)
+// Ready reports that a replica can answer requests.
+func (s *State) Ready(id ID, pid int) {
+	r := s.replica(id)
 	if r.phase != Starting {
-		return // It is already being stopped.
+		return // The replica is already being stopped.
 	}
-	r.phase, r.readyAt, r.lastUsed, r.turn = Serving, s.now, s.now, s.lastID
+	r.phase, r.readyAt, r.lastUsed, r.loadedFor = Serving, s.now, s.now, s.lastID
 	r.pid = pid
 	a := r.app
-	a.lastUsed, a.err, a.races = s.now, nil, 0
+	a.lastUsed, a.err, a.lostRaces = s.now, nil, 0
 	a.counts.Loads++
 }
 
-// Leave reports that a request granted to a replica is over.
-func (s *State) Leave(job ID) {
-	if r := s.replica(job); r != nil {
+// RequestDone reports the end of a request that was granted to a replica.
+func (s *State) RequestDone(id ID) {
+	if r := s.replica(id); r != nil {
 		r.ongoing--
 		r.lastUsed, r.app.lastUsed = s.now, s.now
 	}
 }
 
-// Ended reports that a replica has gone, or never started, and that its devices
-// are free. The error says why, unless it was told to stop.
-func (s *State) Ended(job ID, err error) {
-	r := s.replica(job)
+// Exited reports that a replica has gone or never started, and that its devices
+// are free. The error says why, unless the replica was told to stop.
+func (s *State) Exited(id ID, err error) {
+	r := s.replica(id)
 	a, was, wanted := r.app, r.phase, r.current()
 	a.replicas = slices.DeleteFunc(a.replicas, func(other *replica) bool { return other == r })
-	r.phase, s.lastEnded = ended, s.now
-	a.rehome()
+	r.phase, s.lastExit = exited, s.now
+	a.updateReservations()
 	for _, other := range s.apps {
 		other.recheckAt = time.Time{}
 	}
-	// A replica has made up for the failures before it if it lasted, or served until it was told to stop.
-	if !r.readyAt.IsZero() && (err == nil || s.now.Sub(r.readyAt) >= steadyAfter) {
-		a.strikes = 0
+	// A replica that was stable, or that served until it was told to stop, resets the back-off.
+	if !r.readyAt.IsZero() && (err == nil || s.now.Sub(r.readyAt) >= stableAfter) {
+		a.failuresInARow = 0
 	}
 	if !wanted {
 		return
 	}
-	s.site(a).doubt() // Whatever went wrong, the devices may not be as they were.
+	s.inventory(a).stale = true // Whatever ended the replica may have changed the devices too.
 
-	if _, beaten := errors.AsType[*plan.BusyError](err); beaten && was == Starting {
-		if a.races++; a.races <= maxRaces || s.now.Before(a.since.Add(a.spec.Wait)) {
-			a.retryAt = s.now.Add(time.Duration(min(a.races-1, maxRaces)) * minBackoff / 5)
+	if _, lostRace := errors.AsType[*plan.BusyError](err); lostRace && was == Starting {
+		if a.lostRaces++; a.lostRaces <= maxLostRaces || s.now.Before(a.pendingSince.Add(a.spec.Wait)) {
+			a.retryAt = s.now.Add(time.Duration(min(a.lostRaces-1, maxLostRaces)) * minBackoff / 5)
 			return
 		}
 	}
-	s.strike(a)
-	a.fetched = nil // If its files are to blame, the next try finds out before it evicts anyone.
-	if was == Starting || a.trial != nil {
+	s.backOff(a)
+	a.fetched = nil // If the files caused the failure, the next try finds that out before it evicts anything.
+	if was == Starting || a.rollout != nil {
 		s.fail(a, err)
 		return
 	}
-	// It has worked before, so its queue waits for another.
-	s.blame(a, err)
-	a.shrink()
+	// The model has loaded before, so its queued requests wait for another replica.
+	s.recordFailure(a, err)
+	a.acceptLoss()
 }
 
-// strike makes an app back off.
-func (s *State) strike(a *app) {
-	if a.strikes++; a.strikes > 1 {
-		a.retryAt = s.now.Add(min(maxBackoff, minBackoff<<min(a.strikes-2, 8)))
+func (s *State) backOff(a *app) {
+	if a.failuresInARow++; a.failuresInARow > 1 {
+		a.retryAt = s.now.Add(min(maxBackoff, minBackoff<<min(a.failuresInARow-2, 8)))
 	}
 }
 
-func (s *State) blame(a *app, err error) {
+func (s *State) recordFailure(a *app, err error) {
 	a.err = err
 	a.counts.Failures++
-	s.do(Action{Verb: Fail, App: a.name, Err: err})
+	s.emit(Action{Verb: Fail, App: a.name, Err: err})
 }
 
-// fail ends an attempt to get a replica, and tells those who waited for it.
+// fail ends an app's attempt to get a replica, and refuses the tickets that waited for it.
 func (s *State) fail(a *app, err error) {
-	a.place, a.reason, a.races = 0, "", 0
-	fellBack := s.giveUp(a, err)
-	s.blame(a, err)
-	if fellBack {
+	a.pendingID, a.reason, a.lostRaces = 0, "", 0
+	rolledBack := s.abortLoads(a, err)
+	s.recordFailure(a, err)
+	if rolledBack {
 		return
 	}
-	a.shrink()
+	a.acceptLoss()
 	if a.count((*replica).staying) == 0 {
 		s.refuseQueue(a, err)
 	}
 }
 
-// giveUp refuses an app's loads and calls off its trial. It says whether there was one.
-func (s *State) giveUp(a *app, cause error) bool {
+// abortLoads refuses an app's loads, and rolls back its rollout if it has one.
+func (s *State) abortLoads(a *app, cause error) (rolledBack bool) {
 	for _, ticket := range a.loads {
 		s.finish(ticket, cause)
 	}
-	t := a.trial
-	a.loads, a.trial = nil, nil
-	if t == nil {
+	aborted := a.rollout
+	a.loads, a.rollout = nil, nil
+	if aborted == nil {
 		return false
 	}
-	if t.ticket != 0 {
-		s.finish(t.ticket, cause)
+	if aborted.ticket != 0 {
+		s.finish(aborted.ticket, cause)
 	}
-	s.adopt(a, t.fallback)
+	s.setSpec(a, aborted.previous)
 	return true
 }
 

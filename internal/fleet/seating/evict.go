@@ -9,12 +9,12 @@ import (
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
-// lull is how long a replica goes without a request before it no longer counts
-// as in use. It spans the gap between one client's requests, which would
-// otherwise cost a swap each, and is too short to be felt beside a load.
-const lull = 50 * time.Millisecond
+// idleAfter is how long a replica must go without a request to count as idle. It spans the
+// gap between one client's requests, which would otherwise cost a swap each, and it is
+// too short to notice beside a load.
+const idleAfter = 50 * time.Millisecond
 
-// choice is where a replica would go, once some others have left.
+// choice is where a replica would go, and the replicas that must exit first.
 type choice struct {
 	plan    plan.Plan
 	victims []*replica
@@ -22,89 +22,91 @@ type choice struct {
 
 var errCramped = errors.New("there is room only for a smaller KV cache")
 
-// choose finds room for one more replica of an app.
-func (p *pass) choose(a *app, must bool) (choice, error) {
-	if err := p.site(a).err; err != nil {
+// choose finds room for one more replica of an app. It keeps out of other apps' reservations if it can.
+func (p *pass) choose(a *app, required bool) (choice, error) {
+	if err := p.inventory(a).err; err != nil {
 		return choice{}, err
 	}
-	candidates := p.candidates(a, must)
+	candidates := p.candidates(a, required)
 	c, err := p.chooseAmong(a, candidates)
-	if reserved := p.reserved(a); err == nil && len(reserved) > 0 {
-		polite := pass{p.State, p.ahead, append(reserved, p.claims...)}
-		if elsewhere, err := polite.chooseAmong(a, candidates); err == nil {
+	if reserved := p.reservedByOthers(a); err == nil && len(reserved) > 0 {
+		avoiding := pass{p.State, p.ahead, append(reserved, p.claims...)}
+		if elsewhere, err := avoiding.chooseAmong(a, candidates); err == nil {
 			c = elsewhere
 		}
 	}
-	if err == nil && !must && c.plan.Cramped {
+	if err == nil && !required && c.plan.Cramped {
 		err = errCramped
 	}
 	return c, err
 }
 
-// chooseAmong prefers the app's home, unless that is suspect. Room elsewhere is better than an eviction there.
+// chooseAmong prefers the devices that are reserved for the app. It goes elsewhere
+// if those devices are suspect, or if only they would take an eviction.
 func (p *pass) chooseAmong(a *app, candidates []candidate) (choice, error) {
-	devices := p.site(a).devices
-	c, err := p.clear(a, devices, candidates)
-	if homes := a.vacantHomes(); len(homes) > 0 {
-		trusted := slices.DeleteFunc(devicesOf(homes[0].plan, devices), func(d plan.Device) bool { return d.Suspect })
-		home, errHome := p.clear(a, trusted, candidates)
-		if errHome == nil && (err != nil || len(home.victims) == 0 || len(c.victims) > 0) {
-			return home, nil
+	devices := p.inventory(a).devices
+	c, err := p.pickVictims(a, devices, candidates)
+	if unused := a.unusedReservations(); len(unused) > 0 {
+		trusted := slices.DeleteFunc(devicesOf(unused[0].plan, devices), func(d plan.Device) bool { return d.Suspect })
+		reserved, errReserved := p.pickVictims(a, trusted, candidates)
+		if errReserved == nil && (err != nil || len(reserved.victims) == 0 || len(c.victims) > 0) {
+			return reserved, nil
 		}
 	}
 	return c, err
 }
 
-// clear takes candidates in order until the app fits, and goes on through the
-// cheap ones while its KV cache is cramped. Then it spares each whose room
+// pickVictims takes candidates in order until the app fits, and goes on through the
+// idle ones while its KV cache is cramped. It then puts back each victim whose memory
 // turned out not to be needed.
-func (p *pass) clear(a *app, devices []plan.Device, candidates []candidate) (choice, error) {
-	without := func(victims []*replica) (plan.Plan, error) {
+func (p *pass) pickVictims(a *app, devices []plan.Device, candidates []candidate) (choice, error) {
+	planWithout := func(victims []*replica) (plan.Plan, error) {
 		return p.plan(a, devices, append(p.bookings(victims), p.claims...))
 	}
 	var victims []*replica
-	best, err := without(nil)
+	best, err := planWithout(nil)
 	for _, c := range candidates {
 		if err == nil && (!best.Cramped || c.cost > idle) {
 			break
 		}
 		victims = append(victims, c.replica)
-		best, err = without(victims)
+		best, err = planWithout(victims)
 	}
 	if err != nil {
 		return choice{}, err
 	}
 	for i := len(victims) - 1; i >= 0; i-- {
 		fewer := slices.Delete(slices.Clone(victims), i, i+1)
-		if q, err := without(fewer); err == nil && (!q.Cramped || best.Cramped && q.Blocks >= best.Blocks) {
+		if q, err := planWithout(fewer); err == nil && (!q.Cramped || best.Cramped && q.Blocks >= best.Blocks) {
 			victims, best = fewer, q
 		}
 	}
 	return choice{plan: best, victims: victims}, nil
 }
 
-// cost ranks what an eviction would take away.
-type cost int
+// evictionCost ranks replicas by what is lost when they are evicted, cheapest first.
+type evictionCost int
 
 const (
-	going      cost = iota // It is leaving anyway.
-	superseded             // It is what the new replica replaces.
+	alreadyLeaving evictionCost = iota
+	superseded                  // The new replica is its replacement.
 	idle
-	spare // It is in use, but its app has another.
+	redundant // The replica is busy, but its app has another.
 	busy
-	promised // It is loading, or has yet to serve those that it was loaded for.
+	protected // The replica is loading, or has yet to take the requests that it was loaded for.
 )
 
+// candidate is a replica that could be evicted.
 type candidate struct {
 	*replica
-	cost cost
-	from time.Time // When it may be evicted. Zero if that waits on an event.
+	cost      evictionCost
+	evictable time.Time // When it may be evicted. The time is zero if that depends on an event.
 }
 
-// candidates lists the replicas that could make room for an app, cheapest first
-// and then least recently used. For autoscaling, only those that have been idle
-// for a while qualify.
-func (p *pass) candidates(a *app, must bool) (all []candidate) {
+// candidates lists the replicas that could make room for an app, cheapest first and
+// then least recently used. A replica that only autoscaling wants may evict just
+// those that have been idle for some seconds.
+func (p *pass) candidates(a *app, required bool) (all []candidate) {
 	for _, owner := range p.apps {
 		kept := 0
 		for _, r := range owner.replicas {
@@ -113,58 +115,57 @@ func (p *pass) candidates(a *app, must bool) (all []candidate) {
 					continue
 				}
 			}
-			c := p.appraise(a, r)
+			c := p.asCandidate(a, r)
 			if c.cost == busy && kept > 1 {
-				c.cost = spare
+				c.cost = redundant
 			}
-			if must || c.cost == going || c.cost == idle && p.now.Sub(r.lastUsed) >= max(p.config.MinStay, recheckEvery) {
+			if required || c.cost == alreadyLeaving || c.cost == idle && p.now.Sub(r.lastUsed) >= max(p.config.MinStay, recheckEvery) {
 				all = append(all, c)
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(x, y candidate) int {
-		return cmp.Or(int(x.cost-y.cost), x.from.Compare(y.from), x.lastUsed.Compare(y.lastUsed))
+		return cmp.Or(int(x.cost-y.cost), x.evictable.Compare(y.evictable), x.lastUsed.Compare(y.lastUsed))
 	})
 	return all
 }
 
-// appraise says what it would cost to evict a replica for an app, and from when that is allowed.
-func (p *pass) appraise(a *app, r *replica) candidate {
-	owed := len(r.app.queue) > 0 && r.app.queue[0].ticket <= r.turn
+// asCandidate says what it would cost to evict the replica r for the app a, and when that is allowed.
+func (p *pass) asCandidate(a *app, r *replica) candidate {
+	owesRequests := len(r.app.queue) > 0 && r.app.queue[0].ticket <= r.loadedFor
 	switch {
 	case r.leaving():
-		return candidate{r, going, p.now}
+		return candidate{r, alreadyLeaving, p.now}
 	case r.app == a && a.count((*replica).current) > a.count((*replica).ready):
-		return candidate{r, superseded, time.Time{}} // One at a time, so that some always serve.
+		return candidate{r, superseded, time.Time{}} // A rollout replaces one replica at a time, so that the others serve on.
 	case r.app == a:
 		return candidate{r, superseded, p.now}
-	case r.phase == Starting || owed || slices.Contains(p.ahead, r.app):
-		return candidate{r, promised, time.Time{}}
+	case r.phase == Starting || owesRequests || slices.Contains(p.ahead, r.app):
+		return candidate{r, protected, time.Time{}}
 	}
 
 	c := candidate{r, busy, r.readyAt.Add(p.config.MinStay)}
 	if r.ongoing == 0 {
-		c.cost, c.from = idle, earlier(c.from, r.lastUsed.Add(lull))
+		c.cost, c.evictable = idle, earlier(c.evictable, r.lastUsed.Add(idleAfter))
 	}
-	if p.config.MaxWait > 0 && a.place != 0 {
-		oldest := a.since
+	if p.config.MaxWait > 0 && a.pendingID != 0 {
+		oldest := a.pendingSince
 		if len(a.queue) > 0 {
-			oldest = earlier(oldest, a.queue[0].at)
+			oldest = earlier(oldest, a.queue[0].arrived)
 		}
-		c.from = earlier(c.from, oldest.Add(p.config.MaxWait/2))
+		c.evictable = earlier(c.evictable, oldest.Add(p.config.MaxWait/2))
 	}
-	if c.from.Before(p.now) {
-		c.from = p.now
+	if c.evictable.Before(p.now) {
+		c.evictable = p.now
 	}
 	return c
 }
 
-// evict closes an app's victims to new work, all together, once each of them
-// may be. It says whether it closed any.
+// evict drains an app's victims all at once, when every one of them is evictable. It reports whether it drained any.
 func (p *pass) evict(a *app, victims []*replica) bool {
 	victims = slices.DeleteFunc(slices.Clone(victims), (*replica).leaving)
 	for _, r := range victims {
-		if c := p.appraise(a, r); c.from.IsZero() || !p.due(c.from) {
+		if c := p.asCandidate(a, r); c.evictable.IsZero() || !p.due(c.evictable) {
 			return false
 		}
 	}
@@ -175,7 +176,7 @@ func (p *pass) evict(a *app, victims []*replica) bool {
 		}
 		p.drain(r, a.name+" needs the devices")
 		r.app.counts.Evictions++
-		r.app.shrink()
+		r.app.acceptLoss()
 	}
 	return len(victims) > 0
 }

@@ -17,7 +17,7 @@ type AppReport struct {
 	Queued   int
 	Counts   Counts
 
-	Wanted   bool   // It is loaded, or on its way there.
+	Wanted   bool   // The app is loaded, or is trying to load.
 	Fetching bool   // Its files are being downloaded or checked.
 	Reason   string // Why it waits, if it does.
 	Err      error  // Its last failure, unless a load has succeeded since.
@@ -25,7 +25,7 @@ type AppReport struct {
 
 // ReplicaReport is a snapshot of a replica.
 type ReplicaReport struct {
-	Job     ID
+	Worker  ID
 	Phase   Phase
 	Plan    plan.Plan
 	Ongoing int
@@ -64,11 +64,11 @@ func (a *app) report() AppReport {
 // they are now and other programs' as they were last seen.
 func (s *State) Devices() (all []plan.Device) {
 	for _, a := range s.apps {
-		for _, d := range s.site(a).devices {
+		for _, d := range s.inventory(a).devices {
 			if !slices.ContainsFunc(all, func(e plan.Device) bool { return keyOf(e) == keyOf(d) }) {
 				all = append(all, d)
 			}
 		}
 	}
-	return s.view(all, s.bookings(nil))
+	return s.withBookings(all, s.bookings(nil))
 }

@@ -42,7 +42,7 @@ func TestScripts(t *testing.T) {
 				machine: newMachine(args.int("devices", 1)), showSurveys: d.HasArg("surveys"),
 				names: map[ID]string{}, counts: map[string]int{}, slow: map[string]ID{},
 			}
-			s.state.At(epoch)
+			s.state.SetTime(epoch)
 			for line := range strings.Lines(d.Input) {
 				words := strings.Fields(line)
 				if words[0] != "app" {
@@ -86,7 +86,7 @@ type script struct {
 	showSurveys bool
 	out         strings.Builder
 
-	config []Party
+	config []AppSpec
 	names  map[ID]string // Replicas are A1, A2, and requests a1, a2.
 	counts map[string]int
 	slow   map[string]ID // The apps whose downloads take time, with the one under way.
@@ -118,7 +118,7 @@ func (s *script) run(command string, words []string) {
 	case "app":
 		s.define(words[0], parseKeyValues(words[1:]))
 	case "drop":
-		s.config = slices.DeleteFunc(s.config, func(p Party) bool { return p.Name == words[0] })
+		s.config = slices.DeleteFunc(s.config, func(p AppSpec) bool { return p.Name == words[0] })
 	case "apply":
 		_, err = apply(s.state, s.machine, s.config)
 	case "resize":
@@ -129,7 +129,7 @@ func (s *script) run(command string, words []string) {
 	case "stranger":
 		i, _ := strconv.Atoi(words[0][1:])
 		bytes, _ := strconv.ParseInt(words[1], 10, 64)
-		b := stranger(i, bytes)
+		b := foreignBooking(i, bytes)
 		s.machine.leases[b.id] = b
 	case "devices":
 		s.machine.devices, _ = strconv.Atoi(words[0])
@@ -149,12 +149,12 @@ func (s *script) run(command string, words []string) {
 func (s *script) runOn(command, name string) {
 	switch command {
 	case "request":
-		s.number(s.state.Arrive(name, false), strings.ToLower(name))
+		s.number(s.state.Enqueue(name, false), strings.ToLower(name))
 	case "put":
-		party := s.config[slices.IndexFunc(s.config, func(p Party) bool { return p.Name == name })]
-		s.state.Set(name, party.Spec)
+		app := s.config[slices.IndexFunc(s.config, func(p AppSpec) bool { return p.Name == name })]
+		s.state.Set(name, app.Spec)
 	case "cancel":
-		s.state.Abandon(s.state.find(name).queue[0].ticket)
+		s.state.Cancel(s.state.find(name).queue[0].ticket)
 	case "load":
 		s.names[s.state.Load(name)] = "load"
 	case "unload":
@@ -164,7 +164,7 @@ func (s *script) runOn(command, name string) {
 	case "ready":
 		s.state.Ready(s.id(name), 0)
 	case "done":
-		s.state.Leave(s.id(name))
+		s.state.RequestDone(s.id(name))
 	case "crash":
 		s.end(s.id(name), errors.New("it crashed"))
 	default:
@@ -174,16 +174,16 @@ func (s *script) runOn(command, name string) {
 
 func (s *script) define(name string, args keyValues) {
 	least, minimum := int64(args.int("needs", 60)), args.int("min", 0)
-	party := Party{name, Spec{
+	app := AppSpec{name, Spec{
 		Model: &toy{ranks: args.int("ranks", 1), least: least, most: int64(args.int("uses", int(least)))},
 		Min:   minimum, Initial: max(1, minimum), Max: args.int("max", max(1, minimum)),
 		MaxOngoing: args.int("ongoing", 0), MaxQueued: args.int("queued", 0), TargetOngoing: 2,
 		UpscaleDelay: args.duration("up"), DownscaleDelay: args.duration("down"), IdleDelay: args.duration("idle"), Wait: args.duration("wait"),
 	}}
-	if i := slices.IndexFunc(s.config, func(p Party) bool { return p.Name == name }); i >= 0 {
-		s.config[i] = party
+	if i := slices.IndexFunc(s.config, func(p AppSpec) bool { return p.Name == name }); i >= 0 {
+		s.config[i] = app
 	} else {
-		s.config = append(s.config, party)
+		s.config = append(s.config, app)
 	}
 	if args["slow"] != "" {
 		s.slow[name] = 0
@@ -193,7 +193,7 @@ func (s *script) define(name string, args keyValues) {
 func (s *script) sleep(d time.Duration) {
 	began := s.state.now
 	for !s.wake.IsZero() && !s.wake.After(began.Add(d)) {
-		s.state.At(s.wake)
+		s.state.SetTime(s.wake)
 		before := s.out.String()
 		s.settle()
 		if said := s.out.String()[len(before):]; said != "" {
@@ -201,12 +201,12 @@ func (s *script) sleep(d time.Duration) {
 			fmt.Fprintf(&s.out, "%s  after %v:\n%s", before, s.state.now.Sub(began), said)
 		}
 	}
-	s.state.At(began.Add(d))
+	s.state.SetTime(began.Add(d))
 }
 
-func (s *script) end(job ID, err error) {
-	delete(s.machine.leases, s.state.HolderID(job))
-	s.state.Ended(job, err)
+func (s *script) end(worker ID, err error) {
+	delete(s.machine.leases, s.state.HolderID(worker))
+	s.state.Exited(worker, err)
 }
 
 // settle carries out actions until there are no more.
@@ -232,30 +232,30 @@ func (s *script) perform(a Action) {
 	case Fetch:
 		if _, slow := s.slow[a.App]; slow {
 			s.say("fetch %s", a.App)
-			s.slow[a.App] = a.Job
+			s.slow[a.App] = a.Worker
 		} else {
-			s.state.Fetched(a.Job, nil)
+			s.state.Fetched(a.Worker, nil)
 		}
 	case Start:
-		s.number(a.Job, a.App)
-		var seats []string
+		s.number(a.Worker, a.App)
+		var placements []string
 		for _, r := range a.Plan.Ranks {
-			seats = append(seats, r.Device.Name)
+			placements = append(placements, r.Device.Name)
 		}
-		s.say("start %s with %d on %s", s.names[a.Job], a.Plan.Blocks, strings.Join(seats, ","))
-		if err := s.machine.take(booking{id: s.state.HolderID(a.Job), app: a.App, plan: a.Plan}); err != nil {
-			s.say("%s finds its devices taken", s.names[a.Job])
-			s.state.Ended(a.Job, err)
+		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Blocks, strings.Join(placements, ","))
+		if err := s.machine.take(booking{id: s.state.HolderID(a.Worker), app: a.App, plan: a.Plan}); err != nil {
+			s.say("%s finds its devices taken", s.names[a.Worker])
+			s.state.Exited(a.Worker, err)
 		}
 	case Drain:
-		s.say("drain %s: %s", s.names[a.Job], a.Text)
+		s.say("drain %s: %s", s.names[a.Worker], a.Text)
 	case Stop:
-		s.say("stop %s", cmp.Or(s.names[a.Job], "the fetch"))
-		if s.names[a.Job] != "" {
-			s.end(a.Job, nil)
+		s.say("stop %s", cmp.Or(s.names[a.Worker], "the fetch"))
+		if s.names[a.Worker] != "" {
+			s.end(a.Worker, nil)
 		}
 	case Grant:
-		s.say("%s goes to %s", s.names[a.Ticket], s.names[a.Job])
+		s.say("%s goes to %s", s.names[a.Ticket], s.names[a.Worker])
 	case Finish:
 		if name := cmp.Or(s.names[a.Ticket], "removal"); a.Err != nil {
 			s.say("%s fails: %s", name, brief(a.Err))

@@ -1,15 +1,15 @@
-// Package seating decides which replicas run where, and which request goes to
-// which. It is a state machine with no I/O, no goroutines and no clock: its
-// owner sets the time, reports events, and carries out the actions that Decide
-// returns. The same history always gives the same actions.
+// Package seating decides which replicas run on which devices, and which request
+// goes to which replica. It is a state machine with no I/O, no goroutines and no
+// clock: its owner sets the time, reports events, and carries out the actions that
+// Decide returns. The same history always gives the same actions.
 //
 // Three rules make every request end:
 //
-//   - Apps that need a replica stand in one line, and room that is being cleared
-//     for one is not given to any behind it.
-//   - A replica serves all that was queued when it became ready before it can be
-//     evicted, so every load makes progress.
-//   - Whatever else protects a replica that isn't pinned runs out with time.
+//   - Apps that need a replica wait in one pending list, and memory that is being
+//     freed for one of them is never given to a later one.
+//   - A replica can't be evicted before it has taken every request that was queued
+//     when it became ready, so every load makes progress.
+//   - Every other protection of a replica that isn't pinned expires with time.
 package seating
 
 import (
@@ -22,47 +22,47 @@ import (
 
 // Model is what an app's replicas run. Replicas of equal Models are interchangeable.
 type Model interface {
-	// Plan places one replica. If it states no share of its own, it books at
-	// most limit bytes on a device; 0 is no limit.
+	// Plan places one replica on some of the devices. Unless the model states a share
+	// of its own, it books at most limit bytes on each. A limit of 0 is no limit.
 	Plan(devices []plan.Device, limit int64) (plan.Plan, error)
-	// Site names the set of devices that it may use. One survey serves all the models of a site.
-	Site() string
+	// DeviceSet names the set of devices that the model may use. Models that give
+	// the same name share one survey.
+	DeviceSet() string
 }
 
-// Spec is what is wanted of an app.
+// Spec is the desired state of an app.
 type Spec struct {
 	Model Model
-	Share
+	Allocation
 
-	Min, Initial, Max     int // Replicas. Min <= Initial <= Max, and Initial >= 1.
-	MaxOngoing, MaxQueued int // Zero is no limit.
+	Min, Initial, Max     int // Numbers of replicas, with Min <= Initial <= Max and Initial >= 1.
+	MaxOngoing, MaxQueued int // Requests on one replica and in the queue. Zero is no limit.
 	TargetOngoing         float64
 
 	UpscaleDelay, DownscaleDelay time.Duration
-	IdleDelay                    time.Duration // Zero is for ever.
-	Wait                         time.Duration // For devices that no eviction can free.
+	IdleDelay                    time.Duration // How long an idle app stays loaded. Zero is until it is evicted.
+	Wait                         time.Duration // How long to wait for devices that no eviction can free.
 }
 
-// ID names a ticket (a request or an operation that someone waits for) or a job
-// (a fetch or a replica). IDs rise with time, and 0 is none.
+// ID names a ticket or a worker. A ticket is a request or a command that a caller waits
+// for, and a worker is a fetch or a replica. IDs rise with time, and 0 means none.
 type ID int
 
 // Verb is a kind of action.
 type Verb string
 
-// The verbs. The owner answers a Survey with Surveyed or NotSurveyed, a Fetch
-// with Fetched, a Start with Ready (unless it fails) and then Ended, and a
-// Grant with Leave.
+// The verbs. The owner answers a Survey with Surveyed or SurveyCancelled, a Fetch with
+// Fetched, a Start with Ready (unless it fails) and then Exited, and a Grant with RequestDone.
 const (
-	Survey  Verb = "survey"  // List the devices of Model's site.
-	Fetch   Verb = "fetch"   // As Job, download and check Model's files.
-	Start   Verb = "start"   // As Job, run a replica of Model by Plan.
-	Drain   Verb = "drain"   // Job takes no more requests, because of Text.
-	Stop    Verb = "stop"    // End Job now.
-	Grant   Verb = "grant"   // Ticket's request goes to Job.
-	Finish  Verb = "finish"  // Ticket is over: done, or refused with Err.
-	Explain Verb = "explain" // App has to wait, because of Text.
-	Fail    Verb = "fail"    // App couldn't load, or lost a replica, because of Err.
+	Survey  Verb = "survey"  // List the devices in Model's device set.
+	Fetch   Verb = "fetch"   // Start Worker, to download and check Model's files.
+	Start   Verb = "start"   // Start Worker, as a replica of Model that follows Plan.
+	Drain   Verb = "drain"   // The replica Worker takes no more requests, and Text says why.
+	Stop    Verb = "stop"    // End Worker now.
+	Grant   Verb = "grant"   // Send Ticket's request to the replica Worker.
+	Finish  Verb = "finish"  // Ticket has succeeded, or has been refused with Err.
+	Explain Verb = "explain" // App has to wait, and Text says why.
+	Fail    Verb = "fail"    // App couldn't load or has lost a replica, and Err says why.
 )
 
 // Action is something for the owner to do.
@@ -70,16 +70,16 @@ type Action struct {
 	Verb   Verb
 	App    string
 	Ticket ID
-	Job    ID
+	Worker ID
 	Model  Model
 	Plan   plan.Plan
 	Text   string
 	Err    error
 }
 
-// Config is the rules that all apps share.
+// Config is the rules that all apps share. Package fleet's Config explains the durations.
 type Config struct {
-	Owner            string // Unique among the programs on a pool. It begins each replica's holder ID.
+	Owner            string // Begins each replica's holder ID, so it must be unique among the programs on a pool.
 	MinStay, MaxWait time.Duration
 }
 
@@ -89,50 +89,50 @@ type State struct {
 	now    time.Time
 	lastID ID
 
-	apps      []*app // Oldest first, with removed ones until their replicas are gone.
-	sites     map[string]*site
-	farewells []farewell
-	lastEnded time.Time // When a replica last gave back its devices.
+	apps        []*app                // Oldest first. A removed app stays until its replicas have exited.
+	inventories map[string]*inventory // By device set.
+	exitWaits   []exitWait
+	lastExit    time.Time // When a replica last gave back its devices.
 
-	actions []Action  // Since the last Decide.
-	wake    time.Time // The earliest deadline that this Decide has met.
+	actions []Action  // Those decided since the last Decide returned.
+	wake    time.Time // The earliest future deadline that the current Decide has looked at.
 }
 
 // New gives the state of a fleet with no apps.
 func New(config Config) *State {
-	return &State{config: config, sites: map[string]*site{}}
+	return &State{config: config, inventories: map[string]*inventory{}}
 }
 
-// At sets the time of the events and the decisions that follow.
-func (s *State) At(now time.Time) { s.now = now }
+// SetTime sets the time of the events and the decisions that follow.
+func (s *State) SetTime(now time.Time) { s.now = now }
 
-// Decide returns what to do about all that has happened since it was last
-// called, and when to call it again if nothing else happens: zero for never.
+// Decide returns what to do about all that has happened since it was last called.
+// It must be called again at the time wake even if nothing happens, unless wake is zero.
 func (s *State) Decide() (actions []Action, wake time.Time) {
-	for again := true; again; again = s.seat() {
+	for again := true; again; again = s.schedule() {
 		s.wake = time.Time{}
 		for _, a := range s.apps {
-			s.tend(a)
+			s.reconcile(a)
 		}
 	}
-	s.sweep()
+	s.cleanUp()
 	actions, s.actions = s.actions, nil
 	return actions, s.wake
 }
 
 // HolderID is the ID under which a replica books its devices.
-func (s *State) HolderID(job ID) string { return fmt.Sprintf("%s-%d", s.config.Owner, job) }
+func (s *State) HolderID(replica ID) string { return fmt.Sprintf("%s-%d", s.config.Owner, replica) }
 
 func (s *State) newID() ID {
 	s.lastID++
 	return s.lastID
 }
 
-func (s *State) do(action Action) { s.actions = append(s.actions, action) }
+func (s *State) emit(action Action) { s.actions = append(s.actions, action) }
 
-func (s *State) finish(ticket ID, err error) { s.do(Action{Verb: Finish, Ticket: ticket, Err: err}) }
+func (s *State) finish(ticket ID, err error) { s.emit(Action{Verb: Finish, Ticket: ticket, Err: err}) }
 
-// due says whether a time has come, and otherwise asks for a Decide then.
+// due reports whether the time t has come. If it hasn't, due asks for a Decide at t.
 func (s *State) due(t time.Time) bool {
 	if !s.now.Before(t) {
 		return true
@@ -143,21 +143,26 @@ func (s *State) due(t time.Time) bool {
 	return false
 }
 
-// farewell is a ticket that is done when some replicas have ended.
-type farewell struct {
+// exitWait is a ticket that succeeds once some replicas have exited.
+type exitWait struct {
 	ticket   ID
 	replicas []*replica
 }
 
-// sweep finishes the farewells that are over, and forgets what nothing refers to.
-func (s *State) sweep() {
-	s.farewells = slices.DeleteFunc(s.farewells, func(f farewell) bool {
-		over := !slices.ContainsFunc(f.replicas, func(r *replica) bool { return r.phase != ended })
-		if over {
-			s.finish(f.ticket, nil)
+// awaitExits makes a ticket wait for those of an app's replicas that are leaving now.
+func (s *State) awaitExits(ticket ID, a *app) {
+	s.exitWaits = append(s.exitWaits, exitWait{ticket, slices.DeleteFunc(slices.Clone(a.replicas), (*replica).staying)})
+}
+
+// cleanUp finishes the tickets whose replicas have all exited, and forgets removed apps and unused inventories.
+func (s *State) cleanUp() {
+	s.exitWaits = slices.DeleteFunc(s.exitWaits, func(w exitWait) bool {
+		done := !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.phase != exited })
+		if done {
+			s.finish(w.ticket, nil)
 		}
-		return over
+		return done
 	})
 	s.apps = slices.DeleteFunc(s.apps, func(a *app) bool { return a.removed && len(a.replicas) == 0 })
-	s.forgetSites()
+	s.forgetInventories()
 }

@@ -30,7 +30,7 @@ func TestSimulation(t *testing.T) {
 		w.machine, w.faulty = newMachine(1+w.IntN(4)), true
 		w.after(0, w.reconfigure)
 		for range 60 {
-			w.after(w.upTo(time.Minute), w.happening)
+			w.after(w.upTo(time.Minute), w.randomEvent)
 		}
 		w.after(time.Minute, w.heal)
 		w.run(20 * time.Minute)
@@ -54,12 +54,12 @@ func TestMaxWait(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+max(1, *histories/1000); seed++ {
 		w := newWorld(t, seed, totals)
 		w.state, w.machine = New(Config{Owner: "us", MinStay: time.Hour, MaxWait: maxWait}), newMachine(1+seed%2)
-		var parties []Party
+		var specs []AppSpec
 		for _, name := range appNames {
 			model := &toy{ranks: 1, least: int64(40 + seed%2*20), most: 90}
-			parties = append(parties, Party{name, Spec{Model: model, Initial: 1, Max: 1, TargetOngoing: 2}})
+			specs = append(specs, AppSpec{name, Spec{Model: model, Initial: 1, Max: 1, TargetOngoing: 2}})
 		}
-		w.after(0, func() { w.apply(parties) })
+		w.after(0, func() { w.apply(specs) })
 		left := 5000
 		var client func(apps []string)
 		client = func(apps []string) {
@@ -98,7 +98,7 @@ type world struct {
 	agenda  []event // Soonest first.
 	history []stamped
 
-	config      []Party
+	config      []AppSpec
 	before      []AppReport   // As they were before the last Decide, which may have undone a change.
 	tickets     map[ID]ticket // Those that haven't ended.
 	replicas    map[ID]*process
@@ -140,7 +140,7 @@ func (w *world) require(ok bool, format string, args ...any) {
 	}
 	var story strings.Builder
 	for _, a := range w.history[max(0, len(w.history)-60):] {
-		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "job", a.Job, a.Text, a.Err)
+		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "job", a.Worker, a.Text, a.Err)
 	}
 	w.t.Fatalf("with -seed %d, at %v: %s\n%s", w.seed, w.now.Sub(epoch), fmt.Sprintf(format, args...), &story)
 }
@@ -151,11 +151,11 @@ func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(1 + w
 func (w *world) maybe(d time.Duration) time.Duration { return time.Duration(w.IntN(2)) * w.upTo(d) }
 
 // mishap comes true once in n times, until the world heals.
-func (w *world) mishap(n int) bool { return w.faulty && w.IntN(n) == 0 }
+func (w *world) fault(n int) bool { return w.faulty && w.IntN(n) == 0 }
 
 // takes is how long some work takes: up to d, and now and then far longer.
 func (w *world) takes(d time.Duration) time.Duration {
-	if w.mishap(15) {
+	if w.fault(15) {
 		d *= 20
 	}
 	return w.upTo(d)
@@ -176,7 +176,7 @@ func (w *world) run(limit time.Duration) {
 			return
 		}
 		w.now = next.at
-		w.state.At(w.now)
+		w.state.SetTime(w.now)
 		next.do()
 
 		w.before = w.state.Apps()
@@ -191,16 +191,16 @@ func (w *world) run(limit time.Duration) {
 }
 
 func (w *world) perform(a Action) {
-	p := w.replicas[a.Job]
+	p := w.replicas[a.Worker]
 	switch a.Verb {
 	case Survey:
 		w.survey()
 	case Fetch:
 		var err error
-		if w.mishap(20) {
+		if w.fault(20) {
 			err = errors.New("the download failed")
 		}
-		w.after(w.takes(time.Second), func() { w.state.Fetched(a.Job, err) })
+		w.after(w.takes(time.Second), func() { w.state.Fetched(a.Worker, err) })
 	case Start:
 		w.start(a)
 	case Drain:
@@ -210,8 +210,8 @@ func (w *world) perform(a Action) {
 		}
 	case Stop:
 		if p != nil {
-			w.require(p.ongoing == 0, "replica %d is stopped with %d requests", a.Job, p.ongoing)
-			w.after(w.takes(200*time.Millisecond), func() { w.end(a.Job, nil) })
+			w.require(p.ongoing == 0, "replica %d is stopped with %d requests", a.Worker, p.ongoing)
+			w.after(w.takes(200*time.Millisecond), func() { w.end(a.Worker, nil) })
 		}
 	case Grant:
 		w.grant(a, p)
@@ -238,7 +238,7 @@ func (w *world) survey() {
 	began := w.now
 	w.after(w.takes(50*time.Millisecond), func() {
 		devices, err := w.machine.survey(), error(nil)
-		if w.mishap(30) {
+		if w.fault(30) {
 			devices, err = nil, errors.New("the survey failed")
 		}
 		w.after(w.takes(50*time.Millisecond), func() { w.state.Surveyed("here", began, devices, err) })
@@ -246,67 +246,67 @@ func (w *world) survey() {
 }
 
 func (w *world) start(a Action) {
-	p := &process{booking: booking{id: w.state.HolderID(a.Job), app: a.App, plan: a.Plan}}
-	w.replicas[a.Job] = p
+	p := &process{booking: booking{id: w.state.HolderID(a.Worker), app: a.App, plan: a.Plan}}
+	w.replicas[a.Worker] = p
 	for _, r := range a.Plan.Ranks {
 		var booked int64
 		for _, other := range w.replicas {
-			booked += other.on(r.Device)
+			booked += other.bytesOn(r.Device)
 		}
-		w.require(booked <= deviceSize, "replica %d overbooks %s, with %d", a.Job, r.Device.Name, booked)
+		w.require(booked <= deviceSize, "replica %d overbooks %s, with %d", a.Worker, r.Device.Name, booked)
 	}
 	if err := w.machine.take(p.booking); err != nil {
 		w.totals["races"]++
-		w.after(w.upTo(time.Millisecond), func() { w.end(a.Job, err) })
+		w.after(w.upTo(time.Millisecond), func() { w.end(a.Worker, err) })
 		return
 	}
 	w.after(w.takes(1500*time.Millisecond), func() {
-		if w.mishap(15) {
-			w.end(a.Job, errors.New("the load failed"))
-		} else if w.replicas[a.Job] != nil {
+		if w.fault(15) {
+			w.end(a.Worker, errors.New("the load failed"))
+		} else if w.replicas[a.Worker] != nil {
 			p.ready = true
-			w.state.Ready(a.Job, 0)
+			w.state.Ready(a.Worker, 0)
 		}
 	})
 }
 
-func (w *world) end(job ID, err error) {
-	if p := w.replicas[job]; p != nil {
-		delete(w.replicas, job)
+func (w *world) end(worker ID, err error) {
+	if p := w.replicas[worker]; p != nil {
+		delete(w.replicas, worker)
 		delete(w.machine.leases, p.id)
-		w.state.Ended(job, err)
+		w.state.Exited(worker, err)
 	}
 }
 
 func (w *world) grant(a Action, p *process) {
 	ticket := w.close(a.Ticket)
 	spec, _ := w.state.Spec(a.App)
-	w.require(p != nil && p.ready && !p.closed && p.app == ticket.app, "a request for %s goes to replica %d, which is %+v", ticket.app, a.Job, p)
+	w.require(p != nil && p.ready && !p.closed && p.app == ticket.app, "a request for %s goes to replica %d, which is %+v", ticket.app, a.Worker, p)
 	earlier := w.before[slices.IndexFunc(w.before, func(r AppReport) bool { return r.Name == a.App })].Spec
 	allows := func(spec Spec) bool { return spec.MaxOngoing == 0 || p.ongoing < spec.MaxOngoing }
-	w.require(allows(spec) || allows(earlier), "replica %d is given too many requests", a.Job)
+	w.require(allows(spec) || allows(earlier), "replica %d is given too many requests", a.Worker)
 	w.totals["served"]++
 	w.longestWait = max(w.longestWait, w.now.Sub(ticket.at))
 	p.ongoing++
 	w.after(w.takes(time.Second), func() {
 		p.ongoing--
-		w.state.Leave(a.Job)
+		w.state.RequestDone(a.Worker)
 		ticket.then()
 	})
 }
 
 func (w *world) request(app string, then func()) ID {
-	id := w.state.Arrive(app, false)
+	id := w.state.Enqueue(app, false)
 	w.tickets[id] = ticket{"request", app, w.now, then}
 	return id
 }
 
-func (w *world) apply(parties []Party) {
-	removals, err := apply(w.state, w.machine, parties)
+func (w *world) apply(specs []AppSpec) {
+	removals, err := apply(w.state, w.machine, specs)
 	if err != nil {
 		return
 	}
-	w.config = parties
+	w.config = specs
 	w.totals["applied"]++
 	for _, id := range removals {
 		w.tickets[id] = ticket{kind: "removed"}
@@ -318,7 +318,7 @@ func (w *world) checkSettled() {
 	w.require(len(w.tickets) == 0, "these never end: %v", w.tickets)
 	for _, a := range w.state.apps {
 		ready := a.count((*replica).ready)
-		w.require(ready == len(a.replicas) && a.trial == nil, "%s never comes to rest: %+v", a.name, a.report())
+		w.require(ready == len(a.replicas) && a.rollout == nil, "%s never comes to rest: %+v", a.name, a.report())
 		// A pinned app can lose its place for good only to another that took it while
 		// a device was missing, or while a change that then failed had given it up.
 		_, shutOut := errors.AsType[*plan.BusyError](a.err)
@@ -329,6 +329,6 @@ func (w *world) checkSettled() {
 	}
 	w.after(0, func() { w.apply(nil) })
 	w.run(time.Minute)
-	left := len(w.tickets) + len(w.replicas) + len(w.machine.leases) + len(w.state.apps) + len(w.state.sites) + len(w.state.farewells)
+	left := len(w.tickets) + len(w.replicas) + len(w.machine.leases) + len(w.state.apps) + len(w.state.inventories) + len(w.state.exitWaits)
 	w.require(left == 0 && w.wake.IsZero(), "something is left: %+v", w.state)
 }

@@ -21,7 +21,7 @@ type toy struct {
 	least, most int64
 }
 
-func (*toy) Site() string { return "here" }
+func (*toy) DeviceSet() string { return "here" }
 
 func (m *toy) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	if len(devices) < m.ranks || devices[0].Usable < m.least {
@@ -60,7 +60,7 @@ func (m *machine) survey() (devices []plan.Device) {
 	for i := range m.devices {
 		d := device(i)
 		for _, id := range ids {
-			if bytes := m.leases[id].on(d); bytes > 0 {
+			if bytes := m.leases[id].bytesOn(d); bytes > 0 {
 				d.Holders = append(d.Holders, plan.Holder{ID: id, App: m.leases[id].app, Bytes: bytes})
 			}
 		}
@@ -76,7 +76,7 @@ func (m *machine) take(b booking) error {
 		return errors.New("a device has vanished")
 	}
 	for _, d := range devices {
-		if b.on(d) > d.Free() {
+		if b.bytesOn(d) > d.Free() {
 			return plan.Busy("it was beaten to "+d.Name, devices)
 		}
 	}
@@ -85,28 +85,28 @@ func (m *machine) take(b booking) error {
 }
 
 // stranger is another program's booking on one device.
-func stranger(i int, bytes int64) booking {
+func foreignBooking(i int, bytes int64) booking {
 	return booking{id: fmt.Sprint("stranger", i), app: "stranger", plan: plan.Plan{Ranks: []plan.Rank{{Device: device(i), Booked: bytes}}}}
 }
 
 // apply does what the fleet does with a whole new set of apps.
-func apply(s *State, m *machine, parties []Party) (removals []ID, err error) {
+func apply(s *State, m *machine, specs []AppSpec) (removals []ID, err error) {
 	var dropped []string
 	for _, a := range s.Apps() {
-		if !slices.ContainsFunc(parties, func(p Party) bool { return p.Name == a.Name }) {
+		if !slices.ContainsFunc(specs, func(p AppSpec) bool { return p.Name == a.Name }) {
 			dropped = append(dropped, a.Name)
 		}
 	}
 	s.Surveyed("here", s.now, m.survey(), nil)
-	shares, err := s.Arrange(parties, dropped)
+	allocations, err := s.Arrange(specs, dropped)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range dropped {
 		removals = append(removals, s.Remove(name, ErrNoApp))
 	}
-	for i, p := range parties {
-		p.Spec.Share = shares[i]
+	for i, p := range specs {
+		p.Spec.Allocation = allocations[i]
 		s.Set(p.Name, p.Spec)
 	}
 	return removals, nil
@@ -115,7 +115,7 @@ func apply(s *State, m *machine, parties []Party) (removals []ID, err error) {
 // resize does what the fleet does with a new size for one app.
 func resize(s *State, name string, ranks, replicas int) (ID, error) {
 	spec, ok := s.Spec(name)
-	if !ok || s.Changing(name) {
+	if !ok || s.RollingOut(name) {
 		return 0, ErrConflict
 	}
 	if model := *spec.Model.(*toy); ranks != 0 {
@@ -125,10 +125,10 @@ func resize(s *State, name string, ranks, replicas int) (ID, error) {
 	if replicas != 0 {
 		spec.Min, spec.Initial, spec.Max = min(spec.Min, 1)*replicas, replicas, replicas
 	}
-	shares, err := s.Arrange([]Party{{name, spec}}, nil)
+	allocations, err := s.Arrange([]AppSpec{{name, spec}}, nil)
 	if err != nil {
 		return 0, err
 	}
-	spec.Share = shares[0]
+	spec.Allocation = allocations[0]
 	return s.Resize(name, spec), nil
 }

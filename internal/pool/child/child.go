@@ -27,30 +27,30 @@ type Config struct {
 	Model      *wire.Model
 	Report     progress.Func
 
-	// StartTimeout bounds its silence until it is ready, and RunTimeout from then on.
+	// StartTimeout bounds the time between the child's messages until it is ready, and RunTimeout does from then on.
 	StartTimeout, RunTimeout time.Duration
 
 	// HasKeeper says that the child leaves a process behind to clean up after it, which keeps
 	// its output open until that is done. The child counts as gone only then.
 	HasKeeper bool
 
-	Hold   *os.File // A file for it to keep open, or nil.
-	Reaped func()   // Called once it is gone, before Done closes. May be nil.
+	Lease  *os.File // A lease file for the child to keep open, or nil.
+	Reaped func()   // Called once the child is gone, before Done closes. It may be nil.
 }
 
-// Link is the way to a child that has been started.
+// Link is how to reach, and how to end, a child that has been started.
 type Link struct {
-	Lifeline net.Conn
+	Lifeline net.Conn // The control connection, as package wire describes it.
 	Dial     func(context.Context) (net.Conn, error)
 
 	// End closes the lifeline, fails any Dial and returns once the child is gone.
-	// If the child was lost, having ended without a word, End says what became of it.
-	End func(lost bool) Fate
+	// A child is lost if it ended without reporting why. End then finds out how it exited.
+	End func(lost bool) Exit
 }
 
-// Fate is what became of a child.
-type Fate struct {
-	Outcome string // To follow its label, as in "exited with status 2".
+// Exit is how a child ended.
+type Exit struct {
+	Outcome string // Words to follow the child's label, as in "exited with status 2".
 	Output  string // The end of what it printed.
 }
 
@@ -60,14 +60,14 @@ type Fate struct {
 type Process struct {
 	config    Config
 	link      Link
-	pid       int    // 0 on another machine.
+	pid       int    // It is 0 for a child on another machine.
 	program   string // What errors call its executable.
-	dialler   dialler
+	dialer    dialer
 	transport *http.Transport
 
 	abort  context.CancelCauseFunc
 	ready  chan wire.Ready
-	ending chan struct{} // Closed when it is certain to end.
+	ending chan struct{} // Closed when the child is certain to end.
 	done   chan struct{}
 	err    error // Set before done closes.
 }
@@ -91,8 +91,8 @@ func Adopt(config Config, link Link) *Process {
 
 func (p *Process) begin() *Process {
 	p.ready, p.ending, p.done = make(chan wire.Ready, 1), make(chan struct{}), make(chan struct{})
-	p.dialler.connect = p.link.Dial
-	p.transport = &http.Transport{DialContext: p.dialler.dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
+	p.dialer.connect = p.link.Dial
+	p.transport = &http.Transport{DialContext: p.dialer.dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
 	ctx, abort := context.WithCancelCause(context.Background())
 	p.abort = abort
 	go p.supervise(ctx)
@@ -141,7 +141,7 @@ func (p *Process) Abort(cause error) { p.abort(failure{cause}) }
 func (p *Process) supervise(ctx context.Context) {
 	defer close(p.done)
 	defer p.abort(nil)
-	defer context.AfterFunc(ctx, p.hangUp)()
+	defer context.AfterFunc(ctx, p.stopListening)()
 
 	var sending sync.WaitGroup
 	sending.Go(p.send)
@@ -153,19 +153,19 @@ func (p *Process) supervise(ctx context.Context) {
 
 	_, explained := errors.AsType[failure](err)
 	stopped := errors.Is(err, context.Canceled)
-	fate := p.link.End(!explained && !stopped && !errors.Is(err, os.ErrDeadlineExceeded))
-	p.dialler.close()
+	exit := p.link.End(!explained && !stopped && !errors.Is(err, os.ErrDeadlineExceeded))
+	p.dialer.close()
 	sending.Wait()
 	if !stopped {
-		p.err = p.explain(reached, err, fate)
+		p.err = p.explain(reached, err, exit)
 	}
 	if p.config.Reaped != nil {
 		p.config.Reaped()
 	}
 }
 
-// hangUp ends listen. A child on this machine isn't told, since it is about to be killed.
-func (p *Process) hangUp() {
+// stopListening makes listen return. A child on this machine isn't told, since it is about to be killed.
+func (p *Process) stopListening() {
 	if near, ok := p.link.Lifeline.(*net.UnixConn); ok {
 		_ = near.CloseRead()
 	} else {
@@ -173,18 +173,18 @@ func (p *Process) hangUp() {
 	}
 }
 
-// send gives the child its order. Across a network no end of file is certain
-// to come, so there it goes on to show that this process is alive.
+// send gives the child its order. A child on another machine may never see end of
+// file if this process dies, so send goes on to send it heartbeats.
 func (p *Process) send() {
 	order := wire.Order{Heartbeat: min(p.config.RunTimeout/(2*checks), time.Second), Model: p.config.Model}
-	if p.config.Hold != nil {
-		order.Held = p.config.Hold.Name()
+	if p.config.Lease != nil {
+		order.LeasePath = p.config.Lease.Name()
 	}
-	if p.adopted() {
-		order.Patience = p.config.RunTimeout
+	if p.isRemote() {
+		order.OwnerTimeout = p.config.RunTimeout
 	}
 	// If the child can't read any of this, listen learns why.
-	for err := json.NewEncoder(p.link.Lifeline).Encode(order); err == nil && p.adopted(); {
+	for err := json.NewEncoder(p.link.Lifeline).Encode(order); err == nil && p.isRemote(); {
 		select {
 		case <-p.ending:
 			return
@@ -194,4 +194,4 @@ func (p *Process) send() {
 	}
 }
 
-func (p *Process) adopted() bool { return p.pid == 0 }
+func (p *Process) isRemote() bool { return p.pid == 0 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// failure is an error that already says all there is to say, such as a child's own.
+// failure is an error that needs no further explanation, such as one that the child reported.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
@@ -16,8 +16,8 @@ func (f failure) Unwrap() error { return f.error }
 const initAdvice = ". A child is this program started again, and some of the program's init functions run before hotseat's. " +
 	"If one of them blocks or fails in a second copy, set Options.Executable or HOTSEAT_EXECUTABLE to a hotseat binary"
 
-// explain says why a child that has been reaped ended, given how far it came and what ended listen.
-func (p *Process) explain(reached phase, err error, fate Fate) error {
+// explain says why a child that has been reaped ended, from the phase that it reached and the error that ended listen.
+func (p *Process) explain(reached phase, err error, exit Exit) error {
 	if own, ok := errors.AsType[failure](err); ok {
 		return own
 	}
@@ -31,17 +31,17 @@ func (p *Process) explain(reached phase, err error, fate Fate) error {
 	case silent:
 		what = fmt.Sprintf("was silent for %s, and was ended (see step_timeout)", timeout)
 	default:
-		what = fate.Outcome + [...]string{" before it answered", " while starting", ""}[reached]
+		what = exit.Outcome + [...]string{" before it answered", " while starting", ""}[reached]
 	}
-	if reached == spawned && !p.adopted() && p.config.Executable == "" && p.config.Env.Get("HOTSEAT_EXECUTABLE") == "" {
+	if reached == spawned && !p.isRemote() && p.config.Executable == "" && p.config.Env.Get("HOTSEAT_EXECUTABLE") == "" {
 		what += initAdvice
 	} else if reached == spawned {
 		what += fmt.Sprintf(". Is %s a hotseat binary?", p.program)
 	}
-	if output := gist(fate.Output); output != "" {
+	if output := excerpt(exit.Output); output != "" {
 		what += "\nIts last output:\n" + output
 	}
-	if p.adopted() {
+	if p.isRemote() {
 		return fmt.Errorf("%s %s", p.config.Label, what)
 	}
 	return fmt.Errorf("%s (pid %d) %s", p.config.Label, p.PID(), what)
@@ -63,8 +63,8 @@ func (t *tail) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// gist gives the last lines of some output or, since Go puts the cause of a crash above its stacks, the first lines of a crash.
-func gist(text string) string {
+// excerpt gives the last lines of some output or, since Go puts the cause of a crash above its stacks, the first lines of a crash.
+func excerpt(text string) string {
 	crash := regexp.MustCompile(`(?m)^(panic|fatal error|SIG[A-Z]+): `).FindStringIndex(text)
 	if crash != nil {
 		text = text[crash[0]:]

@@ -20,19 +20,19 @@ const reapGrace = 5 * time.Second
 func (p *Process) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, url := request.Context(), *request.URL
 	url.Scheme, url.Host = "http", "replica"
-	request = request.WithContext(ctx) // A copy: the caller's may not be changed.
+	request = request.WithContext(ctx) // A RoundTripper may not change the caller's request, so this is a copy.
 	request.URL = &url
 
 	response, err := p.transport.RoundTrip(request)
 	if err != nil {
-		return nil, p.blame(ctx, err)
+		return nil, p.withCause(ctx, err)
 	}
-	response.Body = &body{ReadCloser: response.Body, blame: func(err error) error { return p.blame(ctx, err) }}
+	response.Body = &body{ReadCloser: response.Body, withCause: func(err error) error { return p.withCause(ctx, err) }}
 	return response, nil
 }
 
-// blame replaces a connection's error with the child's, if the child has ended.
-func (p *Process) blame(ctx context.Context, err error) error {
+// withCause replaces a connection's error with the child's, if the child has ended.
+func (p *Process) withCause(ctx context.Context, err error) error {
 	select {
 	case <-p.ending:
 		select {
@@ -48,7 +48,7 @@ func (p *Process) blame(ctx context.Context, err error) error {
 	return err
 }
 
-// cause is Err, but never nil. The child has ended.
+// cause says why a child has ended. Unlike Err, it is never nil.
 func (p *Process) cause() error {
 	if p.err == nil {
 		return fmt.Errorf("%s was stopped", p.config.Label)
@@ -58,14 +58,14 @@ func (p *Process) cause() error {
 
 type body struct {
 	io.ReadCloser
-	blame  func(error) error
-	closed atomic.Bool
+	withCause func(error) error
+	closed    atomic.Bool
 }
 
 func (b *body) Read(data []byte) (int, error) {
 	n, err := b.ReadCloser.Read(data)
 	if err != nil && !errors.Is(err, io.EOF) && !b.closed.Load() {
-		err = b.blame(err)
+		err = b.withCause(err)
 	}
 	return n, err
 }
@@ -75,18 +75,18 @@ func (b *body) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// dialler keeps the open connections to a child, so that none outlives it.
+// dialer keeps the open connections to a child, so that none outlives it.
 // net/http would close them too, but in its own time.
-type dialler struct {
+type dialer struct {
 	connect func(context.Context) (net.Conn, error)
 
-	dialling sync.RWMutex // Held for reading by each dial, so that close can wait for them.
-	open     sync.Map     // Of net.Conn.
+	dialing sync.RWMutex // Held for reading by each dial, so that close can wait for them.
+	open    sync.Map     // The keys are of type net.Conn.
 }
 
-func (d *dialler) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	d.dialling.RLock()
-	defer d.dialling.RUnlock()
+func (d *dialer) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	d.dialing.RLock()
+	defer d.dialing.RUnlock()
 	conn, err := d.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -100,9 +100,9 @@ func (d *dialler) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	return t, nil
 }
 
-func (d *dialler) close() {
-	d.dialling.Lock()
-	defer d.dialling.Unlock()
+func (d *dialer) close() {
+	d.dialing.Lock()
+	defer d.dialing.Unlock()
 	for conn := range d.open.Range {
 		conn.(net.Conn).Close()
 	}

@@ -22,7 +22,7 @@ const (
 	running
 )
 
-// handshakeTimeout is for the init functions of a program that imports hotseat. Hotseat itself needs milliseconds.
+// handshakeTimeout allows for the init functions of a program that imports hotseat. Hotseat's own take milliseconds.
 const handshakeTimeout = 20 * time.Second
 
 func (p *Process) timeout(now phase) time.Duration {

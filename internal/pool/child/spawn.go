@@ -41,8 +41,8 @@ func (p *Process) spawn() error {
 		Env:         env.With(wire.RoleVariable + "=" + string(p.config.Role)).Vars,
 		Stdout:      &output,
 		Stderr:      &output,
-		ExtraFiles:  []*os.File{farLifeline, farDoor, p.config.Hold},
-		WaitDelay:   time.Second, // For output that an escaped grandchild keeps open.
+		ExtraFiles:  []*os.File{farLifeline, farDoor, p.config.Lease},
+		WaitDelay:   time.Second, // A grandchild that escaped the kill may keep the output open.
 		SysProcAttr: attributes(),
 	}
 	if p.config.HasKeeper {
@@ -60,12 +60,12 @@ func (p *Process) spawn() error {
 	p.link = Link{
 		Lifeline: lifeline,
 		Dial:     func(context.Context) (net.Conn, error) { return wire.Door{UnixConn: door}.Dial() },
-		End: func(bool) Fate {
+		End: func(bool) Exit {
 			_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 			_ = cmd.Wait() // The outcome is in ProcessState.
 			lifeline.Close()
 			door.Close()
-			return Fate{Outcome: outcome(cmd.ProcessState), Output: string(output.data)}
+			return Exit{Outcome: outcome(cmd.ProcessState), Output: string(output.data)}
 		},
 	}
 	return nil
@@ -80,7 +80,7 @@ func Executable(named string, env environ.Env) (string, error) {
 	case named != "":
 		return exec.LookPath(named)
 	case runtime.GOOS == "linux":
-		return "/proc/self/exe", nil // Still this program after its file is replaced or removed.
+		return "/proc/self/exe", nil // This path works even after the program's file is replaced or removed.
 	}
 	return os.Executable()
 }

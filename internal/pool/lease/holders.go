@@ -31,7 +31,7 @@ func Holders(d plan.Device, records []Record, foreign int64) []plan.Holder {
 		cut = plan.Slice{Count: 1, Whole: d.Usable}
 	}
 	sliced := int64(cut.Count) * d.Usable
-	card := spread{mine: d.Usable, all: sliced, over: cut.Whole - sliced}
+	card := cardRoom{mine: d.Usable, all: sliced, over: cut.Whole - sliced}
 
 	own, loose := make([]int64, len(records)), make([]int64, len(records))
 	for i, r := range records {
@@ -59,11 +59,11 @@ func Holders(d plan.Device, records []Record, foreign int64) []plan.Holder {
 	return holders
 }
 
-// spread is the room left on a card: on one slice, on all slices, and outside them.
-type spread struct{ mine, all, over int64 }
+// cardRoom is the room left on a card: on one slice, on all its slices together, and outside the slices.
+type cardRoom struct{ mine, all, over int64 }
 
 // take places bytes on the card, and returns the one slice's part, rounded up.
-func (s *spread) take(bytes int64) int64 {
+func (s *cardRoom) take(bytes int64) int64 {
 	outside := max(min(bytes, s.over), 0)
 	inside := min(bytes-outside, s.all)
 	s.over -= outside

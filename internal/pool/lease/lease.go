@@ -4,7 +4,7 @@
 // ever stale.
 //
 // The folder is shared between users, as /tmp is. Whatever is read from it is
-// another program's word: bounded, checked and never followed.
+// untrusted: sizes are bounded, values are checked and links are never followed.
 package lease
 
 import (
@@ -100,8 +100,8 @@ func (l *Lease) Release() {
 	unlock(l.file)
 }
 
-// unlock doesn't leave it to Close: a child of another goroutine, between its
-// fork and its exec, has a copy of the descriptor and would keep the lock.
+// unlock unlocks a file before it closes it. Otherwise a child of another goroutine, between its
+// fork and its exec, would keep the lock through its copy of the descriptor.
 func unlock(file *os.File) {
 	_ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
 	file.Close()

@@ -35,13 +35,13 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 	if err != nil {
 		return nil, err
 	}
-	choices, inventory, err := p.choose(ctx, opts, env, report)
+	items, inventory, err := p.choose(ctx, opts, env, report)
 	if err != nil {
 		return nil, err
 	}
 	var devices []plan.Device
 	inUse := map[string]int64{}
-	for _, c := range choices {
+	for _, c := range items {
 		whole, free, err := p.find(c, inventory, env)
 		if err != nil {
 			return nil, err
@@ -57,7 +57,7 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 		return nil, err
 	}
 	for i, d := range devices {
-		// A replica that came or went while the memory was measured mustn't look like a stranger.
+		// A replica that came or went while the memory was measured mustn't be counted as another program.
 		foreign := inUse[d.Card] - max(lease.Booked(before, d.Card), lease.Booked(leases, d.Card))
 		devices[i].Holders = lease.Holders(d, leases, max(foreign, 0))
 	}
@@ -65,38 +65,38 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 }
 
 // choose turns the devices option into a list, and surveys the GPUs only if it may need them.
-func (p *Pool) choose(ctx context.Context, opts options.Options, env environ.Env, report progress.Func) (choices []choice, found nvidia.Inventory, err error) {
+func (p *Pool) choose(ctx context.Context, opts options.Options, env environ.Env, report progress.Func) (items []deviceItem, found nvidia.Inventory, err error) {
 	list := strings.TrimSpace(cmp.Or(opts.Devices, env.Get("HOTSEAT_DEVICES"), "auto"))
 	listed := list != "auto" && list != "cuda"
 	if listed {
-		if choices, err = parseChoices(list); err != nil || choices[0].kind == plan.CPU {
-			return choices, found, err
+		if items, err = parseDeviceList(list); err != nil || items[0].kind == plan.CPU {
+			return items, found, err
 		}
 	}
 	if found, err = p.Survey(ctx, opts, env); err != nil || listed {
-		return choices, found, err
+		return items, found, err
 	}
 	warn := func(text string) { report.Report(progress.Event{Stage: progress.Warning, Text: text}) }
 	for i, card := range found.Cards {
 		if card.Problem != "" {
 			warn(fmt.Sprintf("cuda:%d (%s) is left out: %s", i, card.Name, card.Problem))
 		} else if found.Problem == "" {
-			choices = append(choices, choice{kind: plan.CUDA, index: i})
+			items = append(items, deviceItem{kind: plan.CUDA, index: i})
 		}
 	}
 	switch {
-	case len(choices) > 0:
-		return choices, found, nil
+	case len(items) > 0:
+		return items, found, nil
 	case list == "cuda":
-		return []choice{{kind: plan.CUDA}}, found, nil // find says what is wrong with it.
+		return []deviceItem{{kind: plan.CUDA}}, found, nil // find then says what is wrong with cuda:0.
 	case found.Problem != "" || len(found.Cards) > 0:
 		warn("running on the CPU, which is far slower, because no GPU here can be used: " + cmp.Or(found.Problem, "each was left out"))
 	}
-	return []choice{{kind: plan.CPU}}, found, nil
+	return []deviceItem{{kind: plan.CPU}}, found, nil
 }
 
-// find gives the whole card or host that a choice names, and the bytes that no process is using on it.
-func (p *Pool) find(c choice, found nvidia.Inventory, env environ.Env) (whole plan.Device, free int64, err error) {
+// find gives the whole card or host that a list item names, and the bytes that no process is using on it.
+func (p *Pool) find(c deviceItem, found nvidia.Inventory, env environ.Env) (whole plan.Device, free int64, err error) {
 	if c.kind == plan.CPU {
 		memory, err := p.Memory()
 		return plan.Device{Name: "cpu", Kind: plan.CPU, Usable: memory.Usable}, memory.Available, err
@@ -120,7 +120,7 @@ func (p *Pool) find(c choice, found nvidia.Inventory, env environ.Env) (whole pl
 }
 
 // survey asks a short-lived child, so that the caller never loads the driver.
-// A survey that fails is the inventory's Problem: the error is only ever ctx's.
+// A failed survey is reported in the inventory's Problem, so the only error is that of ctx.
 func survey(ctx context.Context, opts options.Options, env environ.Env) (nvidia.Inventory, error) {
 	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
 	if visible, set := env.Lookup(visibleDevices); set && visible == "" || !slices.ContainsFunc([]string{"/dev/nvidiactl", "/dev/dxg"}, exists) {

@@ -21,7 +21,7 @@ import (
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
-// Pool is a pool.Pool. It keeps no state: the leases are all there is.
+// Pool is a pool.Pool. It keeps no state besides the lease files.
 type Pool struct {
 	// Survey and Memory look at the machine. Tests replace them to make one up.
 	Survey func(context.Context, options.Options, environ.Env) (nvidia.Inventory, error)
@@ -31,7 +31,7 @@ type Pool struct {
 // New gives the pool of the real machine.
 func New() *Pool { return &Pool{Survey: survey, Memory: hostMemory} }
 
-// stallGrace lets a replica's own account of a stalled load, which names the file, arrive before the owner's.
+// stallGrace lets a replica's own error about a stalled load, which names the file, arrive before the owner's deadline.
 const stallGrace = time.Second
 
 // Start implements pool.Pool.
@@ -43,21 +43,21 @@ func (*Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (p
 	if err != nil {
 		return nil, err
 	}
-	report.Report(progress.Event{Stage: progress.Starting, Text: seats(spec.Plan)})
+	report.Report(progress.Event{Stage: progress.Starting, Text: rankDevices(spec.Plan)})
 	cards := cardsOf(spec.Plan)
 	if len(cards) > 1 {
-		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("%s: the cards are %s", seats(spec.Plan), strings.Join(cards, ", "))})
+		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("%s: the cards are %s", rankDevices(spec.Plan), strings.Join(cards, ", "))})
 	}
 	process, err := child.Start(child.Config{
 		Role:         wire.Replica,
-		Label:        fmt.Sprintf("the replica of %s [%s]", spec.App, seats(spec.Plan)),
+		Label:        fmt.Sprintf("the replica of %s [%s]", spec.App, rankDevices(spec.Plan)),
 		Executable:   spec.Options.Executable,
 		Env:          spec.Env.With(visibleDevices + "=" + strings.Join(cards, ",")),
 		Model:        spec.Order(),
 		Report:       report,
 		StartTimeout: cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout) + stallGrace,
 		RunTimeout:   cmp.Or(spec.Options.StepTimeout, options.DefaultTimeout),
-		Hold:         held.File(),
+		Lease:        held.File(),
 		HasKeeper:    spec.Engine.HasKeeper(),
 		Reaped:       held.Release,
 	})
@@ -80,19 +80,19 @@ type replica struct {
 
 func (r replica) Info() pool.Info { return r.info }
 
-// seats says where each rank is, such as "rank 0 on cuda:1, rank 1 on cuda:0".
-func seats(p plan.Plan) string {
+// rankDevices says where each rank is, such as "rank 0 on cuda:1, rank 1 on cuda:0".
+func rankDevices(p plan.Plan) string {
 	if len(p.Ranks) > 1 && len(p.Devices()) == 1 {
 		return fmt.Sprintf("ranks 0 to %d on %s", len(p.Ranks)-1, p.Ranks[0].Device.Name)
 	}
-	var seats []string
+	var rankDevices []string
 	for i, r := range p.Ranks {
-		seats = append(seats, fmt.Sprintf("rank %d on %s", i, r.Device.Name))
+		rankDevices = append(rankDevices, fmt.Sprintf("rank %d on %s", i, r.Device.Name))
 	}
-	return strings.Join(seats, ", ")
+	return strings.Join(rankDevices, ", ")
 }
 
-// cardsOf lists the plan's cards in rank order. They are all that its replica can see.
+// cardsOf lists the plan's cards in rank order. The replica can see no others.
 func cardsOf(p plan.Plan) (cards []string) {
 	for _, r := range p.Ranks {
 		if r.Device.Card != "" && !slices.Contains(cards, r.Device.Card) {

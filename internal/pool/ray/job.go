@@ -169,26 +169,26 @@ func pause(ctx context.Context, d time.Duration) bool {
 }
 
 // fate says why a process of the job has been lost.
-func (j *job) fate() child.Fate {
+func (j *job) fate() child.Exit {
 	ctx, cancel := context.WithTimeout(context.Background(), fateTimeout)
 	defer cancel()
 	heard, state, _ := j.await(ctx, func(news) bool { return false })
 	return j.fateOf(heard, state)
 }
 
-func (j *job) fateOf(heard news, state jobState) child.Fate {
+func (j *job) fateOf(heard news, state jobState) child.Exit {
 	switch {
 	case heard.Ended != "":
-		return child.Fate{Outcome: fmt.Sprintf("has ended, since %s (Ray job %s)", heard.Ended, j.name()), Output: heard.Output}
+		return child.Exit{Outcome: fmt.Sprintf("has ended, since %s (Ray job %s)", heard.Ended, j.name()), Output: heard.Output}
 	case state.Status == "STOPPED":
-		return child.Fate{Outcome: fmt.Sprintf("has ended, since Ray job %s was stopped", j.name())}
+		return child.Exit{Outcome: fmt.Sprintf("has ended, since Ray job %s was stopped", j.name())}
 	case state.Status == "FAILED":
 		if heard.Nodes != nil { // It had started, so the log that follows the first line says nothing of why.
 			state.Message, _, _ = strings.Cut(state.Message, ", last available logs")
 		}
-		return child.Fate{Outcome: fmt.Sprintf("has ended, since Ray job %s failed", j.name()), Output: state.Message}
+		return child.Exit{Outcome: fmt.Sprintf("has ended, since Ray job %s failed", j.name()), Output: state.Message}
 	}
-	return child.Fate{Outcome: fmt.Sprintf("was lost: its node may have died, or the network failed (Ray job %s)", j.name())}
+	return child.Exit{Outcome: fmt.Sprintf("was lost: its node may have died, or the network failed (Ray job %s)", j.name())}
 }
 
 // renewLease shows the shim that its owner is alive, until stop is called. Of

@@ -91,7 +91,7 @@ func (p *Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) 
 		release()
 		return nil, explain(ctx, err, d, b, wait)
 	}
-	launch := remote.Launch{Key: j.key, Fate: j.fate, Release: release}
+	launch := remote.Launch{Key: j.key, Exit: j.fate, Release: release}
 	launch.Members, spec.Plan = b.seat(spec.Plan, granted, c)
 	return remote.Start(ctx, spec, launch, report)
 }

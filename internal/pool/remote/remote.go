@@ -26,27 +26,27 @@ import (
 
 // Launch is processes in the role of wire.Member that are waiting for their owner.
 type Launch struct {
-	Key     mesh.Key      // The one that they trust.
+	Key     mesh.Key      // The owner's key, which the processes trust.
 	Members []mesh.Member // In rank order.
 
-	// Fate says why the launch ended, after a process has been lost.
-	Fate func() child.Fate
-	// Release ends whatever is left of it, and returns once its devices are free.
+	// Exit says why the launch ended, after a process has been lost.
+	Exit func() child.Exit
+	// Release ends whatever is left of the launch, and returns once its devices are free.
 	Release func()
 }
 
 // Start loads a model in a launch's processes, and returns once it can answer.
 // The launch is released when the replica ends, or before an error is returned.
 //
-// The first member stands for the replica: any other's end aborts it, and its
-// own end takes all the others along.
+// The first member represents the replica. It is aborted if any other member
+// ends, and all the others are stopped when it ends.
 func Start(ctx context.Context, spec pool.Spec, launch Launch, report progress.Func) (pool.Replica, error) {
 	lifelines, err := connect(ctx, launch)
 	if err != nil {
 		launch.Release()
 		return nil, err
 	}
-	g := &gang{spec: spec, launch: launch, fate: sync.OnceValue(launch.Fate), tally: newTally(launch.Members, report)}
+	g := &gang{spec: spec, launch: launch, exit: sync.OnceValue(launch.Exit), progress: newGangProgress(launch.Members, report)}
 	followers := make([]*child.Process, 0, len(lifelines))
 	for i := 1; i < len(lifelines); i++ {
 		followers = append(followers, g.adopt(i, lifelines[i], func() {}))
@@ -65,7 +65,7 @@ func Start(ctx context.Context, spec pool.Spec, launch Launch, report progress.F
 		}()
 	}
 
-	defer g.tally.watch(cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout), first.Abort)()
+	defer g.progress.watch(cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout), first.Abort)()
 	ready, err := first.Ready(ctx)
 	if err != nil {
 		return nil, err
@@ -95,18 +95,19 @@ func connect(ctx context.Context, launch Launch) (lifelines []net.Conn, err erro
 	return lifelines, nil
 }
 
+// gang is the members of one replica, as their owner sees them.
 type gang struct {
-	spec   pool.Spec
-	launch Launch
-	fate   func() child.Fate
-	tally  *tally
+	spec     pool.Spec
+	launch   Launch
+	exit     func() child.Exit
+	progress *gangProgress
 }
 
-// adopt supervises one member, and calls then once it has hung up on it.
+// adopt supervises one member, and calls then after closing that member's lifeline.
 func (g *gang) adopt(i int, lifeline net.Conn, then func()) *child.Process {
 	spec, member := g.spec, g.launch.Members[i]
 	model := spec.Order()
-	model.Options = portable(model.Options, spec.Env)
+	model.Options = forOtherMachines(model.Options, spec.Env)
 	model.Gang = &wire.Gang{Key: g.launch.Key, Members: g.launch.Members, Self: i, Vars: forwardedVars(spec.Env)}
 	if spec.Engine == wire.Builtin {
 		model.Gang.Source = source(spec)
@@ -114,28 +115,28 @@ func (g *gang) adopt(i int, lifeline net.Conn, then func()) *child.Process {
 	config := child.Config{
 		Label:        fmt.Sprintf("the replica of %s on node %s", spec.App, member.Node),
 		Model:        model,
-		Report:       func(e progress.Event) { g.tally.add(i, e) },
-		StartTimeout: math.MaxInt64, // One that waits for the others is silent, so the tally watches them together.
+		Report:       func(e progress.Event) { g.progress.add(i, e) },
+		StartTimeout: math.MaxInt64, // A member that waits for the others is silent, so gangProgress watches them together.
 		RunTimeout:   cmp.Or(spec.Options.StepTimeout, options.DefaultTimeout),
 	}
 	ended, end := context.WithCancel(context.Background())
 	return child.Adopt(config, child.Link{
 		Lifeline: lifeline,
 		Dial:     func(context.Context) (net.Conn, error) { return g.launch.Key.Dial(ended, member.Contact, mesh.HTTP) },
-		End: func(lost bool) (fate child.Fate) {
+		End: func(lost bool) (exit child.Exit) {
 			end()
 			if lost {
-				fate = g.fate() // First, since hanging up would give the launch another reason to end.
+				exit = g.exit() // This comes first, since closing the lifeline would give the launch another reason to end.
 			}
 			lifeline.Close()
 			then()
-			return fate
+			return exit
 		},
 	})
 }
 
-// portable replaces what only this machine could read.
-func portable(opts options.Options, env environ.Env) options.Options {
+// forOtherMachines replaces the path of a chat template, which only this machine can read, with its text.
+func forOtherMachines(opts options.Options, env environ.Env) options.Options {
 	if text, err := os.ReadFile(env.Abs(opts.ChatTemplate)); err == nil {
 		opts.ChatTemplate = string(text)
 	}
@@ -163,7 +164,7 @@ func source(spec pool.Spec) hf.Source {
 		s.Tokenizer = spec.Env.Abs(s.Tokenizer)
 	}
 	if s.Commit != "" || s.Tokenizer != "" {
-		s.Token, _ = hub.Token(s.Token, spec.Env) // Describing the model has reported any fault in it.
+		s.Token, _ = hub.Token(s.Token, spec.Env) // Any fault in the token was reported when the model was described.
 	}
 	return s
 }

@@ -76,7 +76,7 @@ type launch struct {
 // newLaunch starts nodes a, b and so on, with these numbers of ranks.
 func newLaunch(t *testing.T, ranks ...int) *launch {
 	l := &launch{Launch: remote.Launch{Key: mesh.NewKey()}, released: make(chan struct{})}
-	l.Fate = func() child.Fate { return child.Fate{Outcome: "was lost with its node"} }
+	l.Exit = func() child.Exit { return child.Exit{Outcome: "was lost with its node"} }
 	l.Release = sync.OnceFunc(func() {
 		for _, process := range l.processes {
 			_ = process.Process.Kill()
@@ -249,7 +249,7 @@ func TestTheFirstNodeDoesNotAnswerForALostOne(t *testing.T) {
 	onCPU(t)
 	l := newLaunch(t, 1, 1)
 	asked := make(chan struct{})
-	l.Fate = func() child.Fate { <-asked; return child.Fate{Outcome: "was lost"} }
+	l.Exit = func() child.Exit { <-asked; return child.Exit{Outcome: "was lost"} }
 	r := l.start(t, planned(t, hftest.Write(t, hftest.Model{}), options.Options{TensorParallelSize: 2}), nil)
 	_ = l.processes[1].Process.Kill()
 	time.AfterFunc(200*time.Millisecond, func() { close(asked) })
@@ -275,6 +275,6 @@ func TestAMemberLeavesAnOwnerThatFallsSilent(t *testing.T) {
 	lifeline := must(l.Key.Dial(t.Context(), l.Members[0].Contact, mesh.Lifeline))(t)
 	defer lifeline.Close()
 	model := &wire.Model{Manifest: spec.Manifest, Plan: spec.Plan, Gang: &wire.Gang{Members: l.Members, Source: hf.Source{Model: spec.Model}}}
-	must(0, json.NewEncoder(lifeline).Encode(wire.Order{Heartbeat: time.Second, Patience: 100 * time.Millisecond, Model: model}))(t)
+	must(0, json.NewEncoder(lifeline).Encode(wire.Order{Heartbeat: time.Second, OwnerTimeout: 100 * time.Millisecond, Model: model}))(t)
 	mentions(t, l.processes[0].Wait(), "exit status 1")
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
-// fill gives a command with its placeholders filled in.
-func fill(command []string, port int, p plan.Plan) (filled []string) {
+// fillPlaceholders gives a command with its placeholders filled in.
+func fillPlaceholders(command []string, port int, p plan.Plan) (filled []string) {
 	values := strings.NewReplacer(
 		options.PortPlaceholder, strconv.Itoa(port),
 		options.RanksPlaceholder, strconv.Itoa(len(p.Ranks)),
@@ -28,7 +28,7 @@ func fill(command []string, port int, p plan.Plan) (filled []string) {
 	return filled
 }
 
-// environment is the guest's. Any user can reach its port, so the servers that
+// environment gives the guest's variables. Any user can reach its port, so the servers that
 // read a key from a variable get one that only this replica knows.
 func environment(model *wire.Model, key string) []string {
 	env, guest, granted := os.Environ(), model.Options.Guest, os.Getenv(visibleDevices)
@@ -38,7 +38,7 @@ func environment(model *wire.Model, key string) []string {
 	env = append(env, guest.Vars...)
 	env = append(env, visibleDevices+"="+granted, "VLLM_API_KEY="+key, "LLAMA_API_KEY="+key, "PYTHONUNBUFFERED=1")
 	if strings.Contains(strings.Join(guest.Command, " "), "vllm") {
-		env = append(env, numbered(granted)...)
+		env = append(env, cardsByIndex(granted)...)
 	}
 	return env
 }
@@ -48,9 +48,9 @@ const (
 	listingTimeout = 30 * time.Second
 )
 
-// numbered gives settings that name the same cards by number, since most releases
+// cardsByIndex gives settings that name the same cards by number, since most releases
 // of vLLM fail on a UUID. If any card has no number, as a MIG instance hasn't, there are none.
-func numbered(visible string) []string {
+func cardsByIndex(visible string) []string {
 	if !strings.HasPrefix(visible, "GPU-") {
 		return nil
 	}
@@ -68,5 +68,5 @@ func numbered(visible string) []string {
 		}
 		cards[i] = strconv.Itoa(number)
 	}
-	return []string{visibleDevices + "=" + strings.Join(cards, ","), "CUDA_DEVICE_ORDER=PCI_BUS_ID"} // As nvidia-smi counts.
+	return []string{visibleDevices + "=" + strings.Join(cards, ","), "CUDA_DEVICE_ORDER=PCI_BUS_ID"} // nvidia-smi numbers cards in this order.
 }

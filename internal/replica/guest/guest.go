@@ -34,21 +34,21 @@ func Serve(owner *wire.Owner) error {
 	if err != nil {
 		return err
 	}
-	command := fill(model.Options.Guest.Command, server.port, model.Plan)
-	ended, err := keep(command, environment(model, server.key), owner.TakeLease(), output)
+	command := fillPlaceholders(model.Options.Guest.Command, server.port, model.Plan)
+	ended, err := startKeeper(command, environment(model, server.key), owner.TakeLease(), output)
 	if err != nil {
 		return fmt.Errorf("starting the guest engine's keeper: %w", err)
 	}
 
 	failed := make(chan string, 2)
 	go func() { failed <- ended() }()
-	go func() { failed <- attend(owner, server, output) }()
+	go func() { failed <- serveWhileHealthy(owner, server, output) }()
 	outcome := <-failed
 	return fmt.Errorf("the guest engine of %s (%s) %s%s", model.Names[0], filepath.Base(command[0]), outcome, output.end())
 }
 
-// attend serves a guest from when it is ready until it misses a deadline, and says which.
-func attend(owner *wire.Owner, server *server, output *output) (outcome string) {
+// serveWhileHealthy waits for a guest to start, serves it until it misses a deadline, and says which deadline that was.
+func serveWhileHealthy(owner *wire.Owner, server *server, output *output) (outcome string) {
 	model := owner.Order.Model
 	stall := cmp.Or(model.Options.LoadStallTimeout, options.DefaultTimeout)
 	if err := server.await(output.printed, stall); err != nil {

@@ -18,23 +18,23 @@ import (
 
 // A keeper's descriptors after the standard three, in the order of exec.Cmd.ExtraFiles.
 const (
-	replicaFD = 3 + iota // It reads a charge here, and then end of file; it writes what became of the guest.
+	replicaFD = 3 + iota // The keeper reads its order here and then end of file, and writes how the guest ended.
 	outputFD
-	heldFD
+	leaseFD
 )
 
-// keeperName leaves out hotseat's, so that pkill -9 hotseat spares the one process that can clean up.
+// keeperName doesn't contain "hotseat", so that pkill -9 hotseat spares the one process that can clean up.
 const keeperName = "guest-keeper"
 
-// charge is all that a keeper is told.
-type charge struct {
-	Command []string
-	Held    string // The path of the lease, if it has inherited one.
+// keeperOrder is all that a keeper is told.
+type keeperOrder struct {
+	Command   []string
+	LeasePath string // The path of the lease, if it has inherited one.
 }
 
-// keep starts a guest under a keeper. ended waits until all of its processes
-// have gone and their output has been passed on, and says what became of it.
-func keep(command, env []string, held *os.File, output *output) (ended func() string, err error) {
+// startKeeper starts a guest under a keeper. The function ended waits until all of the guest's
+// processes have gone and their output has been passed on, and says how the guest ended.
+func startKeeper(command, env []string, lease *os.File, output *output) (ended func() string, err error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, err
 	}
@@ -54,16 +54,16 @@ func keep(command, env []string, held *os.File, output *output) (ended func() st
 		Env:        append(env, wire.RoleVariable+"="+string(wire.Keeper)),
 		Stdout:     os.Stdout,
 		Stderr:     os.Stderr,
-		ExtraFiles: []*os.File{farLink, farPrinted, held},
-		// It must be out of reach of the signal that kills this process's group, and awake afterwards.
+		ExtraFiles: []*os.File{farLink, farPrinted, lease},
+		// The keeper must survive the signal that kills this process's group, and must not stay frozen afterwards.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGCONT},
 	}
 	if err := keeper.Start(); err != nil {
 		return nil, err
 	}
-	c := charge{Command: command}
-	if held != nil {
-		c.Held = held.Name()
+	c := keeperOrder{Command: command}
+	if lease != nil {
+		c.LeasePath = lease.Name()
 	}
 	_ = json.NewEncoder(link).Encode(c) // If the keeper can't read it, ended learns why.
 
@@ -81,35 +81,35 @@ func keep(command, env []string, held *os.File, output *output) (ended func() st
 	}, nil
 }
 
-// Keep is the whole life of a keeper.
-func Keep() {
+// RunKeeper is the whole life of a keeper.
+func RunKeeper() {
 	_ = os.WriteFile("/proc/self/comm", []byte(keeperName), 0)
 	os.Unsetenv(wire.RoleVariable)
-	for fd := replicaFD; fd <= heldFD; fd++ {
+	for fd := replicaFD; fd <= leaseFD; fd++ {
 		syscall.CloseOnExec(fd)
 	}
 	replica := os.NewFile(replicaFD, "replica")
-	var c charge
+	var c keeperOrder
 	if err := json.NewDecoder(replica).Decode(&c); err != nil {
-		fmt.Fprintln(os.Stderr, "hotseat: a keeper got no charge:", err)
+		fmt.Fprintln(os.Stderr, "hotseat: a keeper got no order:", err)
 		os.Exit(1)
 	}
 	outcome := c.run(replica)
 	killDescendants()
-	if c.Held != "" {
-		os.Remove(c.Held)
+	if c.LeasePath != "" {
+		os.Remove(c.LeasePath)
 	}
 	fmt.Fprint(replica, outcome)
 	os.Exit(0)
 }
 
 // run starts the guest, and returns as soon as there is a reason to end it.
-func (c charge) run(replica io.Reader) (outcome string) {
-	exits, interrupts, abandoned := make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan struct{})
+func (c keeperOrder) run(replica io.Reader) (outcome string) {
+	exits, interrupts, replicaGone := make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(exits, syscall.SIGCHLD)
 	signal.Notify(interrupts, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 	go func() {
-		defer close(abandoned)
+		defer close(replicaGone)
 		_, _ = io.Copy(io.Discard, replica)
 	}()
 	guest, err := c.start()
@@ -118,7 +118,7 @@ func (c charge) run(replica io.Reader) (outcome string) {
 	}
 	for {
 		select {
-		case <-abandoned:
+		case <-replicaGone:
 			return ""
 		case interrupt := <-interrupts:
 			return fmt.Sprintf("was ended, because its keeper got a signal (%s)", interrupt)
@@ -133,8 +133,8 @@ func (c charge) run(replica io.Reader) (outcome string) {
 	}
 }
 
-func (c charge) start() (pid int, err error) {
-	runtime.LockOSThread() // For good: Pdeathsig and no_new_privs belong to the thread.
+func (c keeperOrder) start() (pid int, err error) {
+	runtime.LockOSThread() // Pdeathsig and no_new_privs belong to a thread, so this one must never exit.
 	// With no_new_privs no descendant can become another user, whom this process couldn't kill.
 	if err := cmp.Or(adoptOrphans(), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)); err != nil {
 		return 0, err
@@ -145,12 +145,12 @@ func (c charge) start() (pid int, err error) {
 	guest.Stdout, guest.Stderr = output, output
 	// If replica and keeper are killed together, the guest dies too, and any survivor that kept the lease's file keeps the lease.
 	guest.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	if c.Held != "" {
-		held, err := unix.FcntlInt(heldFD, unix.F_DUPFD_CLOEXEC, 0) // A copy, since a File closes its own when it is collected.
+	if c.LeasePath != "" {
+		lease, err := unix.FcntlInt(leaseFD, unix.F_DUPFD_CLOEXEC, 0) // A File closes its descriptor when it is collected, so it gets a copy.
 		if err != nil {
 			return 0, err
 		}
-		guest.ExtraFiles = []*os.File{os.NewFile(uintptr(held), c.Held)}
+		guest.ExtraFiles = []*os.File{os.NewFile(uintptr(lease), c.LeasePath)}
 	}
 	if err := guest.Start(); err != nil {
 		return 0, err

@@ -7,9 +7,9 @@ import (
 	"os"
 )
 
-func keep(_, _ []string, _ *os.File, _ *output) (ended func() string, err error) {
+func startKeeper(_, _ []string, _ *os.File, _ *output) (ended func() string, err error) {
 	return nil, errors.New("guest engines need Linux, which alone lets a process adopt its descendants")
 }
 
-// Keep is the whole life of a keeper. None is started here.
-func Keep() { os.Exit(1) }
+// RunKeeper is the whole life of a keeper. None is started here.
+func RunKeeper() { os.Exit(1) }

@@ -22,8 +22,8 @@ const (
 	// startPoll is how often a guest that is starting is asked whether it is ready.
 	startPoll = 25 * time.Millisecond
 
-	// signOfLife is how long a guest that has dropped a request gets to show that it still runs.
-	signOfLife = 2 * time.Second
+	// aliveTimeout is how long a guest that has dropped a request gets to show that it still runs.
+	aliveTimeout = 2 * time.Second
 )
 
 // server is the guest's HTTP API, as a handler.
@@ -45,21 +45,21 @@ func newServer(model string) (*server, error) {
 	}
 	defer listener.Close()
 	s := &server{port: listener.Addr().(*net.TCPAddr).Port, address: listener.Addr().String(), key: rand.Text()}
-	s.model, _ = json.Marshal(model) // A string can't fail.
+	s.model, _ = json.Marshal(model) // Marshalling a string can't fail.
 
 	// A guest may close an idle connection just as a request takes it, and a POST can't be sent twice.
 	s.transport = &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 	s.proxy = httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { s.aim(r.Out) },
+		Rewrite:       func(r *httputil.ProxyRequest) { s.redirect(r.Out) },
 		Transport:     s.transport,
 		FlushInterval: -1,
 		ErrorHandler:  s.dropped,
-		ErrorLog:      log.New(io.Discard, "", 0), // The replica's output is the guest's alone.
+		ErrorLog:      log.New(io.Discard, "", 0), // The replica's output must hold only what the guest prints.
 	}
 	return s, nil
 }
 
-func (s *server) aim(r *http.Request) {
+func (s *server) redirect(r *http.Request) {
 	r.URL.Scheme, r.URL.Host, r.Host = "http", s.address, ""
 	r.Header.Set("Authorization", "Bearer "+s.key)
 }
@@ -69,26 +69,26 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
-	// A client may call the model by its app's name, or by none. Malformed JSON is the guest's to describe.
+	// A client may call the model by its app's name, or by none. Malformed JSON goes through, for the guest to refuse.
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(body, &fields) == nil && fields != nil && !bytes.Equal(fields["model"], s.model) {
 		fields["model"] = s.model
-		body, _ = json.Marshal(fields) // It has just been parsed.
+		body, _ = json.Marshal(fields) // What has just been parsed can be marshalled.
 	}
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 	s.proxy.ServeHTTP(w, r)
 }
 
-// dropped handles a request that got no reply. If the guest has died, so does
-// the connection: the owner then gives the cause, and tries another replica.
+// dropped handles a request that got no reply. If the guest has died, it breaks the
+// owner's connection too, so that the owner reports the cause and tries another replica.
 func (s *server) dropped(w http.ResponseWriter, r *http.Request, err error) {
-	if s.check(r.Context(), signOfLife) != nil {
+	if s.check(r.Context(), aliveTimeout) != nil {
 		panic(http.ErrAbortHandler)
 	}
 	openai.WriteError(w, openai.Errorf(http.StatusBadGateway, "the guest engine dropped the request: %v", err))
 }
 
-// check asks whether the guest is well. A server with no such route is, if it answers at all.
+// check asks whether the guest is healthy. A server with no health route is healthy if it answers at all.
 func (s *server) check(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -96,7 +96,7 @@ func (s *server) check(ctx context.Context, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	s.aim(request)
+	s.redirect(request)
 	response, err := s.transport.RoundTrip(request)
 	switch {
 	case ctx.Err() != nil && err != nil:

@@ -1,7 +1,7 @@
 // Package mesh connects a replica's processes on other machines to their owner
 // and to each other, over mutual TLS.
 //
-// There is no authority. The owner and each process make a key of their own and
+// There is no certificate authority. The owner and each process make a key of their own and
 // exchange fingerprints, which are public, by any route that can't be forged. A
 // process accepts only the owner's key, which the owner then sends it so that
 // it can call its peers.
@@ -24,7 +24,7 @@ import (
 // connectTimeout bounds a connection's opening, handshake included.
 const connectTimeout = 20 * time.Second
 
-// Key is a secret.
+// Key is a private key, which must be kept secret.
 type Key [ed25519.SeedSize]byte
 
 // NewKey makes a random key.
@@ -43,7 +43,7 @@ func fingerprint(public ed25519.PublicKey) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// config suits either end of a connection whose other end must hold the trusted key.
+// config makes the TLS config for either end of a connection. The other end must hold the trusted key.
 func (k Key) config(trusted string, channels ...string) (*tls.Config, error) {
 	private, blank := ed25519.NewKeyFromSeed(k[:]), &x509.Certificate{}
 	certificate, err := x509.CreateCertificate(rand.Reader, blank, blank, private.Public(), private)
@@ -86,5 +86,5 @@ func (k Key) Dial(ctx context.Context, to Contact, channel Channel) (net.Conn, e
 // conn hides that a connection is TLS: net/http would refuse its channel's name as a protocol.
 type conn struct{ net.Conn }
 
-// Close sends no goodbye, which could wait on a machine that is frozen.
+// Close sends no TLS close_notify, since that write could block if the other machine is frozen.
 func (c conn) Close() error { return c.Conn.(*tls.Conn).NetConn().Close() }

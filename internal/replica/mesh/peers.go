@@ -22,14 +22,14 @@ type Member struct {
 
 // Peers is one process's connections to all the others. It is a device.Peers.
 type Peers struct {
-	// Linger holds back the error of a connection that is lost. The owner can use
+	// ErrorDelay holds back the error of a connection that is lost. The owner can use
 	// that time to find the cause and end the replica, which lets it retry
 	// requests that this process would have answered with the error.
-	Linger time.Duration
+	ErrorDelay time.Duration
 
 	self  int
 	links []link // By member. The process's own has no connection.
-	steps []link // In the first process, one to each of the others. In those, the one from it.
+	steps []link // The first process has a link to each of the others, and each of those has the link from the first.
 
 	outgoing []byte
 	parts    [][]byte
@@ -44,27 +44,27 @@ type link struct {
 
 func (l link) Read(b []byte) (int, error) {
 	n, err := l.Conn.Read(b)
-	return n, l.blame(err)
+	return n, l.withNode(err)
 }
 
 func (l link) Write(b []byte) (int, error) {
 	n, err := l.Conn.Write(b)
-	return n, l.blame(err)
+	return n, l.withNode(err)
 }
 
-// blame hides even io.EOF, since a peer never leaves in good order: all end when their owner says so.
-func (l link) blame(err error) error {
+// withNode names the lost node in an error. Even io.EOF counts as a loss, since only the owner ends a member.
+func (l link) withNode(err error) error {
 	if err == nil {
 		return nil
 	}
 	if !errors.Is(err, net.ErrClosed) {
-		time.Sleep(l.peers.Linger)
+		time.Sleep(l.peers.ErrorDelay)
 	}
 	return fmt.Errorf("the connection to node %s was lost (%s)", l.node, err.Error())
 }
 
 // Join connects members[self], which listens on port, to the other members.
-// Each calls those after it, and is called by those before it.
+// Each member dials those after it, and accepts those before it.
 func Join(ctx context.Context, port *Port, key Key, members []Member, self int) (_ *Peers, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*connectTimeout, fmt.Errorf("the other nodes didn't connect to %s within %s", port.Address, 2*connectTimeout))
 	defer cancel()
@@ -74,13 +74,13 @@ func Join(ctx context.Context, port *Port, key Key, members []Member, self int) 
 			p.Close()
 		}
 	}()
-	if err := p.call(ctx, key, members); err != nil {
+	if err := p.dialLater(ctx, key, members); err != nil {
 		return nil, err
 	}
-	return p, p.answer(ctx, port, members)
+	return p, p.acceptEarlier(ctx, port, members)
 }
 
-func (p *Peers) call(ctx context.Context, key Key, members []Member) error {
+func (p *Peers) dialLater(ctx context.Context, key Key, members []Member) error {
 	for i := p.self + 1; i < len(members); i++ {
 		to := members[i]
 		c, err := key.Dial(ctx, to.Contact, parts)
@@ -99,7 +99,7 @@ func (p *Peers) call(ctx context.Context, key Key, members []Member) error {
 	return nil
 }
 
-func (p *Peers) answer(ctx context.Context, port *Port, members []Member) error {
+func (p *Peers) acceptEarlier(ctx context.Context, port *Port, members []Member) error {
 	if p.self == 0 {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (p *Peers) Exchange(mine []byte) ([][]byte, error) {
 	for range cap(outcomes) {
 		if err := <-outcomes; err != nil && first == nil {
 			first = err
-			p.Close() // It cuts the other transfers short.
+			p.Close() // Closing cuts the other transfers short.
 		}
 	}
 	return p.parts, first

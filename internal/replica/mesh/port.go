@@ -17,10 +17,10 @@ type Channel string
 
 // The channels.
 const (
-	Lifeline Channel = "hotseat-lifeline" // From the owner: the order, then signs of life both ways.
-	HTTP     Channel = "hotseat-http"     // From the owner to the first process.
-	parts    Channel = "hotseat-parts"    // Between every two processes: what their ranks sum.
-	steps    Channel = "hotseat-steps"    // From the first process to each of the others.
+	Lifeline Channel = "hotseat-lifeline" // Carries the owner's order, and then heartbeats both ways.
+	HTTP     Channel = "hotseat-http"     // Carries the owner's requests to the first process.
+	parts    Channel = "hotseat-parts"    // Carries partial sums between every two processes.
+	steps    Channel = "hotseat-steps"    // Carries steps from the first process to each of the others.
 )
 
 // acceptPause is the wait after a failure to accept, such as a lack of descriptors.

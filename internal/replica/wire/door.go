@@ -44,8 +44,8 @@ func adopt(fd int) (*net.UnixConn, error) {
 	return unix, nil
 }
 
-// Door carries connections from an owner to its child: Dial makes a pair of
-// sockets and sends one through. A listening socket would need a name, which
+// Door passes connections from an owner to its child, as SCM_RIGHTS messages: Dial makes
+// a pair of sockets and sends one through. A listening socket would need a name, which
 // others could find, which can be too long, and which SIGKILL would leave behind.
 //
 // At the child's end it is a net.Listener.
@@ -73,7 +73,7 @@ func (d Door) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A process that is out of descriptors loses the connection, as its dialler will see.
+		// A process that is out of descriptors loses the connection, as its dialer will see.
 		if messages, _ := syscall.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
 			if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == 1 {
 				if conn, err := adopt(fds[0]); err == nil {

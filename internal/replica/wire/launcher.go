@@ -11,8 +11,8 @@ import (
 	"github.com/hotseat/hotseat/internal/replica/mesh"
 )
 
-// Whatever launches a Member sets these, none of which is secret, and keeps its
-// standard input open: it exits at end of file. On standard output it prints its
+// A Member's launcher sets these variables, none of which is secret, and keeps the Member's
+// standard input open, since it exits at end of file. On standard output the Member prints its
 // mesh.Contact as a line of JSON, and one more line when its owner has connected.
 const (
 	OwnerVariable = "HOTSEAT_MEMBER_OWNER" // The fingerprint of the owner's key.

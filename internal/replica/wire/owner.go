@@ -20,14 +20,14 @@ import (
 type Owner struct {
 	Order Order
 	Door  net.Listener
-	Port  *mesh.Port // A Member's.
+	Port  *mesh.Port // Only a Member has a port.
 
 	outbox     chan Message
 	leaseTaken atomic.Bool
 }
 
-// Serve is the whole life of a child: it greets the owner, runs work, and exits
-// with work's error as its last word. If the owner goes first, it exits at once.
+// Serve is the whole life of a child: it reads its order, runs work, and sends
+// work's error as its last message. If the owner goes first, it exits at once.
 func Serve(work func(*Owner) error) {
 	owner := &Owner{outbox: make(chan Message, 256)}
 	attach := owner.inherit
@@ -37,7 +37,7 @@ func Serve(work func(*Owner) error) {
 	os.Unsetenv(RoleVariable)
 	lifeline, err := attach()
 	if err == nil {
-		err = owner.greet(lifeline)
+		err = owner.handshake(lifeline)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "hotseat:", err)
@@ -63,38 +63,38 @@ func (o *Owner) inherit() (net.Conn, error) {
 	return lifeline, nil
 }
 
-func (o *Owner) greet(lifeline net.Conn) error {
+func (o *Owner) handshake(lifeline net.Conn) error {
 	go func() {
 		encoder := json.NewEncoder(lifeline)
 		for message := range o.outbox {
-			_ = encoder.Encode(message) // If the owner has gone, the reader below sees that too.
+			_ = encoder.Encode(message) // If the owner has gone, exitWithOwner sees that too.
 		}
 	}()
 	o.outbox <- Message{Hello: Version}
 	if err := json.NewDecoder(lifeline).Decode(&o.Order); err != nil {
 		return fmt.Errorf("reading the owner's order: %w", err)
 	}
-	if o.Order.Held != "" {
-		syscall.CloseOnExec(heldFD)
+	if o.Order.LeasePath != "" {
+		syscall.CloseOnExec(leaseFD)
 	}
-	go o.follow(lifeline)
+	go o.exitWithOwner(lifeline)
 	return nil
 }
 
-// follow ends this process, and any that it started, once the owner has gone.
-func (o *Owner) follow(lifeline net.Conn) {
+// exitWithOwner ends this process, and any that it started, once the owner has gone.
+func (o *Owner) exitWithOwner(lifeline net.Conn) {
 	var err error
 	for beats := make([]byte, 64); err == nil; _, err = lifeline.Read(beats) {
-		if o.Order.Patience > 0 {
-			_ = lifeline.SetReadDeadline(time.Now().Add(o.Order.Patience))
+		if o.Order.OwnerTimeout > 0 {
+			_ = lifeline.SetReadDeadline(time.Now().Add(o.Order.OwnerTimeout))
 		}
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.Patience)
+		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.OwnerTimeout)
 		os.Exit(1)
 	}
-	if o.Order.Held != "" && !o.leaseTaken.Load() {
-		os.Remove(o.Order.Held)
+	if o.Order.LeasePath != "" && !o.leaseTaken.Load() {
+		os.Remove(o.Order.LeasePath)
 	}
 	_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL) // A Member leads no group, and goes on to exit.
 	os.Exit(0)
@@ -104,10 +104,10 @@ func (o *Owner) follow(lifeline net.Conn) {
 // being collected, and takes over the duty to remove it if the owner dies.
 func (o *Owner) TakeLease() *os.File {
 	o.leaseTaken.Store(true)
-	if o.Order.Held == "" {
+	if o.Order.LeasePath == "" {
 		return nil
 	}
-	return os.NewFile(heldFD, o.Order.Held)
+	return os.NewFile(leaseFD, o.Order.LeasePath)
 }
 
 // Report passes on progress. Until Ready, that is the only sign of life, so a

@@ -2,8 +2,9 @@
 // child's end of that conversation. It imports no engine, so owners can use it.
 //
 // A child starts with its Role in RoleVariable, and with two sockets that have
-// no name. On the lifeline it reads one Order and writes Messages, all as JSON,
-// and it exits at end of file. Through the door it is handed HTTP connections.
+// no name. One is the lifeline, its control connection: it reads one Order there
+// and writes Messages, all as JSON, and it exits at end of file. The other is the
+// Door, through which it is handed HTTP connections.
 //
 // On another machine something else launches it, and the lifeline and the door
 // are channels of package mesh.
@@ -42,19 +43,19 @@ const (
 const (
 	lifelineFD = 3 + iota
 	doorFD
-	heldFD
+	leaseFD
 )
 
 // Order is all that a child is told. Nothing goes in its arguments, which any user can read.
 type Order struct {
-	// Heartbeat is how often to send a Message once it is ready.
+	// Heartbeat is how often the child sends a Message once it is ready.
 	Heartbeat time.Duration
-	// Held is the path of a file that it has inherited, if any. It keeps the file
+	// LeasePath names the lease file that the child has inherited, if any. It keeps the file
 	// open for as long as it lives, and removes it if the owner goes first.
-	Held string
-	// Patience, if set, is how long the owner may be silent before it counts as
+	LeasePath string
+	// OwnerTimeout, if set, is how long the owner may be silent before it counts as
 	// gone. The owner then writes a byte to the lifeline every Heartbeat.
-	Patience time.Duration
+	OwnerTimeout time.Duration
 
 	Model *Model
 }
@@ -74,12 +75,12 @@ func (e Engine) HasKeeper() bool { return e == Guest }
 // Model is what a replica runs.
 type Model struct {
 	Name     string   // The folder or Hub id, as the user gave it.
-	Names    []string // What it serves under.
+	Names    []string // The model names that requests may use.
 	Engine   Engine
 	Manifest *hf.Manifest // Only the built-in engine has one.
 	Options  options.Options
 	Plan     plan.Plan
-	Gang     *Gang // For a Member.
+	Gang     *Gang // Only a Member has one.
 }
 
 // Gang is what a Member needs beyond a Replica. It holds secrets.
@@ -94,10 +95,10 @@ type Gang struct {
 
 // Message is one line from a child. It says one thing, or nothing as a heartbeat.
 type Message struct {
-	Hello   int             `json:",omitempty"` // Its Version. This comes first.
+	Hello   int             `json:",omitempty"` // The child's Version, in its first message.
 	Event   *progress.Event `json:",omitempty"`
 	Ready   *Ready          `json:",omitempty"`
-	Failure string          `json:",omitempty"` // This comes last.
+	Failure string          `json:",omitempty"` // Why the child has failed, in its last message.
 	Fault   *fault.Error    `json:",omitempty"` // Failure, with its facts as fields. An older child sends none.
 }
 

@@ -14,35 +14,35 @@ import (
 // maxSlices is far more than any model has heads to put on them.
 const maxSlices = 1024
 
-// choice is one item of a list of devices, such as cuda:1 or cpu/8@256MiB.
-type choice struct {
+// deviceItem is one item of a list of devices, such as cuda:1 or cpu/8@256MiB.
+type deviceItem struct {
 	text   string
 	kind   plan.Kind
-	index  int   // Among the visible cards.
-	slices int   // 0 for the whole.
-	size   int64 // Of each slice, or 0 for an equal part.
+	index  int   // The card's number among the visible cards.
+	slices int   // How many slices to cut, or 0 for the whole device.
+	size   int64 // The bytes of each slice, or 0 for equal parts.
 }
 
-// parseChoices reads a list of devices. It doesn't know auto or a bare cuda, which name no list.
-func parseChoices(list string) ([]choice, error) {
-	var choices []choice
+// parseDeviceList reads a list of devices. Its callers deal with auto and a bare cuda, which aren't lists.
+func parseDeviceList(list string) ([]deviceItem, error) {
+	var items []deviceItem
 	for item := range strings.SplitSeq(list, ",") {
-		c, ok := parseChoice(strings.TrimSpace(item))
+		c, ok := parseDeviceItem(strings.TrimSpace(item))
 		switch {
 		case !ok:
 			return nil, fault.OptionErrorf("devices", "devices: can't read %q: use auto, cpu, cuda, a list such as cuda:0,cuda:2, "+
 				"or 1 to %d slices such as cuda:0/2 or cpu/8@256MiB", item, maxSlices)
-		case len(choices) > 0 && c.kind != choices[0].kind:
+		case len(items) > 0 && c.kind != items[0].kind:
 			return nil, fault.OptionErrorf("devices", "devices: %q mixes the CPU and GPUs: a model runs on one kind", list)
-		case slices.ContainsFunc(choices, func(other choice) bool { return other.index == c.index }):
+		case slices.ContainsFunc(items, func(other deviceItem) bool { return other.index == c.index }):
 			return nil, fault.OptionErrorf("devices", "devices: %q names a device twice: to put two ranks on one, slice it, as in cuda:0/2", list)
 		}
-		choices = append(choices, c)
+		items = append(items, c)
 	}
-	return choices, nil
+	return items, nil
 }
 
-func parseChoice(text string) (c choice, ok bool) {
+func parseDeviceItem(text string) (c deviceItem, ok bool) {
 	whole, cut, isCut := strings.Cut(text, "/")
 	c.text, c.kind, ok = text, plan.CPU, whole == "cpu"
 	if number, isCard := strings.CutPrefix(whole, "cuda:"); isCard {
@@ -58,17 +58,17 @@ func parseChoice(text string) (c choice, ok bool) {
 	return c, ok && c.slices > 0 && c.slices <= maxSlices && isSized == (c.size > 0)
 }
 
-// Cut gives the devices that a choice such as cpu or cpu/4@1GiB makes of a host.
-func Cut(choice string, host plan.Device) ([]plan.Device, error) {
-	choices, err := parseChoices(choice)
+// Cut gives the devices that a list item such as cpu or cpu/4@1GiB makes of a host.
+func Cut(item string, host plan.Device) ([]plan.Device, error) {
+	items, err := parseDeviceList(item)
 	if err != nil {
 		return nil, err
 	}
-	return choices[0].cut(host)
+	return items[0].cut(host)
 }
 
-// cut gives the devices that the choice makes of a whole card or host.
-func (c choice) cut(whole plan.Device) ([]plan.Device, error) {
+// cut gives the devices that the item makes of a whole card or host.
+func (c deviceItem) cut(whole plan.Device) ([]plan.Device, error) {
 	if c.slices == 0 {
 		return []plan.Device{whole}, nil
 	}

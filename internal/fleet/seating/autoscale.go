@@ -6,15 +6,15 @@ import (
 )
 
 // trend is how long the load has called for another number of replicas than the target.
-type trend struct {
+type autoscaler struct {
 	short time.Time   // Since when it has called for more, without a break. Zero if it doesn't.
 	spare []time.Time // For each replica that it doesn't call for, since when; oldest first.
 }
 
 // scale moves an app's target after its load.
-func (s *State) scale(a *app) {
-	if a.target == 0 || a.count((*replica).ready) < a.must() || a.trial != nil {
-		a.trend = trend{}
+func (s *State) autoscale(a *app) {
+	if a.target == 0 || a.count((*replica).ready) < a.required() || a.rollout != nil {
+		a.autoscaler = autoscaler{}
 		return
 	}
 	demand := len(a.queue)
@@ -26,14 +26,14 @@ func (s *State) scale(a *app) {
 		return
 	}
 
-	t := &a.trend
+	t := &a.autoscaler
 	wish := max(1, a.spec.Min, int(min(float64(a.spec.Max), math.Ceil(float64(demand)/a.spec.TargetOngoing))))
 	if wish > a.target {
 		if t.spare = nil; t.short.IsZero() {
 			t.short = s.now
 		}
 		if s.due(t.short.Add(a.spec.UpscaleDelay)) {
-			a.target, *t = wish, trend{}
+			a.target, *t = wish, autoscaler{}
 		}
 		return
 	}

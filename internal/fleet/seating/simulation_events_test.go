@@ -8,7 +8,7 @@ import (
 )
 
 // happening is one random thing that a client, an operator or the machine does.
-func (w *world) happening() {
+func (w *world) randomEvent() {
 	app := appNames[w.IntN(len(appNames))]
 	if len(w.config) > 0 && w.IntN(20) > 0 {
 		app = w.config[w.IntN(len(w.config))].Name
@@ -31,9 +31,9 @@ func (w *world) happening() {
 	case n < 84:
 		w.reconfigure()
 	case n < 92:
-		if jobs := slices.Sorted(maps.Keys(w.replicas)); len(jobs) > 0 {
+		if workers := slices.Sorted(maps.Keys(w.replicas)); len(workers) > 0 {
 			w.totals["crashes"]++
-			w.end(jobs[w.IntN(len(jobs))], errors.New("it crashed"))
+			w.end(workers[w.IntN(len(workers))], errors.New("it crashed"))
 		}
 	case n < 98:
 		w.visit()
@@ -47,31 +47,31 @@ func (w *world) impatientRequest(app string) {
 	w.after(w.upTo(time.Second), func() {
 		if _, waiting := w.tickets[id]; waiting {
 			delete(w.tickets, id)
-			w.state.Abandon(id)
+			w.state.Cancel(id)
 		}
 	})
 }
 
 // reconfigure applies a config in which each app may be kept, dropped, rescaled or made anew.
 func (w *world) reconfigure() {
-	var parties []Party
+	var specs []AppSpec
 	for _, name := range appNames {
-		i := slices.IndexFunc(w.config, func(p Party) bool { return p.Name == name })
+		i := slices.IndexFunc(w.config, func(p AppSpec) bool { return p.Name == name })
 		switch n := w.IntN(10); {
 		case n < 2 || i < 0 && n < 5:
 		case i >= 0 && n < 8:
 			spec, _ := w.state.Spec(name)
-			parties = append(parties, Party{name, spec})
+			specs = append(specs, AppSpec{name, spec})
 		case i >= 0 && n < 9:
 			spec, _ := w.state.Spec(name)
-			parties = append(parties, Party{name, w.randomSpec(spec.Model)})
+			specs = append(specs, AppSpec{name, w.randomSpec(spec.Model)})
 		default:
 			least := 10 + w.Int64N(60)
 			model := &toy{ranks: 1 + w.IntN(2)*w.IntN(max(1, w.machine.devices)), least: least, most: least + w.Int64N(2)*w.Int64N(90-least)}
-			parties = append(parties, Party{name, w.randomSpec(model)})
+			specs = append(specs, AppSpec{name, w.randomSpec(model)})
 		}
 	}
-	if w.apply(parties); len(w.config) == 0 && w.faulty {
+	if w.apply(specs); len(w.config) == 0 && w.faulty {
 		w.after(10*time.Millisecond, w.reconfigure)
 	}
 }
@@ -90,7 +90,7 @@ func (w *world) randomSpec(model Model) Spec {
 
 // visit has another program book some of a device for a while, if it can.
 func (w *world) visit() {
-	b := stranger(w.IntN(4), 10+w.Int64N(90))
+	b := foreignBooking(w.IntN(4), 10+w.Int64N(90))
 	if _, there := w.machine.leases[b.id]; !there && w.machine.take(b) == nil {
 		w.after(w.upTo(20*time.Second), func() { delete(w.machine.leases, b.id) })
 	}
@@ -102,9 +102,9 @@ func (w *world) loseDevice() {
 		return
 	}
 	w.machine.devices--
-	for _, job := range slices.Sorted(maps.Keys(w.replicas)) {
-		if w.replicas[job].on(device(w.machine.devices)) > 0 {
-			w.end(job, errors.New("its node died"))
+	for _, worker := range slices.Sorted(maps.Keys(w.replicas)) {
+		if w.replicas[worker].bytesOn(device(w.machine.devices)) > 0 {
+			w.end(worker, errors.New("its node died"))
 		}
 	}
 	w.after(w.upTo(20*time.Second), func() { w.machine.devices++ })

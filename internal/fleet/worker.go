@@ -1,0 +1,114 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/hotseat/hotseat/internal/fleet/seating"
+	"github.com/hotseat/hotseat/internal/pool"
+)
+
+// worker is a goroutine that the state machine can stop. It runs a fetch, or a replica from its start to its exit.
+type worker struct {
+	id   seating.ID
+	ctx  context.Context
+	stop context.CancelFunc
+
+	// Only a replica's worker has the remaining fields.
+	draining context.Context // Done once the replica is being drained.
+	drain    context.CancelFunc
+	replica  pool.Replica  // Set under the fleet's lock when the replica is ready.
+	ended    chan struct{} // Closed once the state machine knows that the replica has exited.
+}
+
+// comparableReplica lets Peek's replicas be compared, whatever type their pool gives them.
+type comparableReplica struct{ pool.Replica }
+
+func (f *Fleet) newWorker(e *entry, id seating.ID) *worker {
+	w := &worker{id: id}
+	w.ctx, w.stop = context.WithCancel(e.ctx)
+	f.running[id] = w
+	return w
+}
+
+func (f *Fleet) resurvey(e *entry, v *version) {
+	s := v.survey(e.ctx, e.report)
+	f.update(func() {
+		if e.ctx.Err() != nil {
+			f.state.SurveyCancelled(s.deviceSet)
+		} else {
+			s.reportTo(f.state)
+		}
+	})
+}
+
+func (f *Fleet) startFetch(e *entry, a seating.Action) {
+	w, v := f.newWorker(e, a.Worker), a.Model.(*version)
+	described := v.engine
+	f.spawn(e, func() {
+		defer w.stop()
+		fetched, err := described.fetch(w.ctx, e.report)
+		f.update(func() {
+			if err == nil && fetched != described { // The weights may correct the config, or the folder may have been edited.
+				err = v.fixContext(fetched, v.devices)
+			}
+			delete(f.running, w.id)
+			f.state.Fetched(w.id, err)
+		})
+	})
+}
+
+func (f *Fleet) startReplica(e *entry, a seating.Action) {
+	w, v := f.newWorker(e, a.Worker), a.Model.(*version)
+	w.draining, w.drain = context.WithCancel(context.Background())
+	w.ended = make(chan struct{})
+	engine := v.engine
+	spec := pool.Spec{
+		ID: f.state.HolderID(w.id), App: a.App, Model: v.app.Model, Names: v.app.Names,
+		Engine: v.engine.kind(), Manifest: v.engine.manifest(), Options: v.options(), Env: v.app.Env, Plan: a.Plan,
+	}
+	f.spawn(e, func() {
+		defer close(w.ended)
+		defer w.drain()
+		defer w.stop()
+		err := engine.verify()
+		if err == nil {
+			err = f.runReplica(e, w, v.pool, spec)
+		}
+		f.update(func() {
+			delete(f.running, w.id)
+			f.state.Exited(w.id, err)
+		})
+	})
+}
+
+// runReplica returns once the replica's devices are free, and says why it exited unless it was stopped.
+func (f *Fleet) runReplica(e *entry, w *worker, p pool.Pool, spec pool.Spec) error {
+	e.notes(spec.Plan.Notes)
+	began := time.Now()
+	replica, err := p.Start(w.ctx, spec, e.report)
+	if err != nil {
+		return err
+	}
+	took, info := time.Since(began), replica.Info()
+	f.update(func() {
+		w.replica, e.loadTime = &comparableReplica{replica}, took
+		f.state.Ready(w.id, info.PID)
+	})
+	f.log.Info("ready", "app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond))
+
+	select {
+	case <-replica.Done():
+		return cmp.Or(replica.Err(), errors.New("the replica exited"))
+	case <-w.ctx.Done():
+	}
+	began = time.Now()
+	replica.Stop()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	e.closeTime = time.Since(began)
+	return nil
+}
