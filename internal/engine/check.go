@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,39 +9,61 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 )
 
-// check refuses whatever could fail, or stay for ever, in a batch that others share.
-func (r *Request) check(vocab, contextLen int) error {
-	switch n := len(r.Prompt); {
-	case n == 0:
-		return errors.New("the prompt has no tokens: it needs at least one")
-	case n > contextLen:
-		return fmt.Errorf("the prompt has %d tokens, but the context holds %d: shorten it, or raise max_model_len", n, contextLen)
-	case n == contextLen && r.MaxTokens > 0:
-		return fmt.Errorf("the prompt's %d tokens fill the context and leave no room for a reply: shorten it, or raise max_model_len", n)
-	case r.MaxTokens < 0 || r.MinTokens < 0:
-		return fmt.Errorf("max_tokens is %d and min_tokens is %d, but neither can be negative", r.MaxTokens, r.MinTokens)
+// Limits is what a model can take. Its methods are the only checks of a request's
+// tokens. Their errors are *RequestErrors, in words for whoever sent the request.
+type Limits struct {
+	Vocab   int // The model's, which may be larger than its tokenizer's.
+	Context int // The most tokens in a prompt and its reply together.
+}
+
+// Check refuses whatever could fail, or stay for ever, in a batch that others share.
+func (l Limits) Check(r *Request) error {
+	if r.MaxTokens < 0 || r.MinTokens < 0 {
+		return refuse("max_tokens", "max_tokens is %d and min_tokens is %d, but neither can be negative", r.MaxTokens, r.MinTokens)
 	}
-	if err := cmp.Or(checkIDs("the prompt", r.Prompt, vocab), checkIDs("allowed_token_ids", r.Allowed, vocab)); err != nil {
+	if _, err := l.Room(r.Prompt, r.MaxTokens, true); err != nil {
 		return err
 	}
 	for _, top := range []*int{r.Logprobs, r.PromptLogprobs} {
 		if top != nil && (*top < 0 || *top > device.MaxTop) {
-			return fmt.Errorf("logprobs can list from 0 to %d alternatives, not %d", device.MaxTop, *top)
+			return refuse("logprobs", "logprobs can list from 0 to %d alternatives, not %d", device.MaxTop, *top)
 		}
 	}
-	if err := checkSampling(&r.Sampling); err != nil {
-		return err
-	}
-	return r.checkBias(vocab)
+	return cmp.Or(l.CheckIDs("allowed_token_ids", r.Allowed...), checkSampling(&r.Sampling), l.checkBias(r))
 }
 
-func checkIDs(what string, ids []int, vocab int) error {
+// Room checks a prompt, and gives how many tokens may follow it: maxTokens or,
+// if clip is set and they don't fit, the rest of the context.
+func (l Limits) Room(prompt []int, maxTokens int, clip bool) (int, error) {
+	// These are OpenAI's words, which clients look for to know when to trim a history.
+	const tooLong = "This model's maximum context length is %d tokens, but the prompt has %d tokens"
+	if err := l.CheckIDs("prompt", prompt...); err != nil {
+		return 0, err
+	}
+	left := l.Context - len(prompt)
+	switch {
+	case len(prompt) == 0:
+		return 0, refuse("prompt", "the prompt has no tokens, and the model needs at least one to continue from")
+	case left < min(maxTokens, 1):
+		return 0, refuse("prompt", tooLong+", which leaves no room for a reply: shorten it", l.Context, len(prompt))
+	case left < maxTokens && !clip:
+		return 0, refuse("max_tokens", tooLong+" and max_tokens is %d: shorten it, or ask for at most %d", l.Context, len(prompt), maxTokens, left)
+	}
+	return min(maxTokens, left), nil
+}
+
+// CheckIDs refuses token ids that the model lacks. param is the field that they came from.
+func (l Limits) CheckIDs(param string, ids ...int) error {
 	for _, id := range ids {
-		if id < 0 || id >= vocab {
-			return fmt.Errorf("%s has token id %d, but the model's ids run from 0 to %d", what, id, vocab-1)
+		if id < 0 || id >= l.Vocab {
+			return refuse(param, "%s has the token id %d, but the model's ids are 0 to %d", param, id, l.Vocab-1)
 		}
 	}
 	return nil
+}
+
+func refuse(param, format string, args ...any) error {
+	return &RequestError{Param: param, Message: fmt.Sprintf(format, args...)}
 }
 
 func checkSampling(s *device.Sampling) error {
@@ -60,34 +81,35 @@ func checkSampling(s *device.Sampling) error {
 		{"top_k", float32(s.TopK), 0, most},
 	} {
 		if inRange := field.least <= field.value && field.value <= field.most; !inRange { // NaN is in none.
-			return fmt.Errorf("%s is %g, but must be from %g to %g", field.name, field.value, field.least, field.most)
+			return refuse(field.name, "%s is %g, but must be from %g to %g", field.name, field.value, field.least, field.most)
 		}
 	}
 	return nil
 }
 
-func (r *Request) checkBias(vocab int) error {
+func (l Limits) checkBias(r *Request) error {
 	seen := make(map[int]bool, len(r.Sampling.Bias))
 	for _, bias := range r.Sampling.Bias {
+		if err := l.CheckIDs("logit_bias", bias.Token); err != nil {
+			return err
+		}
 		switch {
-		case bias.Token < 0 || bias.Token >= vocab:
-			return fmt.Errorf("logit_bias has token id %d, but the model's ids run from 0 to %d", bias.Token, vocab-1)
 		case seen[bias.Token]:
-			return fmt.Errorf("logit_bias has token id %d twice", bias.Token)
+			return refuse("logit_bias", "logit_bias has token id %d twice", bias.Token)
 		case math.IsNaN(float64(bias.Value)) || math.IsInf(float64(bias.Value), 1):
-			return fmt.Errorf("logit_bias for token id %d is %g: give a finite number", bias.Token, bias.Value)
+			return refuse("logit_bias", "logit_bias for token id %d is %g: give a finite number", bias.Token, bias.Value)
 		}
 		seen[bias.Token] = true
 	}
 	forbidden := map[int]bool{}
-	for _, bias := range r.earlyBias(vocab) {
+	for _, bias := range r.earlyBias(l.Vocab) {
 		if math.IsInf(float64(bias.Value), -1) {
 			forbidden[bias.Token] = true
 		}
 	}
 	free := func(token int) bool { return !forbidden[token] }
-	if len(forbidden) == vocab || len(r.Allowed) > 0 && !slices.ContainsFunc(r.Allowed, free) {
-		return errors.New("no token is left to sample: allow one that isn't a stop token, or drop min_tokens")
+	if len(forbidden) == l.Vocab || len(r.Allowed) > 0 && !slices.ContainsFunc(r.Allowed, free) {
+		return refuse("", "no token is left to sample: allow one that isn't a stop token, or drop min_tokens")
 	}
 	return nil
 }

@@ -108,8 +108,8 @@ func newScheduler(config Config) *sched.Scheduler {
 func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 	jobs, streams := make([]*job, len(requests)), make([]*Stream, len(requests))
 	for i := range requests {
-		if err := requests[i].check(e.vocab, e.contextLen); err != nil {
-			return nil, &RequestError{Index: i, Message: err.Error()}
+		if err := (Limits{Vocab: e.vocab, Context: e.contextLen}).Check(&requests[i]); err != nil {
+			return nil, err
 		}
 		jobs[i] = newJob(&requests[i], e.vocab, e.contextLen)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}

@@ -49,7 +49,7 @@ const (
 
 // RequestError says why a request can't be run.
 type RequestError struct {
-	Index   int // Its place among those submitted together.
+	Param   string // The field at fault, as the HTTP API spells it, if there is just one.
 	Message string
 }
 

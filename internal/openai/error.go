@@ -15,7 +15,7 @@ type Error struct {
 	Param   *string `json:"param"` // The field at fault, if there is one.
 	Status  int     `json:"code"`
 
-	facts *fault.Error // Nil if the other fields say it all.
+	facts *fault.Error
 }
 
 // FactsHeader, in a request, asks for the Facts of any ErrorBody.
@@ -31,7 +31,7 @@ type ErrorBody struct {
 func NewErrorBody(request http.Header, err error) ErrorBody {
 	body := ErrorBody{Error: AsError(err)}
 	if request.Get(FactsHeader) != "" {
-		body.Facts = fault.Of(err)
+		body.Facts = body.Error.facts
 	}
 	return body
 }
@@ -60,12 +60,16 @@ func Errorf(status int, format string, args ...any) *Error {
 	if !ok {
 		kind = http.StatusText(status)
 	}
-	facts := fault.Of(fault.Errorf(format, args...))
-	e := &Error{Message: facts.Error(), Type: kind, Status: status}
-	if len(facts.Mentions) > 0 {
-		e.facts = facts
+	err := fault.Errorf(format, args...)
+	return &Error{Message: err.Error(), Type: kind, Status: status, facts: factsOf(err)}
+}
+
+// factsOf gives an error's facts, or nil if it names no option and no prompt.
+func factsOf(err error) *fault.Error {
+	if facts := fault.Of(err); len(facts.Mentions) > 0 || facts.Prompt != nil {
+		return facts
 	}
-	return e
+	return nil
 }
 
 var errorTypes = map[int]string{
@@ -94,7 +98,7 @@ func (e *Error) About(param string) *Error {
 func AsError(err error) *Error {
 	if inner, ok := errors.AsType[*Error](err); ok {
 		outer := *inner
-		outer.Message, outer.facts = err.Error(), fault.Of(err)
+		outer.Message, outer.facts = err.Error(), factsOf(err)
 		return &outer
 	}
 	return Errorf(http.StatusInternalServerError, "%v", err)

@@ -39,8 +39,7 @@ type server struct {
 	metrics  *metrics
 	models   openai.ModelList
 	name     string
-	vocab    int // The model's, which may be larger than the tokenizer's.
-	context  int
+	limits   engine.Limits
 	eos      []int
 	defaults hf.Generation
 }
@@ -49,15 +48,14 @@ func newServer(cfg Config, run runner) *server {
 	s := &server{
 		engine:   run,
 		text:     cfg.Text,
-		vocab:    cfg.Manifest.Config.Vocab,
-		context:  cfg.Plan.MaxModelLen,
+		limits:   engine.Limits{Vocab: cfg.Manifest.Config.Vocab, Context: cfg.Plan.MaxModelLen},
 		eos:      append([]int{}, cfg.Manifest.Generation.EOS...),
 		defaults: cfg.Manifest.Generation,
 	}
 	if id, ok := cfg.Text.tokenizer.EOS(); ok && !slices.Contains(s.eos, id) {
 		s.eos = append(s.eos, id)
 	}
-	s.eos = slices.DeleteFunc(s.eos, func(id int) bool { return id < 0 || id >= s.vocab })
+	s.eos = slices.DeleteFunc(s.eos, func(id int) bool { return id < 0 || id >= s.limits.Vocab })
 
 	names := cfg.Names
 	if len(names) == 0 {
@@ -65,7 +63,7 @@ func newServer(cfg Config, run runner) *server {
 	}
 	s.name, s.models = names[0], openai.NewModelList()
 	for _, name := range names {
-		s.models.Data = append(s.models.Data, openai.NewModel(name, cmp.Or(cfg.Model, s.name), s.context, time.Now().Unix()))
+		s.models.Data = append(s.models.Data, openai.NewModel(name, cmp.Or(cfg.Model, s.name), s.limits.Context, time.Now().Unix()))
 	}
 	s.metrics = newMetrics(s.name, run.Stats)
 	return s

@@ -142,7 +142,7 @@ func TestSamplingTakesTheRequestThenTheModelThenNeutralValues(t *testing.T) {
 	}
 }
 
-func TestWhatTheModelCannotTakeNeverReachesTheEngine(t *testing.T) {
+func TestWhatTheModelCannotTakeNeverRuns(t *testing.T) {
 	p := saying("a")
 	s := scripted(t, p, func(c *Config) { c.Plan.MaxModelLen = 10_000 })
 	s.refuse(completions, `{"n": 16384, "prompt": "`+strings.Repeat("x", 9000)+`"}`, "n", "9000", "split")

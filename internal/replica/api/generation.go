@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,9 +61,8 @@ func (d *delta) text() string { return strings.Join(d.pieces, "") }
 // start checks a job against the model and submits it, all or none.
 func (s *server) start(r *http.Request, j *job) (*generation, error) {
 	ctx, arrived := r.Context(), time.Now()
-	common, err := s.request(j)
-	if err != nil {
-		return nil, err
+	if err := s.limits.CheckIDs("stop_token_ids", j.StopTokenIDs...); err != nil { // The engine would only never meet them.
+		return nil, asHTTP(err)
 	}
 	prompts, err := s.tokenizeAll(ctx, j)
 	if err != nil {
@@ -78,12 +76,9 @@ func (s *server) start(r *http.Request, j *job) (*generation, error) {
 		return nil, openai.Invalid("n", "%d prompt and allowed tokens with n = %d make more than %d: split the request",
 			held, j.Choices(), openai.MaxPromptTokens)
 	}
-	sequences, err := s.engine.Submit(requests(j, common, prompts)...)
-	if _, refused := errors.AsType[*engine.RequestError](err); refused {
-		return nil, openai.Invalid("", "%v", err)
-	}
+	sequences, err := s.engine.Submit(requests(j, s.request(j), prompts)...)
 	if err != nil {
-		return nil, err
+		return nil, asHTTP(err)
 	}
 
 	g := &generation{

@@ -63,6 +63,11 @@ func (p *parrot) Stats() engine.Stats {
 func (p *parrot) Err() error { return p.fail }
 
 func (p *parrot) Submit(requests ...engine.Request) (sequences []sequence, err error) {
+	for _, request := range requests {
+		if err := (engine.Limits{Vocab: testVocab, Context: math.MaxInt}).Check(&request); err != nil {
+			return nil, err
+		}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.requests = append(p.requests, requests...)

@@ -29,14 +29,10 @@ const minTemperature = 0.01
 const maxBias = 100
 
 // request gives what all of a job's sequences have in common.
-func (s *server) request(j *job) (engine.Request, error) {
-	if err := cmp.Or(s.checkIDs("stop_token_ids", j.StopTokenIDs...), s.checkIDs("allowed_token_ids", j.AllowedTokenIDs...)); err != nil {
-		return engine.Request{}, err
-	}
-	sampling, err := s.sampling(j.Params)
+func (s *server) request(j *job) engine.Request {
 	request := engine.Request{
 		Stop:           j.StopTokenIDs,
-		Sampling:       sampling,
+		Sampling:       s.sampling(j.Params),
 		Allowed:        j.AllowedTokenIDs,
 		Logprobs:       larger(j.top, j.OutputLogprobs),
 		PromptLogprobs: larger(j.promptTop, j.PromptLogprobs),
@@ -45,7 +41,7 @@ func (s *server) request(j *job) (engine.Request, error) {
 	if !j.IgnoreEOS {
 		request.Stop = slices.Concat(request.Stop, s.eos)
 	}
-	return request, err
+	return request
 }
 
 // requests gives one request for each choice of each prompt, in the order of the reply.
@@ -64,7 +60,7 @@ func requests(j *job, common engine.Request, prompts []prompt) []engine.Request 
 	return all
 }
 
-func (s *server) sampling(p *openai.Params) (device.Sampling, error) {
+func (s *server) sampling(p *openai.Params) device.Sampling {
 	sampling := device.Sampling{
 		Repetition: float32(orDefault(cmp.Or(p.RepetitionPenalty, s.defaults.RepetitionPenalty), 1)),
 		Frequency:  float32(p.FrequencyPenalty),
@@ -79,12 +75,9 @@ func (s *server) sampling(p *openai.Params) (device.Sampling, error) {
 	}
 	for key, value := range p.LogitBias {
 		id, _ := strconv.Atoi(key) // Validate has parsed it.
-		if err := s.checkIDs("logit_bias", id); err != nil {
-			return sampling, err
-		}
 		sampling.Bias = append(sampling.Bias, device.Bias{Token: id, Value: float32(max(-maxBias, min(value, maxBias)))})
 	}
-	return sampling, nil
+	return sampling
 }
 
 // larger gives the larger of two optional counts, or nil if both are absent.

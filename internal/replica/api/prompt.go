@@ -3,11 +3,12 @@ package api
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 )
@@ -52,23 +53,17 @@ func (s *server) prepare(j *job, given openai.Prompt) (p prompt, err error) {
 			return p, openai.Invalid("prompt", "%v", err)
 		}
 	}
-	if len(p.ids) == 0 {
-		return p, openai.Invalid("prompt", "the prompt has no tokens, and the model needs at least one to continue from")
-	}
-	if err := s.checkIDs("prompt", p.ids...); err != nil {
-		return p, err
-	}
 	if j.TruncatePromptTokens != nil {
 		p = s.truncate(j, p)
 	}
-	p.maxTokens, err = s.room(j, len(p.ids))
+	p.maxTokens, err = s.room(j, p.ids)
 	return p, err
 }
 
 func (s *server) truncate(j *job, p prompt) prompt {
 	keep := *j.TruncatePromptTokens
 	if keep == -1 {
-		keep = max(1, s.context-orDefault(j.MaxTokens.Tokens, 1))
+		keep = max(1, s.limits.Context-orDefault(j.MaxTokens.Tokens, 1))
 	}
 	switch {
 	case len(p.ids) <= keep:
@@ -79,32 +74,21 @@ func (s *server) truncate(j *job, p prompt) prompt {
 	return prompt{ids: p.ids[len(p.ids)-keep:]}
 }
 
-// room gives how many tokens may follow a prompt of this length. A limit that
-// the request chose must fit; a default one gives way to the context.
-func (s *server) room(j *job, length int) (int, error) {
-	left := s.context - length
-	wanted := orDefault(j.MaxTokens.Or(j.defaultLimit).Tokens, s.context)
-	switch {
-	case left < min(wanted, 1):
-		return 0, s.tooLong("prompt", "the prompt has %d tokens, which leaves no room for a reply: shorten it", length)
-	case wanted > left && j.MaxTokens.Tokens != nil && !j.ClipMaxTokens:
-		return 0, s.tooLong("max_tokens", "the prompt has %d tokens and max_tokens is %d: shorten it, or ask for at most %d", length, wanted, left)
-	case j.MinTokens > wanted:
-		return 0, openai.Invalid("min_tokens", "min_tokens is %d, but max_tokens is only %d", j.MinTokens, wanted)
+// room gives how many tokens may follow a prompt. A limit that the request chose
+// must fit, while a default one gives way to the context.
+func (s *server) room(j *job, prompt []int) (int, error) {
+	wanted := orDefault(j.MaxTokens.Or(j.defaultLimit).Tokens, s.limits.Context)
+	room, err := s.limits.Room(prompt, wanted, j.MaxTokens.Tokens == nil || j.ClipMaxTokens)
+	if err == nil && j.MinTokens > wanted {
+		err = openai.Invalid("min_tokens", "min_tokens is %d, but max_tokens is only %d", j.MinTokens, wanted)
 	}
-	return min(wanted, left), nil
+	return room, asHTTP(err)
 }
 
-// tooLong opens with OpenAI's words, since clients look for them to know when to trim a history.
-func (s *server) tooLong(param, format string, args ...any) error {
-	return openai.Invalid(param, "This model's maximum context length is %d tokens, but %s", s.context, fmt.Sprintf(format, args...))
-}
-
-func (s *server) checkIDs(param string, ids ...int) error {
-	for _, id := range ids {
-		if id < 0 || id >= s.vocab {
-			return openai.Invalid(param, "%s has the token id %d, but the model's ids are 0 to %d", param, id, s.vocab-1)
-		}
+// asHTTP makes the engine's refusal of a request a 400. Any other error stays as it is.
+func asHTTP(err error) error {
+	if refusal, ok := errors.AsType[*engine.RequestError](err); ok {
+		return openai.Invalid(refusal.Param, "%v", err)
 	}
-	return nil
+	return err
 }

@@ -15,7 +15,7 @@ func (s *server) tokenize(w http.ResponseWriter, _ *http.Request, request *opena
 	if err != nil {
 		return openai.Invalid("prompt", "%v", err)
 	}
-	reply := openai.Tokenized{Count: len(ids), MaxModelLen: s.context, Tokens: append([]int{}, ids...)}
+	reply := openai.Tokenized{Count: len(ids), MaxModelLen: s.limits.Context, Tokens: append([]int{}, ids...)}
 	if request.ReturnPromptText {
 		reply.PromptText = text
 	}
@@ -46,8 +46,8 @@ func (s *server) detokenize(w http.ResponseWriter, _ *http.Request, request *ope
 	if request.Tokens == nil {
 		return openai.Invalid("tokens", "the request needs tokens, a list of ids")
 	}
-	if err := s.checkIDs("tokens", request.Tokens...); err != nil {
-		return err
+	if err := s.limits.CheckIDs("tokens", request.Tokens...); err != nil {
+		return asHTTP(err)
 	}
 	openai.WriteJSON(w, http.StatusOK, openai.Detokenized{Prompt: s.text.tokenizer.Decode(request.Tokens, request.SkipSpecialTokens)})
 	return nil
@@ -64,7 +64,7 @@ func (s *server) tokenizerInfo() openai.TokenizerInfo {
 		SpecialTokens: special,
 		EOSTokenIDs:   s.eos,
 		VocabSize:     s.text.tokenizer.Size(),
-		MaxModelLen:   s.context,
+		MaxModelLen:   s.limits.Context,
 		DefaultSampling: openai.Params{
 			MaxTokens:         openai.Limit{Set: s.defaults.MaxNewTokens != nil, Tokens: s.defaults.MaxNewTokens},
 			Temperature:       s.defaults.Temperature,
