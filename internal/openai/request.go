@@ -91,6 +91,8 @@ type Conversation struct {
 	ReasoningEffort      string                     `json:"reasoning_effort,omitempty"`
 	ChatTemplate         string                     `json:"chat_template,omitempty"`
 	ChatTemplateKwargs   map[string]json.RawMessage `json:"chat_template_kwargs,omitempty"`
+	// ContentFormat takes the place of the model's option. It is hotseat's own, for Python's chat.
+	ContentFormat string `json:"chat_template_content_format,omitempty"`
 }
 
 // TokenizeRequest is the body of POST /tokenize. It has a prompt or messages.

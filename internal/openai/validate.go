@@ -3,6 +3,7 @@ package openai
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -110,6 +111,11 @@ func (v *Conversation) Validate() error {
 	c.that(len(v.Messages) > 0, "messages", "messages is missing or is an empty list")
 	c.that(!v.ContinueFinalMessage || v.AddGenerationPrompt == nil || !*v.AddGenerationPrompt,
 		"continue_final_message", "continue_final_message and add_generation_prompt can't both be true")
+	c.that(slices.Contains([]string{"", "auto", "string", "openai"}, v.ContentFormat), "chat_template_content_format",
+		"chat_template_content_format must be auto, string or openai, not %.20q", v.ContentFormat)
+	for _, name := range []string{"messages", "chat_template"} {
+		c.that(isNull(v.ChatTemplateKwargs[name]), "chat_template_kwargs", "chat_template_kwargs can't hold %s: it is a field of the request itself", name)
+	}
 	return c.err
 }
 

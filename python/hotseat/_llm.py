@@ -112,8 +112,6 @@ class LLM:
     ) -> list[RequestOutput]:
         """Gives the assistant's next turn in one conversation, or in each of several."""
         _inputs.refuse(lora_request=lora_request)
-        if chat_template_content_format not in ("auto", "string"):
-            _inputs.refuse(chat_template_content_format=chat_template_content_format)
         conversations, _ = _inputs.conversations(messages)
         params = self._params_for_each(sampling_params, len(conversations))
         variables = dict(chat_template_kwargs or {})
@@ -129,6 +127,8 @@ class LLM:
             "tool_choice": "none",  # They go into the prompt, and the reply stays text.
             "return_prompt_text": True,
         }
+        if chat_template_content_format != "auto":  # Otherwise the model's own option holds.
+            common["chat_template_content_format"] = chat_template_content_format
         requests = []
         for i, (conversation, p) in enumerate(zip(conversations, params, strict=True)):
             body = to_request(p, final_only=True) | common | {"messages": conversation}

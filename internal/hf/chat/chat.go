@@ -1,5 +1,6 @@
 // Package chat renders a conversation into a prompt with the model's Jinja
-// template, as transformers' apply_chat_template does.
+// template. Messages are fitted to the template as vLLM fits them, and it then
+// runs as in transformers' apply_chat_template.
 package chat
 
 import (
@@ -19,6 +20,9 @@ type Input struct {
 	Tools    json.RawMessage // an array, or absent
 	Kwargs   json.RawMessage // an object of further variables, or absent
 
+	// ContentFormat is "string", or "openai" for a list of parts. Anything else leaves the choice to the template.
+	ContentFormat string
+
 	AddGenerationPrompt  bool // End with the opening of the assistant's turn.
 	ContinueFinalMessage bool // End inside the last message, for the model to go on.
 }
@@ -32,44 +36,61 @@ func refuse(format string, args ...any) error { return &Error{fault.Errorf(forma
 
 // Render gives the prompt. The template alone adds special tokens, so encode it without adding any.
 func (t *Template) Render(in Input) (string, error) {
-	if in.AddGenerationPrompt && in.ContinueFinalMessage {
-		return "", refuse("add_generation_prompt and continue_final_message can't both be true")
-	}
 	variables, err := t.variables(in)
 	if err != nil {
 		return "", err
 	}
-	program, err := t.choose(variables["tools"] != nil)
+	p, err := t.choose(variables["tools"] != nil)
 	if err != nil {
 		return "", err
 	}
-	if in.ContinueFinalMessage && !markEnd(variables["messages"].([]any)) {
+	parts := p.takesParts(in.ContentFormat)
+	variables["messages"] = p.fit(variables["messages"].([]any), parts)
+	prompt, err := t.apply(p, variables, in.ContinueFinalMessage)
+	if err != nil {
+		return "", err
+	}
+	if role, dropped := t.droppedRole(p, variables, parts); dropped {
+		return "", refuse("the chat template leaves out a message with the role %.30q, so the model would never see it: "+
+			"move its text to a message that the template shows, or give another template with %s", role, fault.Option("chat_template"))
+	}
+	return prompt, nil
+}
+
+// apply is transformers' apply_chat_template.
+func (t *Template) apply(p *program, variables map[string]any, continueFinal bool) (string, error) {
+	if continueFinal && !markEnd(variables["messages"].([]any)) {
 		return "", refuse("continue_final_message is true, but the final message has no text to continue")
 	}
 	// The template has compiled, so a failure now comes from meeting this conversation.
-	prompt, err := program.Render(variables, t.now)
+	prompt, err := p.Render(variables, t.now())
 	if raised, ok := errors.AsType[jinja.Raised](err); ok {
 		return "", refuse("%s", string(raised))
 	}
 	if err != nil {
 		return "", refuse("the chat template can't render this conversation: %v", err)
 	}
-	if in.ContinueFinalMessage {
+	if continueFinal {
 		return cutAtMark(prompt)
 	}
 	return prompt, nil
 }
 
 func (t *Template) variables(in Input) (map[string]any, error) {
+	if in.AddGenerationPrompt && in.ContinueFinalMessage {
+		return nil, refuse("add_generation_prompt and continue_final_message can't both be true")
+	}
 	messages, err := jinja.FromJSON(in.Messages)
 	list, _ := messages.([]any)
 	if err != nil || len(list) == 0 {
 		return nil, malformed("messages", "an array of at least one message", err)
 	}
 	for i, message := range list {
-		if fields, ok := message.(*jinja.Dict); ok {
-			list[i] = normalized(fields)
+		fields, ok := message.(*jinja.Dict)
+		if !ok {
+			return nil, malformed("messages", "an array of objects", nil)
 		}
+		list[i] = normalized(fields)
 	}
 	tools, err := jinja.FromJSON(in.Tools)
 	if _, ok := tools.([]any); err != nil || !ok && tools != nil {
@@ -93,26 +114,19 @@ func (t *Template) variables(in Input) (map[string]any, error) {
 	return variables, nil
 }
 
-// normalized gives a message as transformers shows it to a template: without
-// its nulls, and with any reasoning under the two names that templates read.
+// normalized gives a message without its nulls, and with any reasoning under each of the names that templates read.
 func normalized(message *jinja.Dict) *jinja.Dict {
-	reasoning := field(message, "reasoning_content")
-	for _, name := range []string{"thinking", "reasoning"} {
-		if reasoning == nil {
-			reasoning = field(message, name)
-		}
-	}
 	shown := &jinja.Dict{}
-	if reasoning != nil {
-		shown.Set("thinking", reasoning)
-	}
 	for key, value := range message.All() {
 		if value != nil {
 			shown.Set(key, value)
 		}
 	}
-	if reasoning != nil {
-		shown.Set("reasoning_content", reasoning)
+	names := []string{"reasoning", "reasoning_content", "thinking"}
+	if i := slices.IndexFunc(names, func(name string) bool { return field(shown, name) != nil }); i >= 0 {
+		for _, name := range names {
+			shown.Set(name, field(message, names[i]))
+		}
 	}
 	return shown
 }

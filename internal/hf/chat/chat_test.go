@@ -35,18 +35,38 @@ func decode[T any](t *testing.T, name string) (v T) {
 	return v
 }
 
-func render(text string, in Input) (string, error) {
+func load(text string) (*Template, error) {
 	template, err := Load("", text, map[string]string{"bos_token": "<s>", "eos_token": "</s>"})
+	if err == nil {
+		template.now = func() time.Time { return time.Date(2025, 3, 7, 15, 4, 9, 0, time.UTC) }
+	}
+	return template, err
+}
+
+func render(text string, in Input) (string, error) {
+	template, err := load(text)
 	if err != nil {
 		return "", err
 	}
-	template.now = func() time.Time { return time.Date(2025, 3, 7, 15, 4, 9, 0, time.UTC) }
 	return template.Render(in)
+}
+
+// apply renders messages as they are, which is what transformers does.
+func apply(text string, in Input) (string, error) {
+	template, err := load(text)
+	if err != nil {
+		return "", err
+	}
+	variables, err := template.variables(in)
+	if err != nil {
+		return "", err
+	}
+	return template.apply(template.plain, variables, in.ContinueFinalMessage)
 }
 
 func compare(t *testing.T, name, text string, in Input, want *string) {
 	t.Helper()
-	switch got, err := render(text, in); {
+	switch got, err := apply(text, in); {
 	case want == nil && err == nil:
 		t.Errorf("%s: got %q, but transformers fails", name, got)
 	case want != nil && (err != nil || got != *want):
@@ -57,6 +77,7 @@ func compare(t *testing.T, name, text string, in Input, want *string) {
 func TestStylesMatchTransformers(t *testing.T) {
 	conversations := decode[map[string]struct {
 		Messages, Tools, Kwargs json.RawMessage
+		ContentFormat           string
 		AddGenerationPrompt     bool `json:"add_generation_prompt"`
 		ContinueFinalMessage    bool `json:"continue_final_message"`
 	}](t, "conversations.json")

@@ -11,14 +11,13 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fault"
-	"github.com/hotseat/hotseat/internal/hf/chat/jinja"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 )
 
 // A Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
-	plain, toolUse *jinja.Template // Either may be nil.
-	names          []string        // of all the model's templates
+	plain, toolUse *program // Either may be nil.
+	names          []string // of all the model's templates
 	special        map[string]string
 	now            func() time.Time
 }
@@ -40,10 +39,10 @@ func Load(dir, override string, special map[string]string) (*Template, error) {
 		}
 	}
 	t := &Template{names: slices.Sorted(maps.Keys(sources)), special: special, now: time.Now}
-	for name, program := range map[string]**jinja.Template{"default": &t.plain, "tool_use": &t.toolUse} {
+	for name, place := range map[string]**program{"default": &t.plain, "tool_use": &t.toolUse} {
 		if s, ok := sources[name]; ok {
 			var err error
-			if *program, err = jinja.Compile(s.text); err != nil {
+			if *place, err = t.compile(s.text); err != nil {
 				return nil, fault.Errorf("the chat template in %s can't be used: %w; give another with %s", s.origin, err, fault.Option("chat_template"))
 			}
 		}
@@ -51,7 +50,7 @@ func Load(dir, override string, special map[string]string) (*Template, error) {
 	return t, nil
 }
 
-func (t *Template) choose(hasTools bool) (*jinja.Template, error) {
+func (t *Template) choose(hasTools bool) (*program, error) {
 	if hasTools && t.toolUse != nil {
 		return t.toolUse, nil
 	}

@@ -1,9 +1,11 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
+	"strconv"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/environ"
@@ -23,6 +25,7 @@ type Text struct {
 	template  *chat.Template // Nil if there is none, or if broken is set.
 	broken    error          // Why the model's own template can't be used.
 	trusting  bool           // Whether a request may bring a template.
+	format    string         // The option chat_template_content_format.
 }
 
 // LoadText reads the tokenizer and the chat template. A fault in the model's
@@ -32,7 +35,7 @@ func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Te
 	if err != nil {
 		return nil, err
 	}
-	t := &Text{dir: manifest.TokenizerDir, trusting: opts.TrustRequestChatTemplate}
+	t := &Text{dir: manifest.TokenizerDir, trusting: opts.TrustRequestChatTemplate, format: opts.ChatTemplateContentFormat}
 	if t.tokenizer, err = tokenizer.Load(t.dir); err != nil {
 		return nil, err
 	}
@@ -62,8 +65,12 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 		return "", err
 	}
 	input := chat.Input{
+		ContentFormat:        cmp.Or(c.ContentFormat, t.format),
 		AddGenerationPrompt:  orDefault(c.AddGenerationPrompt, !c.ContinueFinalMessage),
 		ContinueFinalMessage: c.ContinueFinalMessage,
+	}
+	if tools, ok := c.ChatTemplateKwargs["tools"]; ok {
+		input.Tools = tools
 	}
 	if c.HasTools() {
 		input.Tools = c.Tools
@@ -101,15 +108,19 @@ func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 }
 
 // variables gives what a template can read besides the messages and the tools.
+// As in vLLM, the request's own fields win over chat_template_kwargs, which wins over what they imply.
 func variables(c *openai.Conversation) map[string]json.RawMessage {
 	vars := map[string]json.RawMessage{}
-	if c.Documents != nil {
-		vars["documents"] = c.Documents
+	if c.ReasoningEffort != "" {
+		vars["enable_thinking"] = strconv.AppendBool(nil, c.ReasoningEffort != "none")
 	}
+	maps.Copy(vars, c.ChatTemplateKwargs)
 	if c.ReasoningEffort != "" {
 		vars["reasoning_effort"], _ = json.Marshal(c.ReasoningEffort) // A string always encodes.
 	}
-	maps.Copy(vars, c.ChatTemplateKwargs)
+	if c.Documents != nil && string(c.Documents) != "null" {
+		vars["documents"] = c.Documents
+	}
 	return vars
 }
 

@@ -20,6 +20,7 @@ func chain(first expression, suffixes []suffix) expression {
 	return func(s *scope) any {
 		v := first(s)
 		for _, apply := range suffixes {
+			s.spend(1)
 			v = apply(s, v)
 		}
 		return v
@@ -28,6 +29,7 @@ func chain(first expression, suffixes []suffix) expression {
 
 func listOf(items []expression) expression {
 	return func(s *scope) any {
+		s.spend(len(items))
 		return mapped(items, func(item expression) any { return item(s) })
 	}
 }
@@ -121,7 +123,7 @@ func (p *parser) comparison() expression {
 		left := first(s)
 		for i, operator := range operators {
 			right := operands[i](s)
-			if !holds(left, operator, right) {
+			if !s.holds(left, operator, right) {
 				return false
 			}
 			left = right
@@ -155,7 +157,7 @@ func (p *parser) binary(level int) expression {
 			return chain(first, rest)
 		}
 		right := p.binary(level + 1)
-		rest = append(rest, func(s *scope, left any) any { return compute(left, operator, right(s)) })
+		rest = append(rest, func(s *scope, left any) any { return s.compute(left, operator, right(s)) })
 	}
 }
 
@@ -168,7 +170,7 @@ func (p *parser) signed() expression {
 	}
 	defer p.nest()()
 	operand := p.signed()
-	return func(s *scope) any { return compute(0, sign, operand(s)) }
+	return func(s *scope) any { return s.compute(0, sign, operand(s)) }
 }
 
 var literals = map[string]any{"true": true, "True": true, "false": false, "False": false, "none": nil, "None": nil}
@@ -179,7 +181,13 @@ func (p *parser) primary() expression {
 		if v, ok := literals[p.next().text]; ok {
 			return constant(v)
 		}
-		return func(s *scope) any { return s.lookup(t.text) }
+		if p.at("(") {
+			p.uses.call(t.text, p.tokens)
+		}
+		return func(s *scope) any {
+			s.spend(1 + len(t.text)/copiedBytes)
+			return s.lookup(t.text)
+		}
 	case t.kind == stringToken:
 		var joined output
 		for p.peek().kind == stringToken {
@@ -232,7 +240,11 @@ func (p *parser) suffixes(piped bool) (suffixes []suffix) {
 			next = p.subscript()
 		case p.at("("):
 			args := p.arguments()
-			next = func(s *scope, v any) any { return as[function](v)(args(s)) }
+			next = func(s *scope, v any) any {
+				result := as[function](v)(args(s))
+				s.scan(result)
+				return result
+			}
 		case piped && p.accept("|"):
 			next = p.filter()
 		case piped && p.accept("is"):
@@ -247,7 +259,7 @@ func (p *parser) suffixes(piped bool) (suffixes []suffix) {
 func (p *parser) attribute() suffix {
 	if p.peek().kind == numberToken {
 		index := parseNumber(p.next().text)
-		return func(_ *scope, v any) any { return item(v, index) }
+		return func(s *scope, v any) any { return s.item(v, index) }
 	}
 	name := p.name()
 	return func(_ *scope, v any) any { return attribute(v, name) }
@@ -266,9 +278,15 @@ func (p *parser) subscript() suffix {
 	}
 	p.expect("]")
 	if colons == 0 {
-		return func(s *scope, v any) any { return item(v, parts[0](s)) }
+		return func(s *scope, v any) any { return s.item(v, parts[0](s)) }
 	}
-	return func(s *scope, v any) any { return slice(v, parts[0](s), parts[1](s), parts[2](s)) }
+	return func(s *scope, v any) any {
+		part := slice(v, parts[0](s), parts[1](s), parts[2](s))
+		if s.skim(part); is[string](v) {
+			s.scan(v)
+		}
+		return part
+	}
 }
 
 // arguments parses a call's parentheses, if there are any.
@@ -293,13 +311,15 @@ func (p *parser) arguments() func(*scope) arguments {
 	}
 	values, pairs := listOf(positional), listOf(named)
 	return func(s *scope) arguments {
-		a := arguments{values(s).([]any), dictOf(pairs(s).([]any))}
+		a := arguments{values(s).([]any), dictOf(pairs(s).([]any)), &s.budget}
 		if star != nil {
 			a.positional = append(a.positional, iterate(star(s))...)
 			checkItems(len(a.positional))
+			s.spend(len(a.positional))
 		}
 		if stars != nil {
 			more := as[*Dict](stars(s))
+			s.scan(more)
 			for _, name := range more.keys {
 				if _, repeated := a.named.Get(as[string](name)); repeated {
 					fail("the argument %s is given twice", name)
@@ -328,7 +348,7 @@ func (p *parser) test() suffix {
 	if bare { // x is divisibleby 3
 		defer p.nest()()
 		operand := p.signed()
-		args = func(s *scope) arguments { return arguments{[]any{operand(s)}, &Dict{}} }
+		args = func(s *scope) arguments { return arguments{[]any{operand(s)}, &Dict{}, &s.budget} }
 	} else {
 		args = p.arguments()
 	}

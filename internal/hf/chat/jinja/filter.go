@@ -7,8 +7,18 @@ import (
 	"strings"
 )
 
-// applyFilter is v|name(a). It has the filters of single values, and leaves those of sequences to filterItems.
+// applyFilter is v|name(a). A filter costs a pass over what it takes and what it gives,
+// but for those that only count or pick from a list, which templates call in every turn of a loop.
 func applyFilter(name string, v any, a arguments) any {
+	result := filterValue(name, v, a)
+	if is[string](v) || !slices.Contains([]string{"length", "count", "first", "last", "list", "default", "d"}, name) {
+		a.scan(v, result)
+	}
+	return result
+}
+
+// filterValue has the filters of single values, and leaves those of sequences to filterItems.
+func filterValue(name string, v any, a arguments) any {
 	switch name {
 	case "tojson":
 		return toJSON(v, a)
@@ -47,7 +57,7 @@ func applyFilter(name string, v any, a arguments) any {
 	case "dictsort":
 		args := a.bind("case_sensitive", "by", "reverse")
 		column := slices.Index([]string{"key", "value"}, optional(args[1], "key"))
-		return sorted(as[*Dict](v).items(), sortKey(column, args[0]), truthy(args[2]))
+		return a.sorted(as[*Dict](v).items(), a.sortKey(column, args[0]), truthy(args[2]))
 	case "reverse":
 		if is[string](v) {
 			return reversed(v)
@@ -75,16 +85,16 @@ func filterItems(name string, v any, a arguments) any {
 		return item(iterate(v), -1)
 	case "join":
 		args := a.bind("d", "attribute")
-		return join(mapped(iterate(v), getter(args[1])), str(optional[any](args[0], "")), str)
+		return join(mapped(iterate(v), a.getter(args[1])), str(optional[any](args[0], "")), str)
 	case "sort":
 		args := a.bind("reverse", "case_sensitive", "attribute")
-		return sorted(iterate(v), sortKey(args[2], args[1]), truthy(args[0]))
+		return a.sorted(iterate(v), a.sortKey(args[2], args[1]), truthy(args[0]))
 	case "min", "max":
 		args := a.bind("case_sensitive", "attribute")
-		return item(sorted(iterate(v), sortKey(args[1], args[0]), name == "max"), 0)
+		return item(a.sorted(iterate(v), a.sortKey(args[1], args[0]), name == "max"), 0)
 	case "unique":
 		args := a.bind("case_sensitive", "attribute")
-		key, seen := sortKey(args[1], args[0]), &Dict{}
+		key, seen := a.sortKey(args[1], args[0]), &Dict{}
 		return keep(iterate(v), func(item any) bool {
 			_, repeated := seen.Get(key(item))
 			seen.Set(key(item), nil)
@@ -93,8 +103,8 @@ func filterItems(name string, v any, a arguments) any {
 	case "sum":
 		args := a.bind("attribute", "start")
 		total := optional[any](args[1], 0)
-		for _, term := range mapped(iterate(v), getter(args[0])) {
-			total = compute(total, "+", term)
+		for _, term := range mapped(iterate(v), a.getter(args[0])) {
+			total = a.compute(total, "+", term)
 		}
 		return total
 	}
@@ -153,7 +163,8 @@ func indent(s string, a arguments) string {
 }
 
 // getter follows a filter's attribute argument, such as "function.name". Without one it gives the item itself.
-func getter(path any) func(any) any {
+func (b *budget) getter(path any) func(any) any {
+	b.scan(path)
 	var keys []any
 	if dotted, ok := path.(string); ok {
 		keys = mapped(strings.Split(dotted, "."), func(key string) any {
@@ -167,16 +178,17 @@ func getter(path any) func(any) any {
 	}
 	return func(v any) any {
 		for _, key := range keys {
-			v = item(v, key)
+			v = b.item(v, key)
 		}
 		return v
 	}
 }
 
-func sortKey(path, caseSensitive any) func(any) any {
-	get := getter(path)
+func (b *budget) sortKey(path, caseSensitive any) func(any) any {
+	get := b.getter(path)
 	return func(v any) any {
 		v = get(v)
+		b.scan(v)
 		if s, ok := v.(string); ok && !truthy(caseSensitive) {
 			return strings.ToLower(s)
 		}
@@ -184,12 +196,12 @@ func sortKey(path, caseSensitive any) func(any) any {
 	}
 }
 
-func sorted(items []any, key func(any) any, descending bool) []any {
-	return slices.SortedStableFunc(slices.Values(items), func(a, b any) int {
+func (b *budget) sorted(items []any, key func(any) any, descending bool) []any {
+	return slices.SortedStableFunc(slices.Values(items), func(x, y any) int {
 		if descending {
-			a, b = b, a
+			x, y = y, x
 		}
-		return order(key(a), key(b))
+		return b.order(key(x), key(y), 0)
 	})
 }
 
@@ -209,7 +221,7 @@ func mapItems(items []any, a arguments) []any {
 		return mapped(items, func(v any) any { return applyFilter(name, v, a) })
 	}
 	args := a.bind("attribute", "default")
-	get := getter(args[0])
+	get := a.getter(args[0])
 	return mapped(items, func(v any) any {
 		if v = get(v); is[undefined](v) {
 			return optional(args[1], v)
@@ -219,9 +231,9 @@ func mapItems(items []any, a arguments) []any {
 }
 
 func selectItems(filter string, items []any, a arguments) []any {
-	get, passes := getter(nil), truthy
+	get, passes := a.getter(nil), truthy
 	if strings.HasSuffix(filter, "attr") {
-		get = getter(a.shift())
+		get = a.getter(a.shift())
 	}
 	if len(a.positional) > 0 {
 		name := as[string](a.shift())
@@ -242,14 +254,14 @@ func applyTest(name string, v any, a arguments) bool {
 	}
 	switch name {
 	case "==", "!=", "<", "<=", ">", ">=", "in":
-		return holds(v, name, a.shift())
+		return a.holds(v, name, a.shift())
 	case "sameas":
 		other := a.shift()
-		return describe(v) == describe(other) && equal(v, other)
+		return describe(v) == describe(other) && a.equal(v, other, 0)
 	case "divisibleby":
-		return !truthy(compute(v, "%", a.shift()))
+		return !truthy(a.compute(v, "%", a.shift()))
 	case "even", "odd":
-		return equal(compute(v, "%", 2), name == "odd")
+		return a.equal(a.compute(v, "%", 2), name == "odd", 0)
 	case "defined", "undefined":
 		return is[undefined](v) == (name == "undefined")
 	case "none", "true", "false":

@@ -21,12 +21,18 @@ const (
 	maxSource = 1 << 20
 	maxDepth  = 100      // of syntax, values and macro calls
 	maxLength = 64 << 20 // bytes in a string
-	maxItems  = 1 << 20  // in a list that a template builds, or in one comparison
-	maxTime   = 5 * time.Second
+	maxItems  = 1 << 20  // in a list that a template builds
+	maxSteps  = 100_000_000
 )
 
 // A Template is immutable, and so safe for concurrent use.
-type Template struct{ body statement }
+type Template struct {
+	body           statement
+	loopsOverParts bool
+}
+
+// LoopsOverParts reports whether the template has a loop over a message's content.
+func (t *Template) LoopsOverParts() bool { return t.loopsOverParts }
 
 // Raised is the error of a template that called raise_exception.
 type Raised string
@@ -42,13 +48,16 @@ func Compile(source string) (_ *Template, err error) {
 	defer catch(&err, &p.line)
 	p.tokens = lex(source, &p.line)
 	body, _ := p.block()
-	return &Template{body}, nil
+	return &Template{body, p.uses.loopsOverParts()}, nil
 }
 
-// Render runs the template, which can't change variables. The clock is for strftime_now and the time limit.
-func (t *Template) Render(variables map[string]any, clock func() time.Time) (_ string, err error) {
-	now := clock()
-	r := &rendering{clock: clock, deadline: now.Add(maxTime)}
+// Render runs the template, which can't change variables. The time is for strftime_now.
+func (t *Template) Render(variables map[string]any, now time.Time) (string, error) {
+	return t.render(variables, now, maxSteps)
+}
+
+func (t *Template) render(variables map[string]any, now time.Time, steps int) (_ string, err error) {
+	r := &rendering{budget: budget{limit: steps}}
 	defer catch(&err, &r.line)
 	top := &scope{rendering: r, variables: globals(now)}
 	maps.Copy(top.variables, variables)
@@ -92,17 +101,9 @@ func checkItems(n int) {
 
 // A rendering is the state of one call of Render.
 type rendering struct {
-	line     int
-	calls    int // macros now running
-	clock    func() time.Time
-	deadline time.Time
-}
-
-// step comes before each turn of a loop and each macro call.
-func (r *rendering) step() {
-	if r.clock().After(r.deadline) {
-		fail("rendering passes the limit of %v", maxTime)
-	}
+	budget
+	line  int
+	calls int // macros now running
 }
 
 // A scope holds the variables of the template, one turn of a loop, or one macro call.
@@ -113,6 +114,7 @@ type scope struct {
 }
 
 func (s *scope) child() *scope {
+	s.spend(stepsPerScope)
 	return &scope{rendering: s.rendering, parent: s, variables: map[string]any{}}
 }
 

@@ -22,6 +22,7 @@ func globals(now time.Time) map[string]any {
 func merged(a arguments) *Dict {
 	d := &Dict{}
 	for _, source := range append(slices.Clone(a.positional), a.named) {
+		a.scan(source)
 		for _, key := range as[*Dict](source).keys {
 			d.Set(key, item(source, key))
 		}
@@ -55,7 +56,13 @@ func member(v any, name string) (any, bool) {
 	case *loop:
 		return v.field(name)
 	case string:
-		m = stringMethod(v, name)
+		if method := stringMethod(v, name); method != nil {
+			m = func(a arguments) any {
+				a.scan(v)
+				a.scan(a.positional...)
+				return method(a)
+			}
+		}
 	case *Dict:
 		m = v.method(name)
 	case []any:
@@ -125,7 +132,7 @@ func listMethod(items []any, name string) function {
 	}
 	return func(a arguments) any {
 		wanted := a.bind("value")[0]
-		matches := func(v any) bool { return equal(v, wanted) }
+		matches := func(v any) bool { return a.equal(v, wanted, 0) }
 		if name == "count" {
 			return len(keep(items, matches))
 		}
@@ -140,7 +147,11 @@ func listMethod(items []any, name string) function {
 func stringMethod(s, name string) function {
 	switch name {
 	case "strip", "lstrip", "rstrip":
-		return func(a arguments) any { return strip(s, a.bind("chars")[0], name != "rstrip", name != "lstrip") }
+		return func(a arguments) any {
+			chars := a.bind("chars")[0]
+			a.spend(len(s) * size(chars, copiedBytes))
+			return strip(s, chars, name != "rstrip", name != "lstrip")
+		}
 	case "split", "rsplit":
 		return func(a arguments) any {
 			args := a.bind("sep", "maxsplit")

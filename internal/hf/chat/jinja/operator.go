@@ -23,6 +23,18 @@ func number(v any) (float64, bool) {
 	return 0, false
 }
 
+// compute is the function of that name, with its cost.
+func (b *budget) compute(left any, operator string, right any) any {
+	if operator == "~" {
+		left, right = b.str(left), b.str(right)
+	}
+	result := compute(left, operator, right)
+	if b.skim(result); operator == "%" {
+		b.scan(left, result)
+	}
+	return result
+}
+
 // compute applies an operator other than a comparison.
 func compute(a any, operator string, b any) any {
 	x, xOK := number(a)
@@ -102,77 +114,73 @@ func repeat(v any, count int) any {
 }
 
 // holds applies a comparison.
-func holds(a any, operator string, b any) bool {
+func (b *budget) holds(x any, operator string, y any) bool {
 	switch operator {
 	case "==":
-		return equal(a, b)
+		return b.equal(x, y, 0)
 	case "!=":
-		return !equal(a, b)
+		return !b.equal(x, y, 0)
 	case "in":
-		return contains(b, a)
+		return b.contains(y, x)
 	case "not in":
-		return !contains(b, a)
+		return !b.contains(y, x)
 	}
-	sign := order(a, b)
+	sign := b.order(x, y, 0)
 	return sign < 0 && operator[0] == '<' || sign > 0 && operator[0] == '>' || sign == 0 && strings.HasSuffix(operator, "=")
 }
 
-func contains(container, v any) bool {
+func (b *budget) contains(container, v any) bool {
 	if s, ok := container.(string); ok {
+		b.skim(container)
 		return strings.Contains(s, as[string](v))
 	}
-	return slices.ContainsFunc(iterate(container), func(item any) bool { return equal(item, v) })
+	return slices.ContainsFunc(iterate(container), func(item any) bool { return b.equal(item, v, 0) })
 }
 
-func equal(a, b any) bool { return new(walk).equal(a, b, 0) }
-func order(a, b any) int  { return new(walk).order(a, b, 0) }
-
-// A walk counts the items of one comparison: lists that share their parts can hide very many.
-type walk struct{ items int }
-
-func (w *walk) visit(depth int) {
-	w.items++
-	checkItems(w.items)
+// visit charges for one value of a comparison. Lists that share their parts can hide very many.
+func (b *budget) visit(v any, depth int) {
+	text, _ := v.(string)
+	b.spend(1 + len(text)/copiedBytes)
 	checkDepth(depth)
 }
 
-func (w *walk) equal(a, b any, depth int) bool {
-	w.visit(depth)
-	same := func(a, b any) bool { return w.equal(a, b, depth+1) }
-	switch a := a.(type) {
+func (b *budget) equal(x, y any, depth int) bool {
+	b.visit(x, depth)
+	same := func(x, y any) bool { return b.equal(x, y, depth+1) }
+	switch x := x.(type) {
 	case bool, int, float64:
-		x, _ := number(a)
-		y, ok := number(b)
-		return ok && x == y
+		m, _ := number(x)
+		n, ok := number(y)
+		return ok && m == n
 	case undefined:
-		return is[undefined](b)
+		return is[undefined](y)
 	case []any:
-		other, ok := b.([]any)
-		return ok && slices.EqualFunc(a, other, same)
+		other, ok := y.([]any)
+		return ok && slices.EqualFunc(x, other, same)
 	case *Dict:
-		other, ok := b.(*Dict)
-		return ok && len(a.keys) == len(other.keys) && !slices.ContainsFunc(a.keys, func(key any) bool {
+		other, ok := y.(*Dict)
+		return ok && len(x.keys) == len(other.keys) && !slices.ContainsFunc(x.keys, func(key any) bool {
 			v, ok := other.Get(key)
-			return !ok || !same(a.values[key], v)
+			return !ok || !same(x.values[key], v)
 		})
 	case function:
 		return false
 	}
-	return a == b
+	return x == y
 }
 
-func (w *walk) order(a, b any, depth int) int {
-	w.visit(depth)
-	x, xOK := number(a)
-	y, yOK := number(b)
+func (b *budget) order(x, y any, depth int) int {
+	b.visit(x, depth)
+	m, xOK := number(x)
+	n, yOK := number(y)
 	switch {
 	case xOK && yOK:
-		return cmp.Compare(x, y)
-	case is[string](a) && is[string](b):
-		return cmp.Compare(a.(string), b.(string))
-	case is[[]any](a) && is[[]any](b):
-		return slices.CompareFunc(iterate(a), iterate(b), func(a, b any) int { return w.order(a, b, depth+1) })
+		return cmp.Compare(m, n)
+	case is[string](x) && is[string](y):
+		return cmp.Compare(x.(string), y.(string))
+	case is[[]any](x) && is[[]any](y):
+		return slices.CompareFunc(iterate(x), iterate(y), func(x, y any) int { return b.order(x, y, depth+1) })
 	}
-	fail("can't order %s and %s", describe(a), describe(b))
+	fail("can't order %s and %s", describe(x), describe(y))
 	return 0
 }

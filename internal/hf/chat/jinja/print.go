@@ -25,7 +25,10 @@ func str(v any) string {
 // toJSON is transformers' tojson filter, which is Python's json.dumps.
 func toJSON(v any, a arguments) string {
 	args := a.bind("ensure_ascii", "indent", "separators", "sort_keys")
-	p := printer{comma: ", ", colon: ": ", json: true, sorted: truthy(args[3])}
+	p := printer{comma: ", ", colon: ": ", json: true}
+	if truthy(args[3]) {
+		p.order = func(x, y any) int { return a.order(x, y, 0) }
+	}
 	p.scalar = func(v any) string { return jsonScalar(v, truthy(args[0])) }
 	if indent := optional[any](args[1], nil); indent != nil {
 		p.comma, p.newline, p.indent = ",", "\n", padding(indent)
@@ -48,7 +51,8 @@ func padding(indent any) string {
 type printer struct {
 	comma, colon    string
 	newline, indent string
-	json, sorted    bool
+	json            bool
+	order           func(x, y any) int // of a mapping's keys, or nil to leave them as they are
 	scalar          func(any) string
 	out             output
 }
@@ -65,8 +69,8 @@ func (p *printer) value(v any, depth int) {
 		p.brackets("[", "]", v, depth, func(item any) { p.value(item, depth+1) })
 	case *Dict:
 		keys := v.keys
-		if p.sorted {
-			keys = slices.SortedFunc(slices.Values(keys), func(a, b any) int { return order(a, b) })
+		if p.order != nil {
+			keys = slices.SortedFunc(slices.Values(keys), p.order)
 		}
 		p.brackets("{", "}", keys, depth, func(key any) {
 			spelled := p.scalar(key)

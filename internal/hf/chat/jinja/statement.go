@@ -21,6 +21,7 @@ type parser struct {
 	line   int
 	depth  int
 	inLoop bool // break and continue have a loop to act on
+	uses   uses
 }
 
 func (p *parser) peek() token { return p.tokens[0] }
@@ -32,6 +33,9 @@ func (p *parser) next() token {
 	}
 	return t
 }
+
+// since gives the tokens that have been read since p.tokens was from.
+func (p *parser) since(from []token) []token { return from[:len(from)-len(p.tokens)] }
 
 // at reports whether these keywords or symbols come next.
 func (p *parser) at(words ...string) bool {
@@ -86,6 +90,7 @@ func (p *parser) block(ends ...string) (_ statement, end string) {
 	run := func(s *scope, out *output) flow {
 		for i, step := range body {
 			s.line = lines[i]
+			s.spend(1)
 			if f := step(s, out); f != proceed {
 				return f
 			}
@@ -117,7 +122,7 @@ func (p *parser) body(end string) statement {
 
 func printing(e expression) statement {
 	return func(s *scope, out *output) flow {
-		out.write(str(e(s)))
+		out.write(s.str(e(s)))
 		return proceed
 	}
 }
@@ -187,6 +192,7 @@ func (p *parser) ifTag() statement {
 	otherwise := p.elseTag(end, "endif")
 	return func(s *scope, out *output) flow {
 		for i, condition := range conditions {
+			s.spend(1)
 			if truthy(condition(s)) {
 				return bodies[i](s, out)
 			}
@@ -205,9 +211,13 @@ func (p *parser) elseTag(found, end string) statement {
 }
 
 func (p *parser) forTag() statement {
+	from := p.tokens
 	assign := p.target()
+	target := p.since(from)
 	p.expect("in")
+	from = p.tokens
 	source := p.tuple(p.or)
+	p.uses.loop(target, p.since(from))
 	var condition expression
 	if p.accept("if") {
 		condition = p.expression()
@@ -220,12 +230,11 @@ func (p *parser) forTag() statement {
 
 	return func(s *scope, out *output) flow {
 		turn := func(item any) *scope { // What one turn sets, the next doesn't see.
-			s.step()
 			inner := s.child()
 			assign(inner, item)
 			return inner
 		}
-		items := iterate(source(s))
+		items := s.iterate(source(s))
 		if condition != nil {
 			items = keep(items, func(item any) bool { return truthy(condition(turn(item))) })
 		}
@@ -262,7 +271,8 @@ func (p *parser) target() func(*scope, any) {
 		return parts[0]
 	}
 	return func(s *scope, v any) {
-		items := iterate(v)
+		items := s.iterate(v)
+		s.spend(len(parts))
 		if len(items) != len(parts) {
 			fail("can't unpack %d values into %d", len(items), len(parts))
 		}
@@ -273,10 +283,14 @@ func (p *parser) target() func(*scope, any) {
 }
 
 func (p *parser) setTag() statement {
+	from := p.tokens
 	assign := p.target()
+	target := p.since(from)
 	var value expression
 	if p.accept("=") {
+		from = p.tokens
 		value = p.tuple(p.expression)
+		p.uses.set(target, p.since(from))
 		p.expect("%}")
 	} else {
 		filters := p.suffixes(true)
@@ -301,11 +315,13 @@ func (p *parser) macroTag() statement {
 		}
 		parameters, defaults = append(parameters, parameter), append(defaults, fallback)
 	})
+	leave := p.uses.macro(name, parameters)
 	body := p.captured("endmacro")
+	leave()
 
 	return func(s *scope, _ *output) flow {
 		s.variables[name] = function(func(a arguments) any {
-			s.step()
+			s.spend(len(parameters))
 			s.calls++
 			checkDepth(s.calls)
 			inner, line := s.child(), s.line

@@ -132,9 +132,11 @@ func is[T any](v any) bool {
 	return ok
 }
 
+// arguments are what a function, filter or test is called with, and the budget that it works from.
 type arguments struct {
 	positional []any
 	named      *Dict
+	*budget
 }
 
 // absent stands for an argument that wasn't passed. Templates never see it.
