@@ -97,7 +97,7 @@ func unsupported(what, name string) error {
 	return unusable(fmt.Sprintf("the %s %.60q is not supported", what, name))
 }
 
-type normalizer func(text string) (string, error)
+type normalizer func(text string, b *budget) (string, error)
 
 func compileNormalizer(c *component) (normalizer, error) {
 	var apply func(string) string
@@ -136,7 +136,7 @@ func compileNormalizer(c *component) (normalizer, error) {
 	default:
 		return nil, unsupported("normalizer", c.Type)
 	}
-	return func(text string) (string, error) { return apply(text), nil }, nil
+	return func(text string, _ *budget) (string, error) { return apply(text), nil }, nil
 }
 
 func replacer(p pattern, content string) (normalizer, error) {
@@ -144,9 +144,9 @@ func replacer(p pattern, content string) (normalizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(text string) (string, error) {
+	return func(text string, b *budget) (string, error) {
 		var out strings.Builder
-		err := scan(text, func(part string, matched bool) error {
+		err := scan(text, b, func(part string, matched bool) error {
 			if matched {
 				part = content
 			}

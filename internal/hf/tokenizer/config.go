@@ -224,12 +224,12 @@ func (t *Tokenizer) assign(added map[string]addedToken, token addedToken) error 
 
 // index makes added tokens findable in text.
 func (t *Tokenizer) index(added map[string]addedToken, c *config) (err error) {
-	total := 0
+	total, steps := 0, budgetFor("")
 	for _, token := range slices.SortedFunc(maps.Values(added), func(a, b addedToken) int { return cmp.Compare(a.ID, b.ID) }) {
 		set, spelling := &t.verbatim, token.Content
 		if token.Normalized {
 			set = &t.normalized
-			if spelling, err = t.normalize(spelling); err != nil {
+			if spelling, err = t.normalize(spelling, &steps); err != nil {
 				return err
 			}
 			t.tokens[token.ID] = cmp.Or(spelling, token.Content) // Decoding gives back all that it matched.

@@ -55,7 +55,7 @@ func FuzzVocabAndMerges(f *testing.F) {
 
 func TestScannersMatchTheirExpressions(t *testing.T) {
 	parts := func(scan scanner, text string) (parts []string) {
-		err := scan(text, func(part string, matched bool) error {
+		err := scan(text, new(budgetFor(text)), func(part string, matched bool) error {
 			parts = append(parts, fmt.Sprint(part, matched))
 			return nil
 		})
@@ -91,7 +91,7 @@ func TestBLOOMPattern(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got []string
-	err = split("Hi, you (a|b) [c]…  d。", true, func(word string) error {
+	err = split("Hi, you (a|b) [c]…  d。", true, new(budgetFor("")), func(word string) error {
 		got = append(got, word)
 		return nil
 	})

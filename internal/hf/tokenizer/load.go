@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/fault"
@@ -23,7 +22,6 @@ const (
 	maxSteps      = 32      // in a sequence of components
 	maxPattern    = 1 << 12 // bytes of a regular expression
 	maxGrowth     = 16      // of a text, by normalizing
-	matchTimeout  = 5 * time.Second
 )
 
 // unusable is the error of a tokenizer that only another can stand in for.

@@ -8,14 +8,14 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/dlclark/regexp2/v2"
+	"github.com/dlclark/regexp2/v2/syntax"
 )
 
 // A pattern is a literal string or a regular expression.
 type pattern struct{ String, Regex string }
 
 // A scanner visits all of text in order, as parts that match and parts between them.
-type scanner func(text string, visit func(part string, matched bool) error) error
+type scanner func(text string, b *budget, visit func(part string, matched bool) error) error
 
 // The expressions that nearly every model uses have scanners of their own,
 // which take linear time and are tested against the general engine.
@@ -57,24 +57,19 @@ func scanRegex(expr string) (scanner, error) {
 	if part := foreignSyntax(expr); part != "" {
 		return nil, unsupported("pattern syntax", part)
 	}
-	re, err := regexp2.Compile(expr, regexp2.Multiline)
+	tree, err := syntax.Parse(expr, syntax.ParseOptions{RegexOptions: syntax.Multiline})
 	if err != nil {
 		return nil, fmt.Errorf("a pattern is not supported: %w", err)
 	}
-	re.MatchTimeout = matchTimeout
-	return func(text string, visit func(string, bool) error) error {
-		spans, err := re.FindAllStringIndex(text, -1)
-		if err != nil { // The library's message would quote the whole text.
-			return fmt.Errorf("the tokenizer's pattern %.60q backtracks too much on this text", expr)
-		}
-		return scanSpans(text, visit, func(int) (start, end int) {
-			if len(spans) == 0 {
-				return -1, -1
+	re, err := compileRegex(tree)
+	return func(text string, b *budget, visit func(string, bool) error) error {
+		return scanSpans(text, func(part string, matched bool) error {
+			if b.steps < 0 {
+				return fmt.Errorf("the tokenizer's pattern %.60q backtracks too much on this text", expr)
 			}
-			start, end, spans = spans[0][0], spans[0][1], spans[1:]
-			return start, end
-		})
-	}, nil
+			return visit(part, matched)
+		}, re.spans(text, b))
+	}, err
 }
 
 // foreignSyntax finds what regexp2 accepts, but reads otherwise than the tokenizers library's
@@ -93,7 +88,7 @@ func foreignSyntax(expr string) string {
 }
 
 func scanString(literal string) scanner {
-	return func(text string, visit func(string, bool) error) error {
+	return func(text string, _ *budget, visit func(string, bool) error) error {
 		return scanSpans(text, visit, func(from int) (int, int) {
 			i := strings.Index(text[from:], literal)
 			if i < 0 {
@@ -106,7 +101,7 @@ func scanString(literal string) scanner {
 
 // scanRunes matches single characters.
 func scanRunes(match func(rune) bool) scanner {
-	return func(text string, visit func(string, bool) error) error {
+	return func(text string, _ *budget, visit func(string, bool) error) error {
 		return scanSpans(text, visit, func(from int) (int, int) {
 			i := strings.IndexFunc(text[from:], match)
 			if i < 0 {
@@ -120,7 +115,7 @@ func scanRunes(match func(rune) bool) scanner {
 
 // scanWords matches everywhere. word gives the length of the match that opens a text.
 func scanWords(word func(text string) int) scanner {
-	return func(text string, visit func(string, bool) error) error {
+	return func(text string, _ *budget, visit func(string, bool) error) error {
 		return scanSpans(text, visit, func(from int) (int, int) { return from, from + word(text[from:]) })
 	}
 }

@@ -10,7 +10,7 @@ import (
 // A splitter, or pre-tokenizer, cuts text into the words that merges don't
 // cross, and may respell them. first says that text opens the whole input.
 // Neither text nor any word is empty.
-type splitter func(text string, first bool, emit func(word string) error) error
+type splitter func(text string, first bool, b *budget, emit func(word string) error) error
 
 func compileSplitter(c *component) (splitter, error) {
 	switch c.Type {
@@ -41,14 +41,14 @@ func isPunctuation(r rune) bool {
 
 func byteLevel(prefixSpace, useRegex bool) splitter {
 	scan := scanWords(gpt2Word)
-	return func(text string, _ bool, emit func(string) error) error {
+	return func(text string, _ bool, b *budget, emit func(string) error) error {
 		if prefixSpace && text[0] != ' ' {
 			text = " " + text
 		}
 		if !useRegex {
 			return emit(toAlphabet(text))
 		}
-		return scan(text, func(word string, _ bool) error { return emit(toAlphabet(word)) })
+		return scan(text, b, func(word string, _ bool) error { return emit(toAlphabet(word)) })
 	}
 }
 
@@ -62,7 +62,7 @@ func metaspace(c *component) (splitter, error) {
 		return nil, unsupported("Metaspace prepend_scheme", scheme)
 	}
 	words, err := splitAt(scanString(marker), "MergedWithNext", false)
-	return func(text string, first bool, emit func(string) error) error {
+	return func(text string, first bool, b *budget, emit func(string) error) error {
 		text = strings.ReplaceAll(text, " ", marker)
 		if (scheme == "always" || scheme == "first" && first) && !strings.HasPrefix(text, marker) {
 			text = marker + text
@@ -70,7 +70,7 @@ func metaspace(c *component) (splitter, error) {
 		if !orDefault(c.Split, true) {
 			return emit(text)
 		}
-		return words(text, first, emit)
+		return words(text, first, b, emit)
 	}, err
 }
 
@@ -90,7 +90,7 @@ func splitAt(scan scanner, behavior string, invert bool) (splitter, error) {
 		return nil, unsupported("split behavior", behavior)
 	}
 	removes := behavior == "Removed"
-	return func(text string, _ bool, emit func(string) error) error {
+	return func(text string, _ bool, b *budget, emit func(string) error) error {
 		start, end, previous := 0, 0, false // text[start:end] is the word so far
 		flush := func() error {
 			word := text[start:end]
@@ -99,7 +99,7 @@ func splitAt(scan scanner, behavior string, invert bool) (splitter, error) {
 			}
 			return emit(word)
 		}
-		err := scan(text, func(part string, matched bool) (err error) {
+		err := scan(text, b, func(part string, matched bool) (err error) {
 			if matched = matched != invert; !joins(previous, matched) {
 				err = flush()
 			}

@@ -45,7 +45,7 @@ func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not valid UTF-8")
 	}
-	e := encoder{Tokenizer: t, ids: make([]int, 0, len(text)/4+2)}
+	e := encoder{Tokenizer: t, ids: make([]int, 0, len(text)/4+2), budget: budgetFor(text)}
 	if addSpecial {
 		e.ids = append(e.ids, t.prefix...)
 	}
@@ -64,11 +64,12 @@ type encoder struct {
 	ids     []int
 	begun   bool // some of the text is already encoded
 	scratch merger
+	budget  budget
 }
 
 func (e *encoder) section(text string) error {
 	return e.around(&e.verbatim, text, func(text string) error {
-		text, err := e.normalize(text)
+		text, err := e.normalize(text, &e.budget)
 		if err != nil {
 			return err
 		}
@@ -101,15 +102,15 @@ func (e *encoder) split(splitters []splitter, text string) error {
 		e.ids, e.begun = e.bpe.encode(e.ids, text, &e.scratch), true
 		return nil
 	}
-	return splitters[0](text, !e.begun, func(word string) error {
+	return splitters[0](text, !e.begun, &e.budget, func(word string) error {
 		return e.split(splitters[1:], word)
 	})
 }
 
-func (t *Tokenizer) normalize(text string) (_ string, err error) {
+func (t *Tokenizer) normalize(text string, b *budget) (_ string, err error) {
 	limit := maxGrowth * len(text)
 	for _, step := range t.normalizers {
-		if text, err = step(text); err != nil {
+		if text, err = step(text, b); err != nil {
 			return "", err
 		}
 		if len(text) > limit {
