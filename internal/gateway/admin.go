@@ -38,7 +38,7 @@ func (g *Gateway) admin() http.Handler {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			var reply any
 			peer := newPeer(w)
-			body, err := peer.readBody(r, r.Body)
+			body, err := peer.readBody(r)
 			if err == nil {
 				reply, err = answer(r, body)
 			}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/hotseat/hotseat/internal/fleet"
@@ -41,11 +40,6 @@ func failure(err error) *openai.Error {
 func (g *Gateway) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_, route := splitRoute(r.URL.Path)
 	f := failure(err)
-	g.logRefusal(r, f.Status)
+	g.logRefusal(w, r, f)
 	newPeer(w).fail(route, f)
-}
-
-// logRefusal leaves out the error, which may quote the request.
-func (g *Gateway) logRefusal(r *http.Request, status int) {
-	g.config.Log.Info("request refused", "method", r.Method, "path", fmt.Sprintf("%.200s", r.URL.Path), "status", status, "client", r.RemoteAddr)
 }

@@ -46,8 +46,9 @@ type Gateway struct {
 	own     *http.ServeMux // The routes that no prefix applies to.
 	created int64
 
-	routes atomic.Pointer[table] // Nil until started is closed.
-	bodies atomic.Int64          // The bytes that count toward maxBodies.
+	routes  atomic.Pointer[table] // Nil until started is closed.
+	held    atomic.Int64          // The bytes that count toward maxHeld.
+	exposed atomic.Bool           // Serve has a listener that other machines can reach.
 
 	changing sync.Mutex
 	applied  []config.App  // Those of the last Apply.
@@ -70,6 +71,7 @@ func New(c Config) *Gateway {
 }
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	setID(w, r.Header.Get(idHeader))
 	if root := g.config.RootPath; root != "" && strings.HasPrefix(r.URL.Path, root+"/") {
 		http.StripPrefix(root, g.own).ServeHTTP(w, r)
 		return

@@ -29,7 +29,7 @@ func (g *Gateway) allowKey(w http.ResponseWriter, r *http.Request) bool {
 	if matches == 1 && strings.EqualFold(scheme, "Bearer") {
 		return true
 	}
-	g.logRefusal(r, http.StatusUnauthorized)
+	g.logRefusal(w, r, openai.Errorf(http.StatusUnauthorized, "the request has none of the API keys"))
 	w.Header().Set("WWW-Authenticate", "Bearer")
 	openai.WriteJSON(w, http.StatusUnauthorized, map[string]string{"error": "Unauthorized"}) // vLLM's shape.
 	return false
@@ -47,7 +47,7 @@ func (g *Gateway) allowOrigin(w http.ResponseWriter, r *http.Request) bool {
 		return true
 	}
 	if !slices.Contains(g.config.AllowedOrigins, origin) && !slices.Contains(g.config.AllowedOrigins, "*") {
-		if r.Method == http.MethodGet || !crossOrigin(r) {
+		if !g.rebound(r) && (r.Method == http.MethodGet || !crossOrigin(r)) {
 			return true
 		}
 		g.refuse(w, r, openai.Errorf(http.StatusForbidden, "pages from %.200s may not use this server: add that origin to --allowed-origins", origin))
@@ -55,7 +55,7 @@ func (g *Gateway) allowOrigin(w http.ResponseWriter, r *http.Request) bool {
 	}
 	w.Header().Set("Access-Control-Allow-Origin", origin)
 	if r.Method != http.MethodOptions {
-		w.Header().Set("Access-Control-Expose-Headers", "Retry-After")
+		w.Header().Set("Access-Control-Expose-Headers", "Retry-After, "+idHeader)
 		return true
 	}
 	w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
@@ -63,6 +63,13 @@ func (g *Gateway) allowOrigin(w http.ResponseWriter, r *http.Request) bool {
 	w.Header().Set("Access-Control-Max-Age", "600")
 	w.WriteHeader(http.StatusNoContent)
 	return false
+}
+
+// rebound reports whether a page's request reached a server that only its loopback
+// address protects, under a name that isn't local. A site that points its own name
+// at 127.0.0.1 is same-origin to the browser, and can forge any forwarding header.
+func (g *Gateway) rebound(r *http.Request) bool {
+	return len(g.config.APIKeys) == 0 && !g.exposed.Load() && isLoopback(r.RemoteAddr) && !isLoopback(r.Host)
 }
 
 // allowAdmin wants the API key if there is one, and otherwise a caller on this

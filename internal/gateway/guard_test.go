@@ -92,3 +92,33 @@ func TestCORS(t *testing.T) {
 		}
 	}
 }
+
+// The page of a site that has pointed its own name at 127.0.0.1 sends that name as both Host and Origin.
+func TestAKeylessLoopbackServerRefusesAForeignPage(t *testing.T) {
+	const origin = "http://site.example:8000"
+	page := []string{"Host", "site.example:8000", "Origin", origin}
+	for name, c := range map[string]struct {
+		config  Config
+		exposed bool
+		headers []string
+		status  int
+	}{
+		"the page":                     {headers: page, status: 403},
+		"that says it is same-origin":  {headers: append(page, "Sec-Fetch-Site", "same-origin"), status: 403},
+		"that poses as a proxy":        {headers: append(page, "X-Forwarded-For", "192.0.2.1"), status: 403},
+		"that is allowed":              {config: Config{AllowedOrigins: []string{origin}}, headers: page, status: 200},
+		"with a key":                   {config: Config{APIKeys: []string{"key"}}, headers: append(page, "Authorization", "Bearer key"), status: 200},
+		"on a server for the network":  {exposed: true, headers: page, status: 200},
+		"the server's own page":        {headers: []string{"Origin", "http://localhost:8000"}, status: 200},
+		"another client, with a proxy": {headers: []string{"Host", "site.example", "X-Forwarded-For", "192.0.2.1"}, status: 200},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, c.config)
+			f.exposed.Store(c.exposed)
+			f.apply(f.app("a", "/a"))
+			for _, request := range []string{"POST /v1/chat/completions", "POST /a/generate", "GET /tokenizer_info", "GET /v1/models"} {
+				f.expect(f.call(request, "{}", c.headers...), c.status)
+			}
+		})
+	}
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/pool"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // scrapeTimeout is how long a replica has to give its figures. A frozen one is left out.
@@ -38,7 +39,7 @@ type metrics struct {
 }
 
 func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), scrapeTimeout)
+	ctx, cancel := stall.WithTimeout(r.Context(), scrapeTimeout)
 	defer cancel()
 	status := m.fleet.Status()
 	own := prometheus.NewRegistry()

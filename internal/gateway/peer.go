@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -16,6 +17,8 @@ const (
 	stallTimeout = time.Minute
 	// sendSize is how much of a reply a client must take within stallTimeout.
 	sendSize = 256 << 10
+	// maxAdminBody leaves room for an app with a long chat template.
+	maxAdminBody = 1 << 20
 	// retryAfter is the Retry-After of a 503, in seconds.
 	retryAfter = "1"
 )
@@ -34,24 +37,33 @@ func newPeer(w http.ResponseWriter) *peer {
 	return &peer{ResponseWriter: w, control: http.NewResponseController(w)}
 }
 
-func (p *peer) readBody(r *http.Request, from io.ReadCloser) ([]byte, error) {
-	limited := *r
-	limited.Body = stallReader{from, p.control}
-	body, err := openai.ReadBody(p.ResponseWriter, &limited)
-	if err == nil {
-		_ = p.control.SetReadDeadline(time.Time{}) // A client is silent while it waits.
+// readBody reads the body of an admin request.
+func (p *peer) readBody(r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(p.reader(r), maxAdminBody+1))
+	switch {
+	case err != nil:
+		return nil, openai.Invalid("", "reading the request: %v", err)
+	case len(body) > maxAdminBody:
+		return nil, openai.Errorf(http.StatusRequestEntityTooLarge, "an admin request may have at most %d MiB", maxAdminBody>>20)
 	}
-	return body, err
+	return body, nil
 }
 
+// reader gives a request's body, of which the client must keep sending.
+func (p *peer) reader(r *http.Request) io.Reader { return stallReader{r.Body, p.control} }
+
 type stallReader struct {
-	io.ReadCloser
+	io.Reader
 	control *http.ResponseController
 }
 
 func (s stallReader) Read(b []byte) (int, error) {
 	_ = s.control.SetReadDeadline(time.Now().Add(stallTimeout))
-	return s.ReadCloser.Read(b)
+	n, err := s.Reader.Read(b)
+	if errors.Is(err, io.EOF) {
+		_ = s.control.SetReadDeadline(time.Time{}) // A client is silent while it waits.
+	}
+	return n, err
 }
 
 func (p *peer) begin(status int, contentType string) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // proxy has one of the apps answer a request. It returns an error only if it
@@ -23,27 +23,29 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, apps *group, rou
 	if err := needMethod(w, r, forwarded[route]); err != nil {
 		return err
 	}
-	peer, charged := newPeer(w), &chargedBody{ReadCloser: r.Body, total: &g.bodies}
-	defer charged.refund()
-	body, err := peer.readBody(r, charged)
+	peer := newPeer(w)
+	body, err := g.hold(r, peer.reader(r))
 	if err != nil {
 		return err
 	}
-	app, model, err := g.choose(apps, r, body)
+	defer body.release()
+	if id := requestIDOf(body.data); id != "" && r.Header.Get(idHeader) == "" {
+		setID(w, id)
+	}
+	app, model, err := g.choose(apps, r, body.data)
 	if err != nil {
 		return err
 	}
 
 	app.ongoing.Add(1)
 	defer app.ongoing.Add(-1)
-	began := time.Now()
-	status, err := g.forward(peer, r, app, model, route, body)
-	if err != nil {
-		status = failure(err).Status
+	x := &exchange{peer: peer, request: r, app: app, model: model, route: route, began: time.Now()}
+	if err = g.forward(x, body); err != nil {
+		x.failure = failure(err)
 	}
-	g.logRequest(r, app, route, status, time.Since(began), err)
+	g.logExchange(x)
 	if err != nil {
-		peer.fail(route, failure(err))
+		peer.fail(route, x.failure)
 	}
 	return nil
 }
@@ -87,11 +89,11 @@ func (g *Gateway) awaitModel(ctx context.Context, app *target) error {
 
 // forward sends the request on, and the reply back. A client that hangs up
 // ends the request's context, and with it the replica's work.
-func (g *Gateway) forward(peer *peer, r *http.Request, app *target, model, route string, body []byte) (status int, err error) {
-	ctx := r.Context()
+func (g *Gateway) forward(x *exchange, body *body) (err error) {
+	ctx := x.request.Context()
 	if limit := g.config.RequestTimeout; limit > 0 {
 		var stop context.CancelFunc
-		ctx, stop = context.WithTimeoutCause(ctx, limit,
+		ctx, stop = stall.WithTimeoutCause(ctx, limit,
 			openai.Errorf(http.StatusRequestTimeout, "the request took longer than this server's limit of %v", limit))
 		defer stop()
 	}
@@ -101,38 +103,49 @@ func (g *Gateway) forward(peer *peer, r *http.Request, app *target, model, route
 		}
 	}()
 
-	if app.isNew(model) {
-		if err := g.awaitModel(ctx, app); err != nil {
-			return 0, err
+	if x.app.isNew(x.model) {
+		if err := g.awaitModel(ctx, x.app); err != nil {
+			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, r.Method, "http://replica"+route, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, x.request.Method, "http://replica"+x.route, nil)
 	if err != nil {
-		return 0, err
+		return err
 	}
+	body.attach(request)
+	// None of the client's headers but its id go further, so its key doesn't.
 	request.Header.Set("Content-Type", "application/json")
-	// This becomes the reply's id. The client's other headers, its key among them, go no further.
-	request.Header["X-Request-Id"] = r.Header["X-Request-Id"]
-	response, err := app.transport.RoundTrip(request)
+	request.Header.Set(openai.GatewayIDHeader, x.Header().Get(idHeader))
+	if x.request.Header.Get(idHeader) != "" {
+		request.Header.Set(idHeader, x.Header().Get(idHeader))
+	}
+	response, err := x.app.transport.RoundTrip(request)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer response.Body.Close()
+	return x.answer(response)
+}
+
+// answer passes a replica's reply to the client.
+func (x *exchange) answer(response *http.Response) error {
+	x.status = response.StatusCode
 	kind := response.Header.Get("Content-Type")
-	if strings.HasPrefix(kind, "application/json") || response.StatusCode != http.StatusOK {
+	if strings.HasPrefix(kind, "application/json") || x.status != http.StatusOK {
 		reply, err := io.ReadAll(response.Body) // Whole, so that a failure can still be the status.
 		if err != nil {
-			return 0, err
+			return err
 		}
-		peer.Header().Set("Content-Length", strconv.Itoa(len(reply)))
-		peer.begin(response.StatusCode, kind)
-		return response.StatusCode, peer.send(reply)
+		x.noteReply(response, reply)
+		x.Header().Set("Content-Length", strconv.Itoa(len(reply)))
+		x.begin(x.status, kind)
+		return x.send(reply)
 	}
 
-	peer.Header().Set("Cache-Control", "no-cache")
-	peer.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the stream back.
-	peer.begin(response.StatusCode, kind)
-	return response.StatusCode, relay(response.Body, peer.send)
+	x.Header().Set("Cache-Control", "no-cache")
+	x.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the stream back.
+	x.begin(x.status, kind)
+	return relay(response.Body, func(lines []byte) error { return x.send(x.noteLines(lines)) })
 }
 
 // relay passes a stream on as it comes. What has piled up goes in one write, so
@@ -157,18 +170,5 @@ func relay(stream io.Reader, send func([]byte) error) error {
 		if err != nil {
 			return err
 		}
-	}
-}
-
-func (g *Gateway) logRequest(r *http.Request, app *target, route string, status int, took time.Duration, err error) {
-	attrs := []slog.Attr{
-		slog.String("app", app.Name), slog.String("route", route), slog.Int("status", status),
-		slog.Float64("seconds", took.Round(100*time.Microsecond).Seconds()), slog.String("client", r.RemoteAddr),
-	}
-	switch {
-	case err != nil && status != statusHungUp:
-		g.config.Log.LogAttrs(r.Context(), slog.LevelWarn, "request failed", append(attrs, slog.Any("error", err))...)
-	case !g.config.NoAccessLog:
-		g.config.Log.LogAttrs(r.Context(), slog.LevelInfo, "request", attrs...)
 	}
 }

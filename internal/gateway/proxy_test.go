@@ -157,16 +157,3 @@ func TestRelaySendsWholeLines(t *testing.T) {
 		}
 	}
 }
-
-func TestLargeRequestsShareABudget(t *testing.T) {
-	f := newFixture(t, Config{})
-	f.apply(f.app("a", ""))
-	body := func(size int) string { return `{"prompt": "` + strings.Repeat("x", size) + `"}` }
-	f.bodies.Store(maxBodies - 2*smallBody) // As if others held that much.
-	f.expect(f.call("POST /v1/completions", body(2*smallBody)), 200)
-	f.expect(f.call("POST /v1/completions", body(4*smallBody)), 503, "1024 MiB of requests")
-	if held := f.bodies.Swap(maxBodies); held != maxBodies-2*smallBody {
-		t.Errorf("%d bytes weren't given back", held-(maxBodies-2*smallBody))
-	}
-	f.expect(f.call("POST /v1/completions", body(100)), 200)
-}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/gateway/config"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
@@ -21,8 +22,8 @@ const (
 	defaultKeepAlive = 90 * time.Second // As Ray Serve's.
 	maxHeaderBytes   = 64 << 10
 
-	// farewell is how long the requests that a shutdown cuts off have to hear why.
-	farewell = time.Second
+	// cutOffGrace is how long the requests that a shutdown cuts off have to hear why.
+	cutOffGrace = time.Second
 )
 
 var errShutdown = errors.New("the server shut down before the request could finish")
@@ -54,6 +55,7 @@ func Listen(h config.HTTP) (listener net.Listener, url string, err error) {
 		return nil, "", err
 	}
 	address := net.JoinHostPort(h.Host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	listener = patientListener{listener}
 	if secure != nil {
 		return tls.NewListener(listener, secure), "https://" + address, nil
 	}
@@ -69,6 +71,7 @@ type Timeouts struct {
 // Serve answers on a listener until ctx ends. Then it takes no more requests,
 // finishes those that it has, up to the deadline, and closes the fleet.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener, timeouts Timeouts) error {
+	g.exposed.Store(!isLoopback(listener.Addr().String()))
 	requests, cutOff := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cutOff(nil)
 	server := &http.Server{
@@ -98,7 +101,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, timeouts Tim
 	}
 	if !shutdown(server, grace) {
 		cutOff(errShutdown)
-		shutdown(server, farewell)
+		shutdown(server, cutOffGrace)
 	}
 	<-served
 	return nil
@@ -106,7 +109,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, timeouts Tim
 
 // shutdown reports whether every request ended within the limit.
 func shutdown(server *http.Server, limit time.Duration) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	ctx, cancel := stall.WithTimeout(context.Background(), limit)
 	defer cancel()
 	return server.Shutdown(ctx) == nil
 }

@@ -34,7 +34,7 @@ func connect(t *testing.T, f *fixture) net.Conn {
 	var serving sync.WaitGroup
 	t.Cleanup(serving.Wait)
 	serving.Go(func() {
-		_ = f.Serve(t.Context(), pipeListener{conns, sync.OnceFunc(func() { close(conns) })}, Timeouts{})
+		_ = f.Serve(t.Context(), patientListener{pipeListener{conns, sync.OnceFunc(func() { close(conns) })}}, Timeouts{})
 	})
 	client, server := net.Pipe()
 	conns <- server

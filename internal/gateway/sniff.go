@@ -7,12 +7,32 @@ import (
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
+// maxName is the longest name or id, as JSON, that is read from a body.
+const maxName = 16 << 10
+
 // modelOf gives the model that a request's JSON names, or "" if it names none.
+func modelOf(body []byte) (string, error) {
+	model, ok := stringField(body, "model")
+	if !ok {
+		return "", openai.Invalid("model", "model must be a string, of at most %d KiB", maxName>>10)
+	}
+	return model, nil
+}
+
+// requestIDOf gives the id that a request's JSON has, or "".
+func requestIDOf(body []byte) (id string) {
+	if bytes.Contains(body, []byte(`"request_id"`)) { // Few have one, and this search is the quicker.
+		id, _ = stringField(body, "request_id")
+	}
+	return id
+}
+
+// stringField gives a top-level field, which is "" if absent or null. It reports false for any other value but a string.
 //
 // A body may be megabytes of prompt, and the replica is about to parse and check
 // it all. So this only skips from string to string, counting brackets, and stops
-// at the first top-level "model". Malformed JSON is the replica's to describe.
-func modelOf(body []byte) (string, error) {
+// at the first such key. Malformed JSON is the replica's to describe.
+func stringField(body []byte, key string) (string, bool) {
 	depth := 0
 	for i := 0; i < len(body); i++ {
 		switch body[i] {
@@ -22,15 +42,15 @@ func modelOf(body []byte) (string, error) {
 			depth--
 		case '"':
 			end := i + stringLen(body[i:])
-			if depth == 1 && isModelKey(body[i:end]) {
+			if depth == 1 && spells(body[i:end], key) {
 				if value, isKey := bytes.CutPrefix(trimSpace(body[end:]), []byte(":")); isKey {
-					return modelValue(trimSpace(value))
+					return stringValue(trimSpace(value))
 				}
 			}
 			i = end - 1
 		}
 	}
-	return "", nil
+	return "", true
 }
 
 // stringLen is the length, with both quotes, of the JSON string that b starts
@@ -52,24 +72,22 @@ func stringLen(b []byte) int {
 	}
 }
 
-func isModelKey(quoted []byte) bool {
-	const longest = len(`"\u006d\u006f\u0064\u0065\u006c"`)
-	if len(quoted) > longest || !bytes.Contains(quoted, []byte(`\u`)) {
-		return string(quoted) == `"model"`
+// spells reports whether a JSON string is this word, whose letters it may escape.
+func spells(quoted []byte, word string) bool {
+	if len(quoted) > len(`""`)+len(`\u0000`)*len(word) || !bytes.Contains(quoted, []byte(`\u`)) {
+		return string(quoted) == `"`+word+`"`
 	}
-	var key string
-	return json.Unmarshal(quoted, &key) == nil && key == "model"
+	var text string
+	return json.Unmarshal(quoted, &text) == nil && text == word
 }
 
-func modelValue(b []byte) (string, error) {
+func stringValue(b []byte) (text string, ok bool) {
 	if bytes.HasPrefix(b, []byte("null")) {
-		return "", nil
+		return "", true
 	}
-	var model string
-	if !bytes.HasPrefix(b, []byte(`"`)) || json.Unmarshal(b[:stringLen(b)], &model) != nil {
-		return "", openai.Invalid("model", "model must be a string")
-	}
-	return model, nil
+	b = b[:min(len(b), maxName)]
+	ok = bytes.HasPrefix(b, []byte(`"`)) && json.Unmarshal(b[:stringLen(b)], &text) == nil
+	return text, ok
 }
 
 func trimSpace(b []byte) []byte { return bytes.TrimLeft(b, " \t\r\n") }

@@ -6,11 +6,12 @@ import (
 
 	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // stats gives the counters of each app's running replicas, for the status page.
 func (g *Gateway) stats(ctx context.Context) map[string][]openai.Stats {
-	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+	ctx, cancel := stall.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
 	var (
 		asking sync.WaitGroup

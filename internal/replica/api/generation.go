@@ -122,6 +122,7 @@ func (g *generation) follow(index int, seq sequence) {
 		d.index, d.first = index, first
 		finished := d.finish != ""
 		watch.advance(len(d.tokens), d.finish)
+		countTokens(g.ctx, 0, len(d.tokens))
 		g.publish(d)
 		if finished {
 			return

@@ -30,6 +30,7 @@ func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
 	work := func() {
 		for i := int(taken.Add(1)) - 1; i < len(prompts) && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
 			prompts[i], errs[i] = s.prepare(j, j.prompts[i])
+			countTokens(ctx, len(prompts[i].ids), 0)
 		}
 	}
 	for range min(len(prompts), runtime.GOMAXPROCS(0)) - 1 {

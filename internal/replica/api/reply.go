@@ -98,7 +98,7 @@ func (s *streamWriter) flush() error {
 
 // head names a reply.
 func (g *generation) head(r *http.Request, prefix, object string) openai.Head {
-	id := cmp.Or(r.Header.Get("X-Request-Id"), g.RequestID, strings.ToLower(rand.Text()))
+	id := cmp.Or(r.Header.Get("X-Request-Id"), g.RequestID, r.Header.Get(openai.GatewayIDHeader), strings.ToLower(rand.Text()))
 	return openai.Head{ID: prefix + id, Object: object, Created: time.Now().Unix(), Model: g.server.name}
 }
 
