@@ -80,6 +80,9 @@ func publicError(err error) error {
 // asField spells an option as its field of Options.
 func asField(option fault.Mention) string {
 	key, value := option.Key, option.Value
+	if option.IsCommand {
+		return "LLM." + strings.ToUpper(key[:1]) + key[1:]
+	}
 	field, ok := reflect.TypeFor[Options]().FieldByNameFunc(func(name string) bool {
 		return strings.EqualFold(name, strings.ReplaceAll(key, "_", ""))
 	})

@@ -31,6 +31,12 @@ func newUnloadCommand() *cobra.Command {
 	return cmd
 }
 
+func newReloadCommand() *cobra.Command {
+	cmd := adminCommand("reload", "Give an app of a running server its model's files as they are now, and lose no request", nil)
+	cmd.SuggestFor = []string{"restart", "update", "refresh"}
+	return cmd
+}
+
 func newResizeCommand() *cobra.Command {
 	var size gateway.Size
 	cmd := adminCommand("resize", "Change the ranks or replicas of a running server's app, and lose no request", &size)

@@ -39,6 +39,7 @@ func newRoot() *cobra.Command {
 		newServeCommand(),
 		newLoadCommand(),
 		newUnloadCommand(),
+		newReloadCommand(),
 		newResizeCommand(),
 		newPlanCommand(),
 		newPsCommand(),

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,7 +28,8 @@ func newServeCommand() *cobra.Command {
 
 One model is loaded at once and stays loaded, as with vllm serve. Each of several
 loads on its first request, and they take turns where they don't all fit. A config
-file is Ray Serve's; the flags are its apps' defaults, and SIGHUP applies it again.`,
+file is Ray Serve's; the flags are its apps' defaults, and SIGHUP applies it again.
+SIGHUP also reloads the models whose files have changed.`,
 		Example: `  hotseat serve Qwen/Qwen3-8B -tp 2
   hotseat serve Qwen/Qwen3-8B Qwen/Qwen3-14B
   hotseat serve apps.yaml`,
@@ -46,9 +48,7 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 		return err
 	}
 	hangups := make(chan os.Signal, 1)
-	if len(args) == 1 && config.Named(args[0]) {
-		signal.Notify(hangups, syscall.SIGHUP)
-	}
+	signal.Notify(hangups, syscall.SIGHUP)
 	file, err := flags.wanted(args)
 	if err != nil {
 		return err
@@ -78,7 +78,11 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 		for {
 			select {
 			case <-hangups:
-				reload(ctx, g, flags, args, http, log)
+				if len(args) == 1 && config.Named(args[0]) {
+					reloadConfig(ctx, g, flags, args, http, log)
+				} else {
+					reloadChanged(ctx, apps)
+				}
 			case <-ctx.Done():
 				return nil
 			}
@@ -119,8 +123,17 @@ func apply(ctx context.Context, g *gateway.Gateway, file *config.File, log *slog
 	return g.Apply(ctx, file.Apps)
 }
 
-// reload applies the config file again. A bad one changes nothing.
-func reload(ctx context.Context, g *gateway.Gateway, flags *serveFlags, args []string, serving config.HTTP, log *slog.Logger) {
+// reloadChanged reloads the models whose files have changed. The fleet logs each outcome, and one failure doesn't stop the rest.
+func reloadChanged(ctx context.Context, apps *fleet.Fleet) {
+	var reloads sync.WaitGroup
+	for _, app := range apps.Status().Apps {
+		reloads.Go(func() { _ = apps.ReloadIfChanged(ctx, app.Name) })
+	}
+	reloads.Wait()
+}
+
+// reloadConfig applies the config file again, which also takes any changed files. A bad config changes nothing.
+func reloadConfig(ctx context.Context, g *gateway.Gateway, flags *serveFlags, args []string, serving config.HTTP, log *slog.Logger) {
 	file, err := flags.wanted(args)
 	if err == nil {
 		err = apply(ctx, g, file, log)

@@ -97,6 +97,9 @@ func classify(op string, err error) *failure {
 // asKeyword spells an option as Python's keyword argument.
 func asKeyword(option fault.Mention) string {
 	key, value := option.Key, option.Value
+	if option.IsCommand {
+		return "LLM." + key + "()"
+	}
 	switch value {
 	case "":
 		return key + "=..."

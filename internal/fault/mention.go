@@ -6,11 +6,14 @@ import (
 	"strings"
 )
 
-// Mention is an option that a message advises, as an argument of [Errorf].
+// Mention is an option or a command that a message advises, as an argument of [Errorf].
 type Mention struct {
 	Key   string `json:"key"`             // As in step_timeout.
 	Value string `json:"value,omitempty"` // What to set it to, if the advice says.
 	At    int    `json:"at"`              // The byte of the message where it starts. Errorf sets this.
+
+	// IsCommand says that Key is a command, such as reload, and that Value is its app.
+	IsCommand bool `json:"is_command,omitempty"`
 }
 
 // Duration is the Value of a Mention that leaves the length of time to the user.
@@ -22,8 +25,14 @@ func Option(key string) Mention { return Mention{Key: key} }
 // Setting mentions an option with a value for it.
 func Setting(key, value string) Mention { return Mention{Key: key, Value: value} }
 
-// String spells the option as a flag.
+// Command mentions a command on an app. A library spells it as the method of the same name.
+func Command(name, app string) Mention { return Mention{Key: name, Value: app, IsCommand: true} }
+
+// String spells the mention as the command line has it.
 func (m Mention) String() string {
+	if m.IsCommand {
+		return "hotseat " + m.Key + " " + m.Value
+	}
 	flag := "--" + strings.ReplaceAll(m.Key, "_", "-")
 	if m.Value == "" {
 		return flag

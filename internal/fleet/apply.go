@@ -240,8 +240,7 @@ func (p *proposal) commit(whole bool) error {
 		p.state.SetAllocation(name, allocations[i])
 		e := p.entries[name]
 		if e == nil {
-			e = &entry{reporter: d.reporter}
-			e.ctx, e.cancel = context.WithCancel(p.ctx)
+			e = p.newEntry(d.reporter)
 			p.entries[name] = e
 		}
 		e.given, e.fromApply = d.app, whole

@@ -2,8 +2,13 @@ package fleet
 
 import (
 	"context"
+	"errors"
 
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/hf/chat"
+	"github.com/hotseat/hotseat/internal/hf/folder"
+	"github.com/hotseat/hotseat/internal/hf/tokenizer"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -23,33 +28,46 @@ type engine interface {
 	fetch(ctx context.Context, report progress.Func) (engine, error)
 	// verify returns an error if the model's files have changed since they were read.
 	verify() error
+	// moved reports whether the model's Hub branch names another commit than it did.
+	moved(ctx context.Context) bool
+	// check reads the fetched files that only a replica would otherwise read. That is too
+	// slow for every start, so it is done only when a running replica is at stake.
+	check() error
 }
+
+// errChatTemplate marks a fault in a model's own chat template. A replica starts in spite of one, and fails only chats.
+var errChatTemplate = errors.New("the model couldn't answer chats")
 
 // describe chooses an app's kind of engine, and reads enough of its model to plan with.
 func describe(ctx context.Context, app App, report progress.Func) (engine, error) {
 	if app.Options.Guest != nil {
 		return guestEngine{}, nil
 	}
-	source := app.Options.Source(app.Model, app.Env)
-	files, err := hf.Describe(ctx, source, report)
+	files, err := hf.Describe(ctx, app.Options.Source(app.Model, app.Env), report)
 	if err != nil {
 		return nil, err
 	}
-	source.Commit = files.Revision // A Hub branch may move before the weights are fetched.
 	// The nodes of a Ray cluster download a Hub model for themselves.
-	return &builtinEngine{source: source, files: files, fetched: app.Options.OnRay() && files.Revision != ""}, nil
+	return newBuiltinEngine(app, files, app.Options.OnRay() && files.Revision != ""), nil
 }
 
 // builtinEngine is hotseat's own engine.
 type builtinEngine struct {
-	source  hf.Source
+	app     App
 	files   *hf.Manifest // It comes from hf.Describe at first, and from hf.Open after a fetch.
 	fetched bool         // Nothing is left to download on this machine.
 }
 
+func newBuiltinEngine(app App, files *hf.Manifest, fetched bool) *builtinEngine {
+	if path := app.Options.ChatTemplateFile(app.Env); path != "" {
+		files.Watch(path)
+	}
+	return &builtinEngine{app, files, fetched}
+}
+
 func (*builtinEngine) kind() wire.Engine        { return wire.Builtin }
 func (e *builtinEngine) manifest() *hf.Manifest { return e.files }
-func (e *builtinEngine) verify() error          { return e.files.Verify() }
+func (e *builtinEngine) source() hf.Source      { return e.app.Options.Source(e.app.Model, e.app.Env) }
 
 func (e *builtinEngine) plan(opts options.Options, devices []plan.Device, limit int64) (plan.Plan, error) {
 	return plan.MakeWithin(&e.files.Config, opts, devices, limit)
@@ -59,16 +77,60 @@ func (e *builtinEngine) fetch(ctx context.Context, report progress.Func) (engine
 	if e.fetched {
 		return e, e.verify()
 	}
-	files, err := hf.Open(ctx, e.source, report)
-	return &builtinEngine{source: e.source, files: files, fetched: true}, err
+	source := e.source()
+	source.Commit = e.files.Revision // A Hub branch may have moved since the model was planned.
+	files, err := hf.Open(ctx, source, report)
+	if err != nil {
+		return nil, err
+	}
+	return newBuiltinEngine(e.app, files, true), nil
+}
+
+func (e *builtinEngine) verify() error {
+	if err := e.files.Verify(); err != nil {
+		return fault.BadModel.Errorf("%w: use %s to take the files as they are now", err, fault.Command("reload", e.app.Name))
+	}
+	return nil
+}
+
+func (e *builtinEngine) moved(ctx context.Context) bool {
+	if e.files.Revision == "" {
+		return false
+	}
+	now, err := hf.Describe(ctx, e.source(), nil)
+	return err != nil || now.Revision != e.files.Revision // A reload meets the same error, and reports it.
+}
+
+// check parses the tokenizer and the chat template. The config and the weights' headers were validated by fetch.
+func (e *builtinEngine) check() error {
+	dir := e.files.TokenizerDir
+	if dir == "" {
+		return nil // The files are only on a cluster's nodes.
+	}
+	tokens, err := tokenizer.Load(dir)
+	if err != nil {
+		return fault.BadModel.Mark(err)
+	}
+	override := []byte(e.app.Options.ChatTemplate)
+	if path := e.app.Options.ChatTemplateFile(e.app.Env); path != "" {
+		if override, err = folder.Read(path); err != nil {
+			return fault.OptionErrorf("chat_template", "chat_template: %w", err)
+		}
+	}
+	if _, err = chat.Load(dir, string(override), tokens.Special()); err != nil && len(override) == 0 {
+		return fault.BadModel.Errorf("%w: %w", errChatTemplate, err)
+	}
+	return fault.BadOption.Mark(err)
 }
 
 // guestEngine is another program. It finds its own model, so hotseat has no files to fetch or verify.
 type guestEngine struct{}
 
-func (guestEngine) kind() wire.Engine      { return wire.Guest }
-func (guestEngine) manifest() *hf.Manifest { return nil }
-func (guestEngine) verify() error          { return nil }
+func (guestEngine) kind() wire.Engine          { return wire.Guest }
+func (guestEngine) manifest() *hf.Manifest     { return nil }
+func (guestEngine) verify() error              { return nil }
+func (guestEngine) check() error               { return nil }
+func (guestEngine) moved(context.Context) bool { return false }
 
 func (guestEngine) plan(opts options.Options, devices []plan.Device, _ int64) (plan.Plan, error) {
 	return plan.Guest(opts, devices)

@@ -128,6 +128,8 @@ func (f *Fleet) perform(a seating.Action) (announce func()) {
 		f.spawn(e, func() { f.resurvey(e, a.Model.(*version)) })
 	case seating.Fetch:
 		f.startFetch(e, a)
+	case seating.Check:
+		f.startCheck(e, a)
 	case seating.Start:
 		f.startReplica(e, a)
 	case seating.Drain:

@@ -65,6 +65,9 @@ func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
 	default:
 		app.State = Unloaded
 	}
+	if report.EvictedBy != "" && (app.State == Draining || app.State == Unloaded) {
+		app.EvictedBy, app.Reason = report.EvictedBy, "evicted: "+report.EvictedBy+" took its devices"
+	}
 	return app
 }
 

@@ -33,20 +33,17 @@ func (f *Fleet) Resize(ctx context.Context, name string, ranks, replicas int) er
 		return s.err
 	}
 	return f.await(ctx, func() (seating.ID, error) {
-		if now, _ := f.state.Spec(name); now.Model != spec.Model {
-			return 0, fmt.Errorf("%w: %s has just been changed; try again", ErrConflict, name)
-		}
 		s.reportTo(f.state)
-		return f.resize(name, ranks, replicas)
+		return f.resize(name, spec.Model.(*version), ranks, replicas)
 	})
 }
 
-func (f *Fleet) resize(name string, ranks, replicas int) (seating.ID, error) {
-	if f.state.RollingOut(name) {
-		return 0, fmt.Errorf("%w: %s is still being changed; try again when that is done", ErrConflict, name)
+func (f *Fleet) resize(name string, v *version, ranks, replicas int) (seating.ID, error) {
+	old, err := f.specToChange(name, v)
+	if err != nil {
+		return 0, err
 	}
-	old, _ := f.state.Spec(name)
-	spec, v := old, old.Model.(*version)
+	spec := old
 	if ranks != 0 && ranks != v.options().Ranks() {
 		v = v.clone()
 		v.ranks, spec.Model = ranks, v
@@ -58,30 +55,54 @@ func (f *Fleet) resize(name string, ranks, replicas int) (seating.ID, error) {
 		}
 	}
 
-	specs := append([]seating.AppSpec{{Name: name, Spec: spec}}, f.onDemandPeers(name)...)
-	allocations, err := f.state.Arrange(specs, nil)
-	if spec.Model == old.Model && spec.Initial > old.Initial && (err != nil || spec.Min == 0 && allocations[0].Limit != old.Limit) {
+	arranged, err := f.arrangeWithPeers(name, spec)
+	if spec.Model == old.Model && spec.Initial > old.Initial && (err != nil || spec.Min == 0 && arranged.allocations[0].Limit != old.Limit) {
 		// The present replicas leave too little room for more, so smaller ones replace them.
 		spec.Model = v.clone()
-		specs[0].Spec = spec
-		allocations, err = f.state.Arrange(specs, nil)
+		arranged, err = f.arrangeWithPeers(name, spec)
 	}
 	if err != nil {
-		return 0, omitAppName(len(specs), err)
+		return 0, err
 	}
-	for i, peer := range specs[1:] {
-		f.state.SetAllocation(peer.Name, allocations[1+i])
-	}
-	spec.Allocation = allocations[0]
+	spec.Allocation = arranged.commit(f.state)
 	return f.state.Resize(name, spec), nil
 }
 
-// onDemandPeers lists the on-demand apps that an app was planned with, for which it must go on leaving room.
-func (f *Fleet) onDemandPeers(of string) (specs []seating.AppSpec) {
-	for _, name := range slices.Sorted(maps.Keys(f.entries)) {
-		if spec, _ := f.state.Spec(name); name != of && spec.Min == 0 && f.entries[name].fromApply && f.entries[of].fromApply {
-			specs = append(specs, seating.AppSpec{Name: name, Spec: spec})
+// specToChange gives an app's spec, unless another change has replaced the version v or is still rolling out.
+func (f *Fleet) specToChange(name string, v *version) (seating.Spec, error) {
+	spec, _ := f.state.Spec(name)
+	switch {
+	case spec.Model != v:
+		return spec, fmt.Errorf("%w: %s has just been changed; try again", ErrConflict, name)
+	case f.state.RollingOut(name):
+		return spec, fmt.Errorf("%w: %s is still being changed; try again when that is done", ErrConflict, name)
+	}
+	return spec, nil
+}
+
+// arrangement is new allocations for one app, which comes first, and for its peers.
+type arrangement struct {
+	specs       []seating.AppSpec
+	allocations []seating.Allocation
+}
+
+// arrangeWithPeers arranges a changed app together with its peers: the on-demand apps
+// that it was applied with, for which it must go on leaving room.
+func (f *Fleet) arrangeWithPeers(name string, spec seating.Spec) (arrangement, error) {
+	specs := []seating.AppSpec{{Name: name, Spec: spec}}
+	for _, peer := range slices.Sorted(maps.Keys(f.entries)) {
+		if spec, _ := f.state.Spec(peer); peer != name && spec.Min == 0 && f.entries[peer].fromApply && f.entries[name].fromApply {
+			specs = append(specs, seating.AppSpec{Name: peer, Spec: spec})
 		}
 	}
-	return specs
+	allocations, err := f.state.Arrange(specs, nil)
+	return arrangement{specs, allocations}, omitAppName(len(specs), err)
+}
+
+// commit gives the peers their allocations, and returns that of the changed app.
+func (a arrangement) commit(state *seating.State) seating.Allocation {
+	for i := 1; i < len(a.specs); i++ {
+		state.SetAllocation(a.specs[i].Name, a.allocations[i])
+	}
+	return a.allocations[0]
 }

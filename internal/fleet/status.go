@@ -46,6 +46,8 @@ type AppStatus struct {
 	Reason   string          `json:"reason"`
 	Replicas []ReplicaStatus `json:"replicas"`
 
+	EvictedBy string `json:"evicted_by,omitempty"` // The app that took its devices, until it loads again.
+
 	MinReplicas int `json:"min_replicas"`
 	MaxReplicas int `json:"max_replicas"`
 	MaxModelLen int `json:"max_model_len"`

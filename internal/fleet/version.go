@@ -31,6 +31,7 @@ type version struct {
 	engine   engine
 	devices  []plan.Device // The empty devices that the model was first planned on.
 	soloPlan plan.Plan     // The plan of one replica on those devices, which sets the context length.
+	checked  bool          // The engine's check has passed, or a replica has become ready.
 }
 
 func (f *Fleet) newVersion(app App) *version {
@@ -52,31 +53,48 @@ func sameReplicas(a, b App) bool {
 func (v *version) DeviceSet() string { return v.deviceSet }
 
 func (v *version) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
-	// With devices auto, the pool lists the CPU when no GPU works. The model would be far slower there, and would answer differently.
-	if len(devices) > 0 && !hasGPU(devices) && hasGPU(v.soloPlan.Devices()) {
-		return plan.Plan{}, fault.NeverFits.Errorf("the model was opened on a GPU, and none can be used now: hotseat doctor says why")
+	if err := v.keepsItsGPU(devices); err != nil {
+		return plan.Plan{}, err
 	}
 	return v.engine.plan(v.options(), devices, cmp.Or(limit, math.MaxInt64))
 }
 
-func hasGPU(devices []plan.Device) bool {
-	return slices.ContainsFunc(devices, func(d plan.Device) bool { return d.Kind == plan.CUDA })
+// keepsItsGPU refuses to move a model from a GPU to the CPU, where it would be far slower and
+// would answer differently. With devices auto, the pool lists the CPU when no GPU works.
+func (v *version) keepsItsGPU(devices []plan.Device) error {
+	isGPU := func(d plan.Device) bool { return d.Kind == plan.CUDA }
+	if len(devices) > 0 && !slices.ContainsFunc(devices, isGPU) && slices.ContainsFunc(v.soloPlan.Devices(), isGPU) {
+		return fault.NeverFits.Errorf("the model was opened on a GPU, and none can be used now: hotseat doctor says why")
+	}
+	return nil
 }
 
 // fixContext takes an engine, and sets the context length for good: the stated one, or else the longest that the empty devices hold.
 func (v *version) fixContext(e engine, devices []plan.Device) error {
+	if err := v.keepsItsGPU(devices); err != nil {
+		return err
+	}
 	devices = plan.Emptied(devices)
 	soloPlan, err := e.plan(v.app.Options, devices, math.MaxInt64)
+	if err != nil && v.ranks != 0 { // A reloaded model may fit only on the ranks that a resize has given the app.
+		soloPlan, err = e.plan(v.resized(), devices, math.MaxInt64)
+	}
 	if err == nil {
 		v.engine, v.devices, v.soloPlan = e, devices, soloPlan
 	}
 	return err
 }
 
-// options gives the app's options, as resized and with the context length fixed.
+// options gives the options that the version's replicas run with.
 func (v *version) options() options.Options {
-	opts := v.app.Options
+	opts := v.resized()
 	opts.MaxModelLen = cmp.Or(v.soloPlan.MaxModelLen, opts.MaxModelLen)
+	return opts
+}
+
+// resized gives the app's options, with the ranks of any resize.
+func (v *version) resized() options.Options {
+	opts := v.app.Options
 	if v.ranks != 0 {
 		opts.TensorParallelSize = v.ranks
 		if opts.NumGPUs >= 1 {

@@ -11,7 +11,7 @@ import (
 	"github.com/hotseat/hotseat/internal/pool"
 )
 
-// worker is a goroutine that the state machine can stop. It runs a fetch, or a replica from its start to its exit.
+// worker is a goroutine that the state machine can stop. It runs a fetch, a check, or a replica from its start to its exit.
 type worker struct {
 	id   seating.ID
 	ctx  context.Context
@@ -61,6 +61,25 @@ func (f *Fleet) startFetch(e *entry, a seating.Action) {
 	})
 }
 
+func (f *Fleet) startCheck(e *entry, a seating.Action) {
+	w, v := f.newWorker(e, a.Worker), a.Model.(*version)
+	engine, checked := v.engine, v.checked
+	f.spawn(e, func() {
+		defer w.stop()
+		err := engine.verify()
+		if err == nil && !checked {
+			if err = engine.check(); errors.Is(err, errChatTemplate) {
+				err = nil
+			}
+		}
+		f.update(func() {
+			v.checked = v.checked || err == nil
+			delete(f.running, w.id)
+			f.state.Checked(w.id, err)
+		})
+	})
+}
+
 func (f *Fleet) startReplica(e *entry, a seating.Action) {
 	w, v := f.newWorker(e, a.Worker), a.Model.(*version)
 	w.draining, w.drain = context.WithCancel(context.Background())
@@ -74,10 +93,7 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 		defer close(w.ended)
 		defer w.drain()
 		defer w.stop()
-		err := engine.verify()
-		if err == nil {
-			err = f.runReplica(e, w, v.pool, spec)
-		}
+		err := f.runReplica(e, w, v, engine, spec)
 		f.update(func() {
 			delete(f.running, w.id)
 			f.state.Exited(w.id, err)
@@ -86,16 +102,23 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 }
 
 // runReplica returns once the replica's devices are free, and says why it exited unless it was stopped.
-func (f *Fleet) runReplica(e *entry, w *worker, p pool.Pool, spec pool.Spec) error {
+func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec pool.Spec) error {
 	e.notes(spec.Plan.Notes)
 	began := time.Now()
-	replica, err := p.Start(w.ctx, spec, e.report)
+	if err := engine.verify(); err != nil {
+		return err
+	}
+	replica, err := v.pool.Start(w.ctx, spec, e.report)
 	if err != nil {
+		return err
+	}
+	if err := engine.verify(); err != nil { // A checkpoint that was overwritten during the load has left a mix of two models.
+		replica.Stop()
 		return err
 	}
 	took, info := time.Since(began), replica.Info()
 	f.update(func() {
-		w.replica, e.loadTime = &comparableReplica{replica}, took
+		w.replica, e.loadTime, v.checked = &comparableReplica{replica}, took, true
 		f.state.Ready(w.id, info.PID)
 	})
 	f.log.Info("ready", "app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond))

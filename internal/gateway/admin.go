@@ -91,7 +91,7 @@ func (g *Gateway) deleteApp(r *http.Request, _ []byte) (any, error) {
 	return map[string]string{"removed": name}, g.Remove(ctx, name)
 }
 
-// act loads, unloads or resizes an app.
+// act loads, unloads, reloads or resizes an app.
 func (g *Gateway) act(r *http.Request, body []byte) (any, error) {
 	name, action := path.Split(r.PathValue("action"))
 	name, err := g.appName(r, strings.TrimSuffix(name, "/"))
@@ -100,7 +100,9 @@ func (g *Gateway) act(r *http.Request, body []byte) (any, error) {
 	}
 	switch action {
 	case "load":
-		err = g.config.Fleet.Load(r.Context(), name)
+		err = g.config.Fleet.LoadLatest(r.Context(), name)
+	case "reload":
+		err = g.config.Fleet.Reload(r.Context(), name)
 	case "unload":
 		err = g.config.Fleet.Unload(r.Context(), name)
 	case "resize":

@@ -32,6 +32,9 @@ func fingerprint(stamps []Stamp) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// Watch makes Verify check one more file, which affects the output but lies outside the model's folder.
+func (m *Manifest) Watch(path string) { m.Stamps = append(m.Stamps, stampOf(path)) }
+
 // Verify checks, by their sizes and times, that the files are still the ones first opened.
 func (m *Manifest) Verify() error {
 	for _, then := range m.Stamps {
@@ -45,7 +48,7 @@ func (m *Manifest) Verify() error {
 		case then.Size < 0:
 			what = "appeared"
 		}
-		return fmt.Errorf("%s has %s since the model was opened: open the model anew to use the files as they are now", then.Path, what)
+		return fmt.Errorf("%s has %s since the model was opened", then.Path, what)
 	}
 	return nil
 }

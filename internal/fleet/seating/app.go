@@ -21,8 +21,10 @@ type app struct {
 	lastUsed   time.Time
 	autoscaler autoscaler
 
-	fetched  Model // The last model whose files were found to be in order.
-	fetching ID    // The worker that is fetching its files, if there is one.
+	fetched   Model     // The last model whose files were fetched.
+	fetching  ID        // The worker that is fetching its files, if there is one.
+	checking  ID        // The worker that is checking its files before an eviction, if there is one.
+	checkedAt time.Time // When such a check last passed. Each replica's start needs a new one.
 
 	// An app is pending from when it lacks a required replica until that replica is ready.
 	pendingID    ID // Orders the pending apps by age. It is 0 for an app that isn't pending.
@@ -35,7 +37,8 @@ type app struct {
 	retryAt        time.Time // When the back-off after a failure ends.
 	recheckAt      time.Time // When to look again for room, after finding none.
 
-	counts Counts
+	evictedBy string // The app that last evicted one of its replicas, until it starts another or is unloaded.
+	counts    Counts
 }
 
 // rollout is a change to a running app. If the new replicas fail to load, the change is rolled back.

@@ -73,10 +73,28 @@ func (s *State) Resize(name string, spec Spec) ID {
 	return ticket
 }
 
+// Reload rolls out a spec in place of the replicas that an app has, and leaves an unloaded app
+// unloaded. The app must not be RollingOut. The ticket succeeds when the old replicas have exited.
+func (s *State) Reload(name string, spec Spec) ID {
+	ticket, a := s.newTicket(name)
+	switch {
+	case a == nil:
+	case a.target == 0:
+		s.setSpec(a, spec)
+		a.target = 0
+		s.awaitExits(ticket, a)
+	default:
+		goal := max(1, spec.Min, min(spec.Initial, a.target, a.count((*replica).serving)))
+		a.rollout = &rollout{previous: a.spec, goal: goal, ticket: ticket}
+		s.setSpec(a, spec)
+	}
+	return ticket
+}
+
 // setSpec gives an app a spec, and forgets the failures and back-offs of the previous one.
 func (s *State) setSpec(a *app, spec Spec) {
 	if spec.Model != a.spec.Model {
-		s.stopFetch(a)
+		s.stopFileWork(a)
 	}
 	a.spec, a.autoscaler = spec, autoscaler{}
 	a.err, a.failuresInARow, a.retryAt, a.recheckAt = nil, 0, time.Time{}, time.Time{}
@@ -87,11 +105,14 @@ func (s *State) setSpec(a *app, spec Spec) {
 	}
 }
 
-func (s *State) stopFetch(a *app) {
-	if a.fetching != 0 {
-		s.emit(Action{Verb: Stop, App: a.name, Worker: a.fetching})
-		a.fetching = 0
+// stopFileWork stops any fetch or check of an app's files, and forgets the last check.
+func (s *State) stopFileWork(a *app) {
+	for _, worker := range []ID{a.fetching, a.checking} {
+		if worker != 0 {
+			s.emit(Action{Verb: Stop, App: a.name, Worker: worker})
+		}
 	}
+	a.fetching, a.checking, a.checkedAt = 0, 0, time.Time{}
 }
 
 // Load asks for an app's required replicas, and skips any back-off. The ticket succeeds when they are ready.
@@ -127,8 +148,8 @@ func (s *State) Remove(name string, cause error) ID {
 
 func (s *State) unload(a *app, ticket ID, cause error) {
 	s.abortLoads(a, cause)
-	s.stopFetch(a)
-	a.target, a.pendingID, a.err = 0, 0, nil
+	s.stopFileWork(a)
+	a.target, a.pendingID, a.err, a.evictedBy = 0, 0, nil, ""
 	s.drainUnwanted(a)
 	s.awaitExits(ticket, a)
 }

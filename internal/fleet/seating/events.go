@@ -46,6 +46,21 @@ func (s *State) Fetched(worker ID, err error) {
 	clear(s.inventory(a).plans) // The weights may have corrected the config that these plans were made from.
 }
 
+// Checked reports the end of a Check.
+func (s *State) Checked(worker ID, err error) {
+	i := slices.IndexFunc(s.apps, func(a *app) bool { return a.checking == worker })
+	if i < 0 {
+		return // The check was stopped.
+	}
+	a := s.apps[i]
+	if a.checking = 0; err == nil {
+		a.checkedAt = s.now
+		return
+	}
+	s.backOff(a)
+	s.fail(a, err)
+}
+
 // Ready reports that a replica can answer requests.
 func (s *State) Ready(id ID, pid int) {
 	r := s.replica(id)
@@ -94,7 +109,7 @@ func (s *State) Exited(id ID, err error) {
 		}
 	}
 	s.backOff(a)
-	a.fetched = nil // If the files caused the failure, the next try finds that out before it evicts anything.
+	a.fetched = nil // If the files caused the failure, the next try says so without starting a replica.
 	if was == Starting || a.rollout != nil {
 		s.fail(a, err)
 		return
@@ -118,7 +133,7 @@ func (s *State) recordFailure(a *app, err error) {
 
 // fail ends an app's attempt to get a replica, and refuses the tickets that waited for it.
 func (s *State) fail(a *app, err error) {
-	a.pendingID, a.reason, a.lostRaces = 0, "", 0
+	a.pendingID, a.reason, a.lostRaces, a.checkedAt = 0, "", 0, time.Time{}
 	rolledBack := s.abortLoads(a, err)
 	s.recordFailure(a, err)
 	if rolledBack {

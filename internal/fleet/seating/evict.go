@@ -161,7 +161,8 @@ func (p *pass) asCandidate(a *app, r *replica) candidate {
 	return c
 }
 
-// evict drains an app's victims all at once, when every one of them is evictable. It reports whether it drained any.
+// evict drains an app's victims all at once, when every one of them is evictable and the
+// app's own files have passed a check. It reports whether it drained any.
 func (p *pass) evict(a *app, victims []*replica) bool {
 	victims = slices.DeleteFunc(slices.Clone(victims), (*replica).leaving)
 	for _, r := range victims {
@@ -169,16 +170,20 @@ func (p *pass) evict(a *app, victims []*replica) bool {
 			return false
 		}
 	}
+	if len(victims) == 0 || !p.check(a) {
+		return false
+	}
 	for _, r := range victims {
 		if r.app == a {
 			p.drain(r, "its replacement needs the devices")
 			continue
 		}
 		p.drain(r, a.name+" needs the devices")
+		r.app.evictedBy, r.app.err = a.name, nil // The app was serving, so an earlier failure isn't why it stops.
 		r.app.counts.Evictions++
 		r.app.acceptLoss()
 	}
-	return len(victims) > 0
+	return true
 }
 
 func earlier(a, b time.Time) time.Time {

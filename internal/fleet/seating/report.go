@@ -18,9 +18,16 @@ type AppReport struct {
 	Counts   Counts
 
 	Wanted   bool   // The app is loaded, or is trying to load.
-	Fetching bool   // Its files are being downloaded or checked.
+	Fetching bool   // Its files are being downloaded.
 	Reason   string // Why it waits, if it does.
 	Err      error  // Its last failure, unless a load has succeeded since.
+
+	EvictedBy string // The app that last evicted one of its replicas, unless it has started another since.
+}
+
+// Serving reports whether any of the app's replicas takes requests.
+func (r AppReport) Serving() bool {
+	return slices.ContainsFunc(r.Replicas, func(r ReplicaReport) bool { return r.Phase == Serving })
 }
 
 // ReplicaReport is a snapshot of a replica.
@@ -52,7 +59,7 @@ func (s *State) Apps() (reports []AppReport) {
 func (a *app) report() AppReport {
 	report := AppReport{
 		Name: a.name, Spec: a.spec, Queued: len(a.queue), Counts: a.counts,
-		Wanted: a.target > 0, Fetching: a.fetching != 0, Reason: a.reason, Err: a.err,
+		Wanted: a.target > 0, Fetching: a.fetching != 0, Reason: a.reason, Err: a.err, EvictedBy: a.evictedBy,
 	}
 	for _, r := range a.replicas {
 		report.Replicas = append(report.Replicas, ReplicaReport{r.id, r.phase, r.plan, r.ongoing})

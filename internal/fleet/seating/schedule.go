@@ -17,6 +17,8 @@ const (
 	recheckEvery = 5 * time.Second
 	// settleWithin bounds the wait for a survey that overlaps no exit of this fleet's replicas.
 	settleWithin = 10 * time.Second
+	// checkValidFor is how long a check of an app's files allows evictions for it.
+	checkValidFor = 10 * time.Second
 )
 
 // priority orders the pending list, lowest first: pinned replicas, rollouts, first replicas, and then autoscaling.
@@ -87,7 +89,7 @@ func (p *pass) scheduleOne(a *app, required bool) bool {
 		return true
 	}
 	p.claims = append(p.claims, booking{id: "claim " + a.name, app: a.name, plan: c.plan})
-	if required && len(c.victims) > 0 {
+	if required && len(c.victims) > 0 && a.checking == 0 {
 		p.explain(a, waitingFor(a, c.victims))
 	}
 	return false
@@ -142,10 +144,21 @@ func (s *State) fetch(a *app) bool {
 	return a.fetched == a.spec.Model
 }
 
+// check reports whether an app's files have just passed a check, and starts one if not.
+func (s *State) check(a *app) bool {
+	passed := s.now.Before(a.checkedAt.Add(checkValidFor))
+	if !passed && a.checking == 0 {
+		a.checking = s.newID()
+		s.emit(Action{Verb: Check, App: a.name, Worker: a.checking, Model: a.spec.Model})
+	}
+	return passed
+}
+
 func (s *State) start(a *app, c choice) {
 	r := &replica{id: s.newID(), app: a, model: a.spec.Model, plan: c.plan}
 	r.holder = s.HolderID(r.id)
-	a.replicas, a.reason = append(a.replicas, r), ""
+	a.replicas, a.reason, a.evictedBy = append(a.replicas, r), "", ""
+	s.stopFileWork(a)
 	a.updateReservations()
 	s.emit(Action{Verb: Start, App: a.name, Worker: r.id, Model: r.model, Plan: r.plan})
 }

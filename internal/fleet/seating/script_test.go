@@ -23,7 +23,8 @@ import (
 //	ready REPLICA...          replicas finish loading
 //	done REPLICA...           one request finishes on each
 //	crash REPLICA             a replica dies, ready or not
-//	load, unload, resize APP  as the commands do
+//	load, unload, resize APP  as the commands do, and so does reload APP
+//	break APP, mend APP       its files fail their checks, or pass them again
 //	stranger DEVICE BYTES     another program's booking changes
 //	devices N                 devices appear or vanish
 //	fetched APP               the download of an app with slow=1 ends
@@ -40,7 +41,7 @@ func TestScripts(t *testing.T) {
 			s := &script{
 				t: t, state: New(Config{Owner: "us", MinStay: args.duration("stay"), MaxWait: args.duration("maxwait")}),
 				machine: newMachine(args.int("devices", 1)), showSurveys: d.HasArg("surveys"),
-				names: map[ID]string{}, counts: map[string]int{}, slow: map[string]ID{},
+				names: map[ID]string{}, counts: map[string]int{}, slow: map[string]ID{}, broken: map[string]bool{},
 			}
 			s.state.SetTime(epoch)
 			for line := range strings.Lines(d.Input) {
@@ -89,7 +90,8 @@ type script struct {
 	config []AppSpec
 	names  map[ID]string // Replicas are A1, A2, and requests a1, a2.
 	counts map[string]int
-	slow   map[string]ID // The apps whose downloads take time, with the one under way.
+	slow   map[string]ID   // The apps whose downloads take time, with the one under way.
+	broken map[string]bool // The apps whose files fail a check.
 	wake   time.Time
 }
 
@@ -159,6 +161,10 @@ func (s *script) runOn(command, name string) {
 		s.names[s.state.Load(name)] = "load"
 	case "unload":
 		s.names[s.state.Unload(name)] = "unload"
+	case "reload":
+		s.names[reload(s.state, name)] = "reload"
+	case "break", "mend":
+		s.broken[name] = command == "break"
 	case "fetched":
 		s.state.Fetched(s.slow[name], nil)
 	case "ready":
@@ -235,6 +241,12 @@ func (s *script) perform(a Action) {
 			s.slow[a.App] = a.Worker
 		} else {
 			s.state.Fetched(a.Worker, nil)
+		}
+	case Check:
+		if s.broken[a.App] {
+			s.state.Checked(a.Worker, errors.New("its files are broken"))
+		} else {
+			s.state.Checked(a.Worker, nil)
 		}
 	case Start:
 		s.number(a.Worker, a.App)

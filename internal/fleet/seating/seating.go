@@ -45,17 +45,19 @@ type Spec struct {
 }
 
 // ID names a ticket or a worker. A ticket is a request or a command that a caller waits
-// for, and a worker is a fetch or a replica. IDs rise with time, and 0 means none.
+// for, and a worker is a fetch, a check or a replica. IDs rise with time, and 0 means none.
 type ID int
 
 // Verb is a kind of action.
 type Verb string
 
 // The verbs. The owner answers a Survey with Surveyed or SurveyCancelled, a Fetch with
-// Fetched, a Start with Ready (unless it fails) and then Exited, and a Grant with RequestDone.
+// Fetched, a Check with Checked, a Start with Ready (unless it fails) and then Exited, and a
+// Grant with RequestDone.
 const (
 	Survey  Verb = "survey"  // List the devices in Model's device set.
-	Fetch   Verb = "fetch"   // Start Worker, to download and check Model's files.
+	Fetch   Verb = "fetch"   // Start Worker, to download Model's files.
+	Check   Verb = "check"   // Start Worker, to check that Model's files would still load. An eviction waits for it.
 	Start   Verb = "start"   // Start Worker, as a replica of Model that follows Plan.
 	Drain   Verb = "drain"   // The replica Worker takes no more requests, and Text says why.
 	Stop    Verb = "stop"    // End Worker now.

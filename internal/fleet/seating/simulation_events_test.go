@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// happening is one random thing that a client, an operator or the machine does.
+// randomEvent is one random thing that a client, an operator or the machine does.
 func (w *world) randomEvent() {
 	app := appNames[w.IntN(len(appNames))]
 	if len(w.config) > 0 && w.IntN(20) > 0 {
@@ -17,6 +17,10 @@ func (w *world) randomEvent() {
 	case n < 50:
 		for range 1 + w.IntN(2)*w.IntN(6) {
 			w.request(app, func() {})
+		}
+	case n < 54:
+		if _, ok := w.state.Spec(app); ok && !w.state.RollingOut(app) {
+			w.tickets[reload(w.state, app)] = ticket{kind: "reloaded"}
 		}
 	case n < 58:
 		w.impatientRequest(app)

@@ -21,7 +21,7 @@ var (
 )
 
 // TestSimulation runs random histories of requests, crashes, slow and failed
-// loads, other programs, vanishing devices, resizes and config changes.
+// loads, other programs, vanishing devices, resizes, reloads and config changes.
 func TestSimulation(t *testing.T) {
 	totals := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
@@ -37,7 +37,7 @@ func TestSimulation(t *testing.T) {
 		w.checkSettled()
 	}
 	t.Log(totals)
-	for _, kind := range []string{"served", "refused", "evictions", "crashes", "races", "resized", "applied"} {
+	for _, kind := range []string{"served", "refused", "evictions", "crashes", "races", "resized", "reloaded", "applied"} {
 		if totals[kind] < *histories/20 {
 			t.Errorf("only %d %s in %d histories: the simulation has stopped reaching them", totals[kind], kind, *histories)
 		}
@@ -201,6 +201,12 @@ func (w *world) perform(a Action) {
 			err = errors.New("the download failed")
 		}
 		w.after(w.takes(time.Second), func() { w.state.Fetched(a.Worker, err) })
+	case Check:
+		var err error
+		if w.fault(20) {
+			err = errors.New("the files are broken")
+		}
+		w.after(w.takes(20*time.Millisecond), func() { w.state.Checked(a.Worker, err) })
 	case Start:
 		w.start(a)
 	case Drain:

@@ -132,3 +132,10 @@ func resize(s *State, name string, ranks, replicas int) (ID, error) {
 	spec.Allocation = allocations[0]
 	return s.Resize(name, spec), nil
 }
+
+// reload does what the fleet does with new weights for an app that isn't rolling out.
+func reload(s *State, name string) ID {
+	spec, _ := s.Spec(name)
+	spec.Model = new(*spec.Model.(*toy))
+	return s.Reload(name, spec)
+}

@@ -137,7 +137,7 @@ func (g *gang) adopt(i int, lifeline net.Conn, then func()) *child.Process {
 
 // forOtherMachines replaces the path of a chat template, which only this machine can read, with its text.
 func forOtherMachines(opts options.Options, env environ.Env) options.Options {
-	if text, err := os.ReadFile(env.Abs(opts.ChatTemplate)); err == nil {
+	if text, err := os.ReadFile(opts.ChatTemplateFile(env)); err == nil {
 		opts.ChatTemplate = string(text)
 	}
 	return opts

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"strconv"
-	"strings"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
@@ -31,7 +30,7 @@ type Text struct {
 // LoadText reads the tokenizer and the chat template. A fault in the model's
 // own template fails only the requests that need it.
 func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Text, error) {
-	override, err := templateText(opts.ChatTemplate, env)
+	override, err := templateText(opts, env)
 	if err != nil {
 		return nil, err
 	}
@@ -47,11 +46,12 @@ func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Te
 }
 
 // templateText resolves the chat_template option, which is a template or the path of one.
-func templateText(option string, env environ.Env) (string, error) {
-	if option == "" || strings.Contains(option, "{{") || strings.Contains(option, "{%") {
-		return option, nil
+func templateText(opts options.Options, env environ.Env) (string, error) {
+	path := opts.ChatTemplateFile(env)
+	if path == "" {
+		return opts.ChatTemplate, nil
 	}
-	text, err := folder.Read(env.Abs(option))
+	text, err := folder.Read(path)
 	if err != nil {
 		return "", fault.OptionErrorf("chat_template", "chat_template is neither a Jinja template nor a file that can be read: %w", err)
 	}
