@@ -84,9 +84,10 @@ func (b *body) grow(stated int) error {
 			size = openai.MaxBodyBytes + 1
 		}
 	}
+	former := heapFactor * cap(b.data)
 	if size <= maxHeapBody {
 		b.data = append(make([]byte, 0, size), b.data...)
-		return b.charge.add(heapFactor * size)
+		return b.charge.add(heapFactor*size - former)
 	}
 	mapping, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
@@ -94,7 +95,7 @@ func (b *body) grow(stated int) error {
 	}
 	avoidHugePages(mapping)
 	b.data, b.mapped = append(mapping[:0], b.data...), true
-	return nil
+	return b.charge.add(len(b.data) - former)
 }
 
 func (b *body) release() {

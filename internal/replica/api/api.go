@@ -81,7 +81,7 @@ func (s *server) routes() http.Handler {
 	mux.Handle("GET /stats", get(s.stats))
 	mux.Handle("GET /metrics", s.metrics.handler())
 	mux.HandleFunc("GET /health", s.health)
-	return tallied(mux)
+	return metered(tallied(mux))
 }
 
 // post parses a route's request. The route returns an error only if it has written nothing.

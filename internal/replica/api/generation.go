@@ -61,6 +61,7 @@ func (d *delta) text() string { return strings.Join(d.pieces, "") }
 // start checks a job against the model and submits it, all or none.
 func (s *server) start(r *http.Request, j *job) (*generation, error) {
 	ctx, arrived := r.Context(), time.Now()
+	defer endIntake(ctx)
 	if err := s.limits.CheckIDs("stop_token_ids", j.StopTokenIDs...); err != nil { // The engine would only never meet them.
 		return nil, asHTTP(err)
 	}
