@@ -3,13 +3,11 @@ package hotseat
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"reflect"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/fault"
-	"github.com/hotseat/hotseat/internal/openai"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/library"
 )
 
 var (
@@ -45,7 +43,7 @@ type RequestError struct {
 
 func (e *RequestError) Error() string { return e.Message }
 
-// rewordedError is its cause, in other words.
+// rewordedError has a message in this package's terms, and still matches its cause.
 type rewordedError struct {
 	message string
 	cause   error
@@ -56,41 +54,37 @@ func (e *rewordedError) Unwrap() error { return e.cause }
 
 // publicError puts this package's errors in place of the internal ones that callers can't name.
 func publicError(err error) error {
-	message := fault.Of(err).Spell(asField)
-	if errors.Is(err, fault.NeverFits) {
-		return &rewordedError{message, ErrNeverFits}
-	}
-	if busy, ok := errors.AsType[*plan.BusyError](err); ok {
-		e := &BusyError{message: message}
-		for _, h := range busy.Holders {
-			e.Holders = append(e.Holders, Holder{Name: h.App, PID: h.PID, Bytes: h.Bytes})
+	f := library.Classify(err, asField)
+	switch f.Kind {
+	case fault.Closed:
+		return ErrClosed
+	case fault.NeverFits:
+		return &rewordedError{f.Message, ErrNeverFits}
+	case fault.BadRequest:
+		return &RequestError{Param: f.Param, Message: f.Message}
+	case fault.Busy:
+		busy := &BusyError{message: f.Message}
+		for _, h := range f.Holders {
+			busy.Holders = append(busy.Holders, Holder(h))
 		}
-		return e
+		return busy
 	}
-	if refusal, ok := errors.AsType[*openai.Error](err); ok && refusal.Status < http.StatusInternalServerError {
-		e := &RequestError{Message: message}
-		if refusal.Param != nil {
-			e.Param = *refusal.Param
-		}
-		return e
-	}
-	return &rewordedError{message, err}
+	return &rewordedError{f.Message, err}
 }
 
 // asField spells an option as its field of Options.
 func asField(option fault.Mention) string {
-	key, value := option.Key, option.Value
 	if option.IsCommand {
-		return "LLM." + strings.ToUpper(key[:1]) + key[1:]
+		return "LLM." + strings.ToUpper(option.Key[:1]) + option.Key[1:]
 	}
 	field, ok := reflect.TypeFor[Options]().FieldByNameFunc(func(name string) bool {
-		return strings.EqualFold(name, strings.ReplaceAll(key, "_", ""))
+		return strings.EqualFold(name, strings.ReplaceAll(option.Key, "_", ""))
 	})
 	switch {
 	case !ok:
-		return key
-	case value == "" || field.Type.Kind() != reflect.String:
+		return option.Key
+	case option.Value == "" || field.Type.Kind() != reflect.String:
 		return "Options." + field.Name
 	}
-	return fmt.Sprintf("Options.%s = %q", field.Name, value)
+	return fmt.Sprintf("Options.%s = %q", field.Name, option.Value)
 }

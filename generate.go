@@ -3,10 +3,11 @@ package hotseat
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
+	"slices"
 
-	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/client"
+	"github.com/hotseat/hotseat/internal/library"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -32,7 +33,7 @@ func (l *LLM) GenerateFromTokens(ctx context.Context, prompts [][]int, params Sa
 	return l.generate(ctx, wire, params)
 }
 
-// tokenPrompt keeps a nil list from passing for empty text.
+// tokenPrompt makes a prompt of ids. Its list is never nil, which would stand for empty text.
 func tokenPrompt(ids []int) openai.Prompt {
 	if ids == nil {
 		ids = []int{}
@@ -40,72 +41,54 @@ func tokenPrompt(ids []int) openai.Prompt {
 	return openai.Prompt{IDs: ids}
 }
 
-func (l *LLM) generate(ctx context.Context, prompts openai.Prompts, params SamplingParams) (outputs []Output, err error) {
+func (l *LLM) generate(ctx context.Context, prompts openai.Prompts, params SamplingParams) ([]Output, error) {
 	n := max(1, params.N)
-	err = l.call(ctx, func(ctx context.Context) error {
-		// A request's tokens count once for each choice.
-		maxBytes := min(openai.MaxBodyBytes, openai.MaxPromptTokens/n*perElement)
-		for batch := range batches(prompts, openai.MaxChoices/n, maxBytes) {
-			reply, err := l.client.Complete(ctx, openai.CompletionRequest{Prompt: batch, Params: params.wire()})
-			if err != nil {
-				return locate(err, len(outputs)/n, len(batch), len(prompts))
+	batch := library.Batch{Request: &openai.CompletionRequest{Params: params.wire()}, Serial: l.model.TakeSerials(len(prompts) * n)}
+	for _, p := range prompts {
+		batch.Sizes = append(batch.Sizes, len(p.Text)+len(p.IDs))
+	}
+	replies := make([][]Output, len(prompts)) // By the first prompt of each request.
+	err := l.call(ctx, func(ctx context.Context) error {
+		return l.model.Run(ctx, batch, func(ctx context.Context, start, end int) error {
+			reply, err := l.model.Client.Complete(ctx, openai.CompletionRequest{Prompt: prompts[start:end], Params: batch.Request.Params})
+			if err == nil {
+				replies[start] = completionOutputs(reply)
 			}
-			outputs = append(outputs, completionOutputs(reply)...)
-		}
-		return nil
+			return err
+		})
 	})
 	if err != nil {
 		return nil, err
 	}
+	outputs := slices.Concat(replies...)
 	for i := range outputs {
 		outputs[i].Index %= n
 	}
 	return outputs, nil
 }
 
-// locate makes the refusal of a batch count prompts from the start of its call.
-func locate(err error, start, size, total int) error {
-	if i := fault.Of(err).Prompt; i != nil {
-		return fault.AtPrompt(start+*i, err)
-	}
-	if _, refused := errors.AsType[*openai.Error](err); refused && size == 1 && total > 1 {
-		return fault.AtPrompt(start, err)
-	}
-	return err
-}
-
-// perElement bounds the JSON of a byte of text or of a token id, and leaves room for the rest.
-const perElement = 8
-
-// batches cuts prompts into as few requests as the limits of one allow.
-func batches(prompts openai.Prompts, maxPrompts, maxBytes int) iter.Seq[openai.Prompts] {
-	return func(yield func(openai.Prompts) bool) {
-		for len(prompts) > 0 {
-			n, bytes := 0, 0
-			for ; n < len(prompts); n++ {
-				bytes += perElement * (1 + len(prompts[n].Text) + len(prompts[n].IDs))
-				if n > 0 && (n >= maxPrompts || bytes > maxBytes) {
-					break
-				}
-			}
-			if !yield(prompts[:n]) {
-				return
-			}
-			prompts = prompts[n:]
-		}
-	}
+// numbered gives the context for a request with one prompt, whose choices take the model's next serial numbers.
+func (l *LLM) numbered(ctx context.Context, params SamplingParams) context.Context {
+	return client.WithSerial(ctx, l.model.TakeSerials(max(1, params.N)))
 }
 
 // Stream is [LLM.Generate] for one prompt, piece by piece. The request is made
 // when the loop begins, and leaving the loop cancels it. An error is the last
 // thing yielded. A slow loop holds up neither this model nor any other.
 func (l *LLM) Stream(ctx context.Context, prompt string, params SamplingParams) iter.Seq2[Output, error] {
-	return stream(ctx, l, l.client.CompleteStream, openai.CompletionRequest{Prompt: openai.Prompts{{Text: prompt}}, Params: params.wire()}, completionOutputs)
+	return l.streamPrompt(ctx, openai.Prompt{Text: prompt}, params)
 }
 
 // StreamFromTokens is [LLM.Stream] for a prompt that is token ids.
 func (l *LLM) StreamFromTokens(ctx context.Context, prompt []int, params SamplingParams) iter.Seq2[Output, error] {
-	return stream(ctx, l, l.client.CompleteStream, openai.CompletionRequest{Prompt: openai.Prompts{tokenPrompt(prompt)}, Params: params.wire()}, completionOutputs)
+	return l.streamPrompt(ctx, tokenPrompt(prompt), params)
+}
+
+func (l *LLM) streamPrompt(ctx context.Context, prompt openai.Prompt, params SamplingParams) iter.Seq2[Output, error] {
+	request := openai.CompletionRequest{Prompt: openai.Prompts{prompt}, Params: params.wire()}
+	return stream(ctx, l, completionOutputs, func(ctx context.Context) iter.Seq2[*openai.Completion, error] {
+		return l.model.Client.CompleteStream(l.numbered(ctx, params), request)
+	})
 }
 
 // Message is one turn of a chat.
@@ -119,7 +102,7 @@ type Message struct {
 // conversations as one batch, call it from many goroutines.
 func (l *LLM) Chat(ctx context.Context, messages []Message, params SamplingParams) (outputs []Output, err error) {
 	err = l.call(ctx, func(ctx context.Context) error {
-		reply, err := l.client.Chat(ctx, l.chatRequest(messages, params))
+		reply, err := l.model.Client.Chat(l.numbered(ctx, params), l.chatRequest(messages, params))
 		if err == nil {
 			outputs = new(chatReader).outputs(reply)
 		}
@@ -132,7 +115,9 @@ func (l *LLM) Chat(ctx context.Context, messages []Message, params SamplingParam
 func (l *LLM) ChatStream(ctx context.Context, messages []Message, params SamplingParams) iter.Seq2[Output, error] {
 	request := l.chatRequest(messages, params)
 	return func(yield func(Output, error) bool) {
-		stream(ctx, l, l.client.ChatStream, request, new(chatReader).outputs)(yield)
+		stream(ctx, l, new(chatReader).outputs, func(ctx context.Context) iter.Seq2[*openai.ChatCompletion, error] {
+			return l.model.Client.ChatStream(l.numbered(ctx, params), request)
+		})(yield)
 	}
 }
 
@@ -145,11 +130,11 @@ func (l *LLM) chatRequest(messages []Message, params SamplingParams) openai.Chat
 	return request
 }
 
-func stream[Request, Chunk any](ctx context.Context, l *LLM, send func(context.Context, Request) iter.Seq2[Chunk, error],
-	request Request, outputs func(Chunk) []Output) iter.Seq2[Output, error] {
+// stream makes a request when its loop begins, and yields the outputs of each chunk.
+func stream[Chunk any](ctx context.Context, l *LLM, outputs func(Chunk) []Output, send func(context.Context) iter.Seq2[Chunk, error]) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
 		err := l.call(ctx, func(both context.Context) error {
-			for chunk, err := range send(both, request) {
+			for chunk, err := range send(both) {
 				// Pieces that had already arrived don't outlast a cancellation.
 				if err := cmp.Or(err, ctx.Err(), both.Err()); err != nil {
 					return err
@@ -171,7 +156,7 @@ func stream[Request, Chunk any](ctx context.Context, l *LLM, send func(context.C
 // Tokenize gives the token ids of a prompt, as [LLM.Generate] would see it.
 func (l *LLM) Tokenize(ctx context.Context, text string) (ids []int, err error) {
 	err = l.call(ctx, func(ctx context.Context) error {
-		reply, err := l.client.Tokenize(ctx, openai.TokenizeRequest{Prompt: &text})
+		reply, err := l.model.Client.Tokenize(ctx, openai.TokenizeRequest{Prompt: &text})
 		if err == nil {
 			ids = reply.Tokens
 		}
@@ -183,7 +168,7 @@ func (l *LLM) Tokenize(ctx context.Context, text string) (ids []int, err error) 
 // Detokenize gives the text of token ids, special tokens included.
 func (l *LLM) Detokenize(ctx context.Context, ids []int) (text string, err error) {
 	err = l.call(ctx, func(ctx context.Context) error {
-		reply, err := l.client.Detokenize(ctx, openai.DetokenizeRequest{Tokens: tokenPrompt(ids).IDs})
+		reply, err := l.model.Client.Detokenize(ctx, openai.DetokenizeRequest{Tokens: tokenPrompt(ids).IDs})
 		if err == nil {
 			text = reply.Prompt
 		}

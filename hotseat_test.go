@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/hf/hftest"
-	"github.com/hotseat/hotseat/internal/openai"
 )
 
 // tiny is a model whose tokens are the bytes.
@@ -139,14 +138,10 @@ func TestCalls(t *testing.T) {
 	})
 
 	t.Run("a refusal counts prompts from the start of the call", func(t *testing.T) {
-		for _, sizes := range [][2]int{{0, 3}, {7, 3}, {7, 1}} {
-			start, size := sizes[0], sizes[1]
-			prompts := append(slices.Repeat(openai.Prompts{{Text: "a"}}, size-1), openai.Prompt{})
-			_, err := llm.client.Complete(ctx, openai.CompletionRequest{Prompt: prompts})
-			refusal, ok := errors.AsType[*RequestError](publicError(locate(err, start, size, 10)))
-			if !ok || refusal.Param != "prompt" || !strings.HasPrefix(refusal.Message, fmt.Sprintf("prompt[%d]: the prompt has no", start+size-1)) {
-				t.Errorf("the last of %d from %d gives %#v", size, start, refusal)
-			}
+		prompts := append(slices.Repeat([]string{"a"}, 4), "") // With this N, a request holds three.
+		_, err := llm.Generate(ctx, prompts, SamplingParams{N: 10_000})
+		if refusal, ok := errors.AsType[*RequestError](err); !ok || refusal.Param != "prompt" || !strings.HasPrefix(refusal.Message, "prompt[4]: the prompt has no") {
+			t.Errorf("got %#v", err)
 		}
 	})
 
@@ -247,7 +242,7 @@ func TestResize(t *testing.T) {
 	for _, size := range []Size{{NumReplicas: 2}, {TensorParallelSize: 2, NumReplicas: 1}} {
 		got := must(join(llm.Stream(ctx, "Hi", greedy(20)), sync.OnceFunc(func() { must(0, llm.Resize(ctx, size)) })))
 		same(t, "a stream across a resize", got, want)
-		replicas := theFleet().Peek(llm.app)
+		replicas := theLibrary().Fleet.Peek(llm.model.App)
 		if len(replicas) != size.NumReplicas || len(replicas[0].Info().Devices) != max(1, size.TensorParallelSize) {
 			t.Errorf("%+v gives %d replicas, on %v", size, len(replicas), replicas[0].Info().Devices)
 		}
@@ -264,7 +259,7 @@ func TestOpenRefuses(t *testing.T) {
 	model, ctx := hftest.Write(t, tiny), t.Context()
 
 	_, err := Open(ctx, model, Options{GPUMemoryUtilization: 0.6})
-	if busy, ok := errors.AsType[*BusyError](err); !ok || len(busy.Holders) != 1 || busy.Holders[0].Name != pinned.app || busy.Holders[0].PID == 0 {
+	if busy, ok := errors.AsType[*BusyError](err); !ok || len(busy.Holders) != 1 || busy.Holders[0].Name != pinned.model.App || busy.Holders[0].PID == 0 {
 		t.Errorf("beside a pinned model: %#v", err)
 	}
 	if _, err := Open(ctx, model, Options{Devices: "cpu/2@1MiB"}); !errors.Is(err, ErrNeverFits) {
@@ -285,7 +280,7 @@ func TestOpenRefuses(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled while it waits: %v", err)
 	}
-	if apps := theFleet().Status().Apps; len(apps) != 1 {
+	if apps := theLibrary().Fleet.Status().Apps; len(apps) != 1 {
 		t.Errorf("the refused models have left %+v", apps)
 	}
 }
@@ -314,17 +309,6 @@ func TestEveryOptionIsPassedOn(t *testing.T) {
 		if !reflect.ValueOf(opts.internal()).FieldByName(field.Name).Equal(public) {
 			t.Errorf("%s isn't passed on", field.Name)
 		}
-	}
-}
-
-func TestBatches(t *testing.T) {
-	prompts := openai.Prompts{{Text: "a"}, {Text: "b"}, {Text: "c"}, {Text: "d"}, {IDs: make([]int, 100)}, {Text: "e"}}
-	var sizes []int
-	for batch := range batches(prompts, 3, 100) {
-		sizes = append(sizes, len(batch))
-	}
-	if want := []int{3, 1, 1, 1}; !slices.Equal(sizes, want) {
-		t.Errorf("the sizes are %v, want %v", sizes, want)
 	}
 }
 

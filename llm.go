@@ -9,24 +9,18 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/library"
 	"github.com/hotseat/hotseat/internal/pool/pools"
 )
 
-// All of a program's models are apps of one fleet, which is how they take turns.
-var (
-	theFleet = sync.OnceValue(func() *fleet.Fleet { return fleet.New(fleet.Config{Pool: pools.For}) })
-	appNames sync.Map // Those in use.
-)
+// theLibrary holds all of this program's models.
+var theLibrary = sync.OnceValue(func() *library.Library { return library.New(fleet.Config{Pool: pools.For}) })
 
 // LLM is an open model. It is safe for concurrent use, and concurrent calls run in one batch.
 type LLM struct {
-	app         string
-	client      *client.Client
-	open        context.Context // Done once Close is called.
-	close       func()
+	model       *library.Model
 	maxModelLen int
 	kwargs      map[string]json.RawMessage
 }
@@ -51,43 +45,21 @@ func Open(ctx context.Context, model string, opts Options) (*LLM, error) {
 		}
 	}
 
-	f, app := theFleet(), claimName(model)
-	open, cancel := context.WithCancel(context.Background())
-	l.app, l.client, l.open = app, client.New(f.Transport(app)), open
-	l.close = sync.OnceFunc(func() {
-		cancel()
-		_ = f.Remove(open, app) // Its only error is that Put had failed.
-		appNames.Delete(app)
-	})
-
-	err := f.Put(ctx, fleet.App{Name: app, Model: model, Options: opts.internal(), Env: environ.Current(), Report: reportTo(opts.Progress)})
-	if err == nil {
-		err = f.Load(ctx, app)
-	}
-	if err != nil {
-		l.close()
+	l.model = theLibrary().Add(model)
+	app := fleet.App{Model: model, Options: opts.internal(), Env: environ.Current(), Report: reportTo(opts.Progress)}
+	if err := l.model.Open(ctx, app); err != nil {
 		return nil, fmt.Errorf("opening %s: %w", model, cmp.Or(ctx.Err(), publicError(err)))
 	}
-	_, plan := f.Describe(app)
-	l.maxModelLen = plan.MaxModelLen
-	runtime.AddCleanup(l, func(close func()) { go close() }, l.close)
+	l.maxModelLen = l.model.MaxModelLen()
+	runtime.AddCleanup(l, func(m *library.Model) { go m.Close() }, l.model)
 	return l, nil
-}
-
-// claimName gives what errors and `hotseat ps` will call a model: its own name, numbered if that is taken.
-func claimName(model string) string {
-	for name, n := model, 2; ; name, n = fmt.Sprintf("%s#%d", model, n), n+1 {
-		if _, taken := appNames.LoadOrStore(name, true); !taken {
-			return name
-		}
-	}
 }
 
 // Close ends the model's process, and returns once all its memory is free on
 // every device. Calls under way fail with [ErrClosed]. It may be called again,
 // and always returns nil. A model that becomes garbage is closed too, in time.
 func (l *LLM) Close() error {
-	l.close()
+	l.model.Close()
 	return nil
 }
 
@@ -109,28 +81,17 @@ type Size struct {
 // If ctx ends first, a change that has begun goes on.
 func (l *LLM) Resize(ctx context.Context, size Size) error {
 	return l.call(ctx, func(ctx context.Context) error {
-		return theFleet().Resize(ctx, l.app, size.TensorParallelSize, size.NumReplicas)
+		return l.model.Fleet.Resize(ctx, l.model.App, size.TensorParallelSize, size.NumReplicas)
 	})
 }
 
 // call runs work under a context that Close ends too, and gives its error in this package's terms.
 func (l *LLM) call(ctx context.Context, work func(context.Context) error) error {
 	defer runtime.KeepAlive(l)
-	err := errors.Join(ctx.Err(), l.open.Err())
-	if err == nil {
-		// It descends from open, so that it has ended before another model can take this one's name.
-		both, cancel := context.WithCancel(l.open)
-		defer cancel()
-		defer context.AfterFunc(ctx, cancel)()
-		err = work(both)
+	switch err := l.model.Call(ctx, work); {
+	case err == nil, errors.Is(err, ctx.Err()):
+		return err
+	default:
+		return publicError(err)
 	}
-	switch {
-	case err == nil:
-		return nil
-	case l.open.Err() != nil:
-		return ErrClosed
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	return publicError(err)
 }

@@ -1,5 +1,5 @@
 // Package broker is the Go half of the Python package: one child process that
-// holds all the models of one interpreter, as apps of one fleet.
+// holds all the models of one interpreter, in one library.Library.
 //
 // The owner hands it connections through a wire.Door. Each carries any number of
 // calls at once, as lines of JSON, and closing it cancels them. That lets Python
@@ -20,7 +20,10 @@ import (
 
 	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/library"
+	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -29,141 +32,141 @@ import (
 func Serve(ctx context.Context, door net.Listener, config fleet.Config) {
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { door.Close() })
-	b := &broker{fleet: fleet.New(config)}
+	b := &broker{library: library.New(config)}
 	var connections sync.WaitGroup
 	for {
 		socket, err := door.Accept()
 		if err != nil {
 			break
 		}
-		connections.Go(func() { b.converse(ctx, socket) })
+		connections.Go(func() { b.serveConnection(ctx, socket) })
 	}
 	cancel()
-	b.fleet.Close()
+	b.library.Fleet.Close()
 	connections.Wait()
 }
 
 type broker struct {
-	fleet  *fleet.Fleet
-	models sync.Map // By handle, from the start of an open to the end of a close.
-	names  sync.Map // The apps' names that are in use.
+	library *library.Library
+	models  sync.Map // Of *model, by handle, from the start of an open to the end of a close.
 }
 
-// model is an app that the owner has a handle on.
+// model is one that the owner has a handle on.
 type model struct {
-	app    string
-	client *client.Client
-	open   context.Context // Done once close is called.
-	close  func()          // Returns when the devices are free, also to a second caller.
-
-	audience atomic.Pointer[connection] // The last to have called. It hears of the model's loads.
+	*library.Model
+	lastCaller atomic.Pointer[connection] // It hears of the model's loads.
 }
 
-// run carries out a call, and gives its results to emit.
-func (b *broker) run(ctx context.Context, from *connection, c call, emit func(any)) error {
-	if c.Op == "open" {
-		return b.open(ctx, from, c, emit)
-	}
-	found, _ := b.models.Load(c.Handle)
+// find gives the model with a handle, or nil.
+func (b *broker) find(handle int) *model {
+	found, _ := b.models.Load(handle)
 	m, _ := found.(*model)
+	return m
+}
+
+// run carries out a call.
+func (b *broker) run(ctx context.Context, c *activeCall) error {
+	m := b.find(c.Handle)
 	switch {
+	case c.Op == "open":
+		return b.open(ctx, c)
 	case c.Op == "close":
 		if m != nil {
-			m.close()
+			m.Close()
+			b.models.Delete(c.Handle)
 		}
 		return nil
 	case m == nil:
-		return errClosed
+		return library.ErrClosed
 	}
-
-	// It descends from open, so that it has ended before another model can take this one's name.
-	both, cancel := context.WithCancel(m.open)
-	defer cancel()
-	defer context.AfterFunc(ctx, cancel)()
-	m.audience.Store(from)
-	err := b.use(both, m, c, emit)
-	if err != nil && m.open.Err() != nil {
-		return errClosed
-	}
-	return err
+	m.lastCaller.Store(c.from)
+	return m.Call(ctx, func(ctx context.Context) error { return m.answer(ctx, c) })
 }
 
-func (b *broker) use(ctx context.Context, m *model, c call, emit func(any)) error {
+func (m *model) answer(ctx context.Context, c *activeCall) error {
 	switch c.Op {
 	case "load":
-		return b.fleet.Load(ctx, m.app)
+		return m.Fleet.Load(ctx, m.App)
 	case "unload":
-		return b.fleet.Unload(ctx, m.app)
+		return m.Fleet.Unload(ctx, m.App)
 	case "resize":
 		var size struct{ Ranks, Replicas int }
 		if err := json.Unmarshal(c.Body, &size); err != nil {
-			return optionError{fmt.Errorf("a size must be a whole number: %w", err)}
+			return fault.BadOption.Errorf("a size must be a whole number: %w", err)
 		}
-		return b.fleet.Resize(ctx, m.app, size.Ranks, size.Replicas)
+		return m.Fleet.Resize(ctx, m.App, size.Ranks, size.Replicas)
 	case "info":
-		info, err := m.client.TokenizerInfo(ctx)
+		info, err := m.Client.TokenizerInfo(ctx)
 		if err == nil {
-			emit(info)
+			c.emit(info, 0)
 		}
 		return err
 	case "post":
-		data, err := m.client.Post(ctx, c.Path, c.Body)
+		data, err := m.Client.Post(ctx, c.Path, c.Body)
 		if err == nil {
-			emit(data)
+			c.emit(data, 0)
 		}
 		return err
 	case "stream":
-		for chunk, err := range m.client.PostStream(ctx, c.Path, c.Body) {
-			if err != nil {
-				return err
-			}
-			emit(chunk)
-		}
-		return nil
+		return library.Locate(m.stream(ctx, c), c.Start, c.Start+max(len(c.Prompts), 1), c.Total)
 	}
 	return fmt.Errorf("unknown operation %q", c.Op)
 }
 
+// stream passes on the chunks of one request or, if the call has prompts, of as many as they need.
+func (m *model) stream(ctx context.Context, c *activeCall) error {
+	relay := func(ctx context.Context, body json.RawMessage, offset int) error {
+		for chunk, err := range m.Client.PostStream(ctx, c.Path, body) {
+			if err != nil {
+				return err
+			}
+			c.emit(chunk, offset)
+		}
+		return nil
+	}
+	if len(c.Prompts) == 0 {
+		return relay(client.WithSerial(ctx, c.serial), c.Body, 0)
+	}
+	batch := library.Batch{Request: new(openai.CompletionRequest), Serial: c.serial}
+	if err := openai.Unmarshal(c.Body, batch.Request); err != nil {
+		return err
+	}
+	for _, prompt := range c.Prompts {
+		batch.Sizes = append(batch.Sizes, len(prompt))
+	}
+	return m.Run(ctx, batch, func(ctx context.Context, start, end int) error {
+		return relay(ctx, withPrompts(c.Body, c.Prompts[start:end]), start)
+	})
+}
+
+// withPrompts adds the field "prompt" to a JSON object that has other fields.
+func withPrompts(body json.RawMessage, prompts []json.RawMessage) json.RawMessage {
+	request := []byte(`{"prompt":[`)
+	for i, prompt := range prompts {
+		if i > 0 {
+			request = append(request, ',')
+		}
+		request = append(request, prompt...)
+	}
+	return append(append(request, "],"...), body[1:]...)
+}
+
 // open loads a model. After an error, nothing of it is left.
-func (b *broker) open(ctx context.Context, from *connection, c call, emit func(any)) error {
-	app, err := parseApp(c.Body, from.report)
+func (b *broker) open(ctx context.Context, c *activeCall) error {
+	app, err := parseApp(c.Body, c.from.report)
 	if err != nil {
 		return err
 	}
-	m := b.add(c.Handle, app.Model)
-	m.audience.Store(from)
-	app.Name, app.Report = m.app, func(e progress.Event) { m.audience.Load().report(e) }
-	if err = b.fleet.Put(ctx, app); err == nil {
-		err = b.fleet.Load(ctx, m.app)
-	}
-	if err != nil {
-		m.close()
+	m := &model{Model: b.library.Add(app.Model)}
+	m.lastCaller.Store(c.from)
+	app.Report = func(e progress.Event) { m.lastCaller.Load().report(e) }
+	b.models.Store(c.Handle, m)
+	if err := m.Open(ctx, app); err != nil {
+		b.models.Delete(c.Handle)
 		return fmt.Errorf("opening %s: %w", app.Model, err)
 	}
-	_, plan := b.fleet.Describe(m.app)
-	emit(map[string]int{"max_model_len": plan.MaxModelLen})
+	c.emit(map[string]int{"max_model_len": m.MaxModelLen()}, 0)
 	return nil
-}
-
-// add gives a handle its model, whose app has the model's own name, numbered if that is taken.
-func (b *broker) add(handle int, name string) *model {
-	app := name
-	for n := 2; ; n++ {
-		if _, taken := b.names.LoadOrStore(app, true); !taken {
-			break
-		}
-		app = fmt.Sprintf("%s#%d", name, n)
-	}
-	open, cancel := context.WithCancel(context.Background())
-	m := &model{app: app, client: client.New(b.fleet.Transport(app)), open: open}
-	m.close = sync.OnceFunc(func() {
-		cancel()
-		_ = b.fleet.Remove(open, app) // Its only error is that Put had failed.
-		b.names.Delete(app)
-		b.models.Delete(handle)
-	})
-	b.models.Store(handle, m)
-	return m
 }
 
 func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
@@ -171,7 +174,7 @@ func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber() // A seed may have 64 bits.
 	if err := decoder.Decode(&o); err != nil {
-		return fleet.App{}, optionError{err}
+		return fleet.App{}, fault.BadOption.Mark(err)
 	}
 	if o.Protocol != protocol {
 		return fleet.App{}, fmt.Errorf("the Python package speaks protocol %d and the hotseat binary %d: "+
@@ -181,14 +184,14 @@ func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
 	for _, name := range slices.Sorted(maps.Keys(o.Options)) {
 		note, err := opts.Set(name, o.Options[name])
 		if err != nil {
-			return fleet.App{}, optionError{err}
+			return fleet.App{}, err
 		}
 		if note != "" {
 			report(progress.Event{Stage: progress.Note, Text: note})
 		}
 	}
 	if err := opts.Validate(); err != nil {
-		return fleet.App{}, optionError{err}
+		return fleet.App{}, err
 	}
 	return fleet.App{Model: o.Model, Options: opts, Env: environ.Env{Vars: o.Env, Dir: o.Dir}}, nil
 }

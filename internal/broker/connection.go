@@ -29,9 +29,9 @@ type connection struct {
 	cancels sync.Map // By the ID of a call under way.
 }
 
-// converse serves a socket. When the owner stops writing, it cancels what still
+// serveConnection serves a socket. When the owner stops writing, it cancels what still
 // runs, and closes its own end once that is over.
-func (b *broker) converse(ctx context.Context, socket net.Conn) {
+func (b *broker) serveConnection(ctx context.Context, socket net.Conn) {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { socket.Close() })()
 	c := &connection{outbox: make(chan reply, 256), running: make(chan struct{}, maxRunning)}
@@ -41,19 +41,22 @@ func (b *broker) converse(ctx context.Context, socket net.Conn) {
 
 	ctx, hangUp := context.WithCancel(ctx)
 	for decoder := json.NewDecoder(socket); ; {
-		var next call
-		if decoder.Decode(&next) != nil {
+		next := &activeCall{from: c}
+		if decoder.Decode(&next.call) != nil {
 			break
 		}
 		if next.Op == "cancel" {
 			c.cancel(next.ID)
 			continue
 		}
+		if m := b.find(next.Handle); m != nil { // Calls run in any order, so they are numbered as they are read.
+			next.serial = m.TakeSerials(next.Choices)
+		}
 		ctx, cancel := context.WithCancel(ctx)
 		c.cancels.Store(next.ID, cancel)
 		calls.Go(func() {
 			defer c.cancel(next.ID)
-			c.outbox <- reply{ID: next.ID, Done: true, Error: classify(next.Op, b.admit(ctx, c, next))}
+			c.outbox <- reply{ID: next.ID, Done: true, Error: classify(next.Op, b.admit(ctx, next))}
 		})
 	}
 	hangUp()
@@ -62,15 +65,27 @@ func (b *broker) converse(ctx context.Context, socket net.Conn) {
 	writer.Wait()
 }
 
+// activeCall is a call that has been read.
+type activeCall struct {
+	call
+	from   *connection
+	serial uint64 // Of its first choice.
+}
+
+// emit sends the owner a result. offset is that of a reply.
+func (c *activeCall) emit(data any, offset int) {
+	c.from.outbox <- reply{ID: c.ID, Data: data, Offset: offset}
+}
+
 // admit runs a call once it is the call's turn.
-func (b *broker) admit(ctx context.Context, c *connection, next call) error {
-	c.running <- struct{}{}
-	defer func() { <-c.running }()
+func (b *broker) admit(ctx context.Context, c *activeCall) error {
+	c.from.running <- struct{}{}
+	defer func() { <-c.from.running }()
 	// A close goes ahead even if its caller has been interrupted.
-	if ctx.Err() != nil && next.Op != "close" {
+	if ctx.Err() != nil && c.Op != "close" {
 		return ctx.Err()
 	}
-	return b.run(ctx, c, next, func(data any) { c.outbox <- reply{ID: next.ID, Data: data} })
+	return b.run(ctx, c)
 }
 
 func (c *connection) cancel(id int) {

@@ -2,19 +2,15 @@ package broker
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/hotseat/hotseat/internal/fault"
-	"github.com/hotseat/hotseat/internal/fleet"
-	"github.com/hotseat/hotseat/internal/openai"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/library"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
 // protocol changes, here and in python/hotseat/_child.py, whenever one end would misread the other.
-const protocol = 1
+const protocol = 2
 
 // call is one line from the owner, who chooses both of its numbers.
 type call struct {
@@ -23,6 +19,12 @@ type call struct {
 	Op     string          `json:"op"`     // "cancel" ends the call with this ID. For the others, see broker.run.
 	Path   string          `json:"path"`   // The replica's route, for "post" and "stream".
 	Body   json.RawMessage `json:"body"`
+
+	// The rest is for a "stream".
+	Prompts []json.RawMessage `json:"prompts"` // Any number, for a completion whose Body has only the parameters.
+	Choices int               `json:"choices"` // How many it asks for, over all of its prompts.
+	Start   int               `json:"start"`   // The index of its first prompt in the Python call that it is part of.
+	Total   int               `json:"total"`   // How many prompts that Python call has.
 }
 
 // opening is the body of an "open".
@@ -37,74 +39,56 @@ type opening struct {
 // reply is one line to the owner. A call gets any number with Data, and then one
 // with Done. An Event belongs to no call, and an empty reply is a heartbeat.
 type reply struct {
-	ID    int             `json:"id,omitempty"`
-	Data  any             `json:"data,omitempty"`
-	Done  bool            `json:"done,omitempty"`
-	Error *failure        `json:"error,omitempty"`
-	Event *progress.Event `json:"event,omitempty"`
+	ID     int             `json:"id,omitempty"`
+	Data   any             `json:"data,omitempty"`
+	Offset int             `json:"offset,omitempty"` // A chunk's indexes count from this one of the call's Prompts.
+	Done   bool            `json:"done,omitempty"`
+	Error  *failure        `json:"error,omitempty"`
+	Event  *progress.Event `json:"event,omitempty"`
 }
 
 // failure is an error in the terms of python/hotseat/errors.py.
 type failure struct {
-	Class   string   `json:"class"`
-	Message string   `json:"message"`
-	Param   *string  `json:"param,omitempty"`
-	Holders []holder `json:"holders,omitempty"`
+	Class   string           `json:"class"`
+	Message string           `json:"message"`
+	Param   string           `json:"param,omitempty"`
+	Holders []library.Holder `json:"holders,omitempty"`
 }
-
-type holder struct {
-	Name  string `json:"name"`
-	PID   int    `json:"pid"`
-	Bytes int64  `json:"bytes"`
-}
-
-var errClosed = errors.New("the model is closed")
-
-// optionError is an option that is unknown, unsupported or out of range.
-type optionError struct{ error }
 
 // classify gives the failure of a call, or nil.
 func classify(op string, err error) *failure {
 	if err == nil {
 		return nil
 	}
-	f := &failure{Class: "LoadError", Message: fault.Of(err).Spell(asKeyword)}
-	_, badOption := errors.AsType[optionError](err)
-	busy, _ := errors.AsType[*plan.BusyError](err)
-	refusal, _ := errors.AsType[*openai.Error](err)
+	f := library.Classify(err, asKeyword)
+	class := "LoadError"
 	switch {
-	case errors.Is(err, errClosed):
-		f.Class = "ClosedError"
-	case badOption, errors.Is(err, fleet.ErrInvalid):
-		f.Class = "OptionError"
-	case errors.Is(err, fault.NeverFits):
-		f.Class = "NeverFitsError"
-	case busy != nil:
-		f.Class = "BusyError"
-		for _, h := range busy.Holders {
-			f.Holders = append(f.Holders, holder{h.App, h.PID, h.Bytes})
-		}
-	case refusal != nil && refusal.Status < http.StatusInternalServerError:
-		f.Class, f.Param = "RequestError", refusal.Param
+	case f.Kind == fault.Closed:
+		class = "ClosedError"
+	case f.Kind == fault.NeverFits:
+		class = "NeverFitsError"
+	case f.Kind == fault.Busy:
+		class = "BusyError"
+	case f.Kind == fault.BadRequest:
+		class = "RequestError"
 	case op == "post", op == "stream":
-		f.Class = "EngineDeadError"
-	case errors.Is(err, fault.BadOption):
-		f.Class = "OptionError"
+		class = "EngineDeadError"
+	case f.Kind == fault.BadOption, f.Kind == fault.BadApp:
+		class = "OptionError"
 	}
-	return f
+	return &failure{Class: class, Message: f.Message, Param: f.Param, Holders: f.Holders}
 }
 
 // asKeyword spells an option as Python's keyword argument.
 func asKeyword(option fault.Mention) string {
-	key, value := option.Key, option.Value
 	if option.IsCommand {
-		return "LLM." + key + "()"
+		return "LLM." + option.Key + "()"
 	}
-	switch value {
+	switch option.Value {
 	case "":
-		return key + "=..."
+		return option.Key + "=..."
 	case fault.Duration:
-		return key + "=SECONDS"
+		return option.Key + "=SECONDS"
 	}
-	return fmt.Sprintf("%s=%q", key, value)
+	return fmt.Sprintf("%s=%q", option.Key, option.Value)
 }

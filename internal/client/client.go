@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"strconv"
 
 	"github.com/hotseat/hotseat/internal/openai"
 )
@@ -21,6 +22,13 @@ type Client struct {
 
 // New makes a client. The transport decides where requests go, whatever their URL's host.
 func New(transport http.RoundTripper) *Client { return &Client{transport: transport} }
+
+type serialKey struct{}
+
+// WithSerial numbers the choices of the request that is made with the context. See openai.SerialHeader.
+func WithSerial(ctx context.Context, first uint64) context.Context {
+	return context.WithValue(ctx, serialKey{}, first)
+}
 
 // Complete continues the prompts, as one batch. The reply has the token ids.
 func (c *Client) Complete(ctx context.Context, request openai.CompletionRequest) (*openai.Completion, error) {
@@ -120,6 +128,9 @@ func (c *Client) open(ctx context.Context, path string, request any) (io.ReadClo
 	}
 	outgoing.Header.Set("Content-Type", "application/json")
 	outgoing.Header.Set(openai.FactsHeader, "true")
+	if serial, ok := ctx.Value(serialKey{}).(uint64); ok {
+		outgoing.Header.Set(openai.SerialHeader, strconv.FormatUint(serial, 10))
+	}
 	response, err := c.transport.RoundTrip(outgoing)
 	if err != nil {
 		return nil, err

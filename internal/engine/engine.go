@@ -119,6 +119,8 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 		jobs[i].seq.ID, streams[i].id, jobs[i].seed = id, id, mix(e.seed, id)
 		if seed := requests[i].Seed; seed != nil {
 			jobs[i].seed = *seed
+		} else if serial := requests[i].Serial; serial != nil {
+			jobs[i].seed = mix(e.seed, int(*serial))
 		}
 	})
 	if err != nil {

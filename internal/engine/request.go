@@ -17,7 +17,11 @@ type Request struct {
 
 	Sampling device.Sampling // Its Draw is the engine's to set. A Repetition or TopP of 0 means 1.
 	Allowed  []int           // If there are any, no other token can be sampled.
-	Seed     *uint64         // Nil takes the next from the engine's own seed.
+
+	// Without a Seed, a request draws from the stream that the engine's own seed has
+	// for its Serial. Without that too, the engine counts its requests itself.
+	Seed   *uint64
+	Serial *uint64
 
 	// Logprobs and PromptLogprobs ask for scores, with that many alternatives.
 	Logprobs       *int

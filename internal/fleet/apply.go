@@ -241,6 +241,7 @@ func (p *proposal) commit(whole bool) error {
 		e := p.entries[name]
 		if e == nil {
 			e = p.newEntry(d.reporter)
+			e.nextSerial = p.firstSerial(d.app)
 			p.entries[name] = e
 		}
 		e.given, e.fromApply = d.app, whole

@@ -20,6 +20,7 @@ type entry struct {
 	given               App  // The app as it was last applied or put, without any later resize.
 	fromApply           bool // The app came from Apply, and divides the memory with the others that did.
 	loadTime, closeTime time.Duration
+	nextSerial          uint64 // For the first choice of its next request. It outlives any replica.
 }
 
 func (f *Fleet) newEntry(r *reporter) *entry {

@@ -48,6 +48,8 @@ type Fleet struct {
 	closed   bool
 	requests int           // How many requests have been accepted and haven't finished.
 	drained  chan struct{} // Closed when the fleet is closed and has no requests left.
+
+	rangesByName map[string]uint64 // For each served name, how many ranges of serial numbers its apps have taken.
 }
 
 // ticketResult is how a ticket ends. A request that wasn't refused gets the worker of its replica.
@@ -66,6 +68,8 @@ func New(config Config) *Fleet {
 		running: map[seating.ID]*worker{},
 		tickets: map[seating.ID]func(ticketResult){},
 		drained: make(chan struct{}),
+
+		rangesByName: map[string]uint64{},
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	return f

@@ -28,7 +28,7 @@ type transport struct {
 }
 
 func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	request, err := replayable(request)
+	request, err := replayable(t.numbered(request)) // A second try draws what the first would have.
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,15 @@ package openai
 
 import "encoding/json"
 
+// SerialHeader numbers a request's choices: the first has the header's value, and the
+// others count up from it. A choice without a seed draws from the random stream of
+// the engine's seed and that number. A model's owner sets the header, and never
+// gives a number twice, so the draws don't depend on which replica makes them.
+const SerialHeader = "Hotseat-Serial"
+
+// DefaultCompletionTokens is OpenAI's default max_tokens for a completion.
+const DefaultCompletionTokens = 16
+
 // Params is what completions and chat requests have in common. A nil sampling
 // field takes the model's generation_config.json, and then the neutral value.
 type Params struct {

@@ -79,7 +79,8 @@ class AsyncLLMEngine:
         assembly = Assembly(request_id, prompt_text or parsed.text, sampling_params)
 
         await self._check_unused(request_id)
-        call = self._start({"op": "stream", "path": "/v1/completions", "body": body})
+        stream = {"path": "/v1/completions", "body": body, "choices": sampling_params.n}
+        call = self._start({"op": "stream", **stream})
         self._requests[request_id] = call
         try:
             while not await _gather(call, assembly):

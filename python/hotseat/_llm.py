@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from . import _inputs
 from ._child import Message
@@ -20,20 +19,6 @@ from ._tokenizer import EngineView, Tokenizer
 from .errors import RequestError
 
 _Self = TypeVar("_Self", bound="LLM")
-
-# One request stays within the API's limits if it has no more choices than this, and no more
-# characters and token ids, each of which takes 12 bytes of JSON at most.
-_MAX_CHOICES = 1 << 17
-_MAX_ELEMENTS = 1 << 24
-
-
-class _Request(NamedTuple):
-    """An HTTP request for a run of a call's prompts."""
-
-    start: int
-    n: int
-    path: str
-    body: Message
 
 
 class LLM:
@@ -93,8 +78,8 @@ class LLM:
             texts = [prompt.text for prompt in _inputs.parse_all(prompts)]
             _same_length("prompt_token_ids", parsed, len(texts))
         params = self._params_for_each(sampling_params, len(parsed))
-        requests = _completions(parsed, params, _inputs.tokenization(tokenization_kwargs))
-        return self._run(list(requests), texts, params, use_tqdm)
+        streams = _completions(parsed, params, _inputs.tokenization(tokenization_kwargs))
+        return self._run(list(streams), texts, params, use_tqdm)
 
     def chat(
         self,
@@ -129,11 +114,12 @@ class LLM:
         }
         if chat_template_content_format != "auto":  # Otherwise the model's own option holds.
             common["chat_template_content_format"] = chat_template_content_format
-        requests = []
+        streams = []
         for i, (conversation, p) in enumerate(zip(conversations, params, strict=True)):
             body = to_request(p, final_only=True) | common | {"messages": conversation}
-            requests.append(_Request(i, p.n, "/v1/chat/completions", body))
-        return self._run(requests, [None] * len(requests), params, use_tqdm)
+            path = "/v1/chat/completions"
+            streams.append({"path": path, "body": body, "choices": p.n, "start": i})
+        return self._run(streams, [None] * len(streams), params, use_tqdm)
 
     def get_tokenizer(self) -> Tokenizer:
         return self.llm_engine.tokenizer
@@ -183,7 +169,7 @@ class LLM:
 
     def _run(
         self,
-        requests: Sequence[_Request],
+        streams: Sequence[Message],
         texts: Sequence[str | None],
         params: Sequence[SamplingParams],
         use_tqdm: bool | Callable[..., Any],
@@ -194,51 +180,37 @@ class LLM:
         ]
         outputs: dict[int, RequestOutput] = {}
 
-        def take(call: int, chunk: Message) -> None:
+        def take(call: int, reply: Message) -> None:
+            chunk, start = reply["data"], streams[call]["start"] + reply.get("offset", 0)
             for choice in chunk["choices"]:
-                i = requests[call].start + choice["index"] // requests[call].n
+                i = start + choice["index"] // params[start].n
                 assemblies[i].add(chunk, choice)
                 if assemblies[i].finished:
                     output = outputs[i] = assemblies[i].whole()
                     written = sum(len(c.token_ids) for c in output.outputs)
                     bar.advance(len(output.prompt_token_ids), written)
 
-        def locate(call: int, message: str) -> str:
-            return _locate(message, requests[call], len(texts))
-
-        calls = ({"op": "stream", "path": r.path, "body": r.body} for r in requests)
+        calls = ({"op": "stream", "total": len(texts), **stream} for stream in streams)
         with contextlib.closing(PromptBar(use_tqdm, len(texts))) as bar:
-            self._model.run(calls, take, locate)
+            self._model.run(calls, take)
         return [outputs[i] for i in range(len(texts))]
 
 
 def _completions(
     prompts: Sequence[Prompt], params: Sequence[SamplingParams], common: Message
-) -> Iterator[_Request]:
-    """Puts neighbours that share their parameters into one request, as far as its limits allow."""
-    start = 0
-    while start < len(prompts):
-        p, salt = params[start], prompts[start].cache_salt
-        body = to_request(p, final_only=True) | common
-        allowed = 0 if p.allowed_token_ids is None else len(p.allowed_token_ids)
-        end, elements = start + 1, len(prompts[start].content) + allowed
-        while end < len(prompts) and (params[end], prompts[end].cache_salt) == (p, salt):
-            elements += len(prompts[end].content) + allowed
-            if (end + 1 - start) * p.n > _MAX_CHOICES or elements * p.n > _MAX_ELEMENTS:
-                break
-            end += 1
-        body |= {"prompt": [prompt.content for prompt in prompts[start:end]], "cache_salt": salt}
-        yield _Request(start, p.n, "/v1/completions", body)
-        start = end
-
-
-def _locate(message: str, request: _Request, total: int) -> str:
-    """Makes a refusal count prompts from the start of the call, not of its request."""
-    if place := re.match(r"prompt\[(\d+)\]", message):
-        return f"prompt[{request.start + int(place[1])}]{message[place.end() :]}"
-    if total > 1 and len(request.body.get("prompt", [None])) == 1:
-        return f"prompt[{request.start}]: {message}"
-    return message
+) -> Iterator[Message]:
+    """Makes one stream of the neighbours that share their parameters. The broker may split it."""
+    runs = itertools.groupby(range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt))
+    for (p, salt), run in runs:
+        indexes = list(run)
+        body = to_request(p, final_only=True) | common | {"cache_salt": salt}
+        yield {
+            "path": "/v1/completions",
+            "body": body,
+            "prompts": [prompts[i].content for i in indexes],
+            "choices": len(indexes) * p.n,
+            "start": indexes[0],
+        }
 
 
 def _same_length(name: str, values: Sequence[object], prompts: int) -> None:

@@ -55,15 +55,10 @@ class Model:
             self.close()  # An interrupt may have come just after the load.
             raise
 
-    def run(
-        self,
-        calls: Iterable[Message],
-        take: Callable[[int, Message], None],
-        locate: Callable[[int, str], str] = lambda _, message: message,
-    ) -> None:
-        """Makes calls side by side, and passes `take` each result with its call's index.
+    def run(self, calls: Iterable[Message], take: Callable[[int, Message], None]) -> None:
+        """Makes calls side by side, and passes `take` each reply with data, and its call's index.
 
-        The first error, or an interrupt, cancels them all. `locate` rewords a refusal.
+        The first error, or an interrupt, cancels them all.
         """
         connection, display = Connection(self.child), LoadDisplay(self.bars)
         unfinished = 0
@@ -74,11 +69,9 @@ class Model:
                 for reply in connection.receive():
                     display.follow(reply)
                     if failure := reply.get("error"):
-                        if failure["class"] == "RequestError":
-                            failure["message"] = locate(reply["id"] - 1, failure["message"])
                         raise _child.exception(failure)
                     if "data" in reply:
-                        take(reply["id"] - 1, reply["data"])
+                        take(reply["id"] - 1, reply)
                     unfinished -= "done" in reply
         finally:
             connection.close(wait=unfinished > 0)
@@ -87,7 +80,8 @@ class Model:
     def call(self, op: str, body: Message | None = None, path: str = "") -> Message:
         """Makes one call, and gives its result, which is empty if it has none."""
         result: Message = {}
-        self.run([{"op": op, "path": path, "body": body}], lambda _, data: result.update(data))
+        call = {"op": op, "path": path, "body": body}
+        self.run([call], lambda _, reply: result.update(reply["data"]))
         return result
 
     @functools.cached_property

@@ -118,6 +118,8 @@ def _check(params: SamplingParams) -> None:
     """Refuses what the model would never see, or would read differently from this package."""
     if not isinstance(params.n, numbers.Integral):
         raise RequestError(f"n must be an integer, not {params.n!r}", "n")
+    if abs(params.n) >= 1 << 31:  # The broker counts choices before the model checks n.
+        raise RequestError(f"n is out of range: {params.n}", "n")
     if not isinstance(params.output_kind, RequestOutputKind):
         message = f"output_kind must be hotseat's RequestOutputKind, not {params.output_kind!r}"
         raise RequestError(message, "output_kind")

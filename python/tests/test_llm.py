@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 import tiny
-from hotseat import LLM, RequestError, SamplingParams, TextPrompt, TokensPrompt, _inputs, _llm
+from hotseat import LLM, RequestError, SamplingParams, TextPrompt, TokensPrompt
 from support import cpu_only, holders
 
 GREEDY = SamplingParams(temperature=0)
@@ -86,26 +86,17 @@ def test_each_prompt_may_have_its_own_parameters(llm: LLM) -> None:
     assert [output.outputs[0].text for output in outputs] == letters
 
 
-def test_a_call_too_large_for_one_request_is_split(
-    llm: LLM, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr(_llm, "_MAX_CHOICES", 7)
-    monkeypatch.setattr(_llm, "_MAX_ELEMENTS", 30)
-    prompts = ["x" * (1 + i) for i in range(20)]
-    outputs = llm.generate(prompts, SamplingParams(n=2, seed=1))
+def test_a_call_too_large_for_one_request_is_split(llm: LLM) -> None:
+    # Each choice holds its own copy of the allowed tokens, so 8 of these prompts fill a request.
+    params = SamplingParams(n=2, max_tokens=1, allowed_token_ids=[ord("7")] * 1_000_000)
+    prompts = ["x" * (1 + i) for i in range(17)]
+    outputs = llm.generate(["first", *prompts], [GREEDY] + [params] * 17)[1:]
     assert [bytes(output.prompt_token_ids).decode() for output in outputs] == prompts
-    assert all([choice.index for choice in output.outputs] == [0, 1] for output in outputs)
-    for place in (4, 19):
-        with pytest.raises(RequestError, match=rf"^prompt\[{place}\]: the prompt has no tokens"):
-            llm.generate([*prompts[:place], "", *prompts[place:]], SamplingParams(n=2))
-
-
-def test_allowed_tokens_bind_and_count_towards_the_size_of_a_request(llm: LLM) -> None:
-    (output,) = llm.generate("x", SamplingParams(allowed_token_ids=[ord("7")], max_tokens=3))
-    assert output.outputs[0].text == "777"
-    params = SamplingParams(allowed_token_ids=[0] * (_llm._MAX_ELEMENTS // 1000))
-    requests = _llm._completions([_inputs.parse("x")] * 1500, [params] * 1500, {})
-    assert [request.start for request in requests] == [0, 999]
+    assert all([(c.index, c.text) for c in o.outputs] == [(0, "7"), (1, "7")] for o in outputs)
+    for place in (4, 11, 16):
+        bad = ["first", *prompts[:place], "", *prompts[place + 1 :]]
+        with pytest.raises(RequestError, match=rf"^prompt\[{1 + place}\]: the prompt has no"):
+            llm.generate(bad, [GREEDY] + [params] * 17)
 
 
 def test_a_seed_repeats(llm: LLM) -> None:

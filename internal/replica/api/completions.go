@@ -6,9 +6,6 @@ import (
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
-// completionTokens is OpenAI's default max_tokens for a completion.
-const completionTokens = 16
-
 func (s *server) complete(w http.ResponseWriter, r *http.Request, request *openai.CompletionRequest) error {
 	if err := request.Validate(); err != nil {
 		return err
@@ -16,7 +13,7 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request, request *opena
 	j := &job{
 		Params:       &request.Params,
 		prompts:      request.Prompt,
-		defaultLimit: openai.AtMost(completionTokens),
+		defaultLimit: openai.AtMost(openai.DefaultCompletionTokens),
 		top:          request.Logprobs,
 	}
 	if request.Echo {

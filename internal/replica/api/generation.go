@@ -77,7 +77,7 @@ func (s *server) start(r *http.Request, j *job) (*generation, error) {
 		return nil, openai.Invalid("n", "%d prompt and allowed tokens with n = %d make more than %d: split the request",
 			held, j.Choices(), openai.MaxPromptTokens)
 	}
-	sequences, err := s.engine.Submit(requests(j, s.request(j), prompts)...)
+	sequences, err := s.engine.Submit(requests(j, r.Header, s.request(j), prompts)...)
 	if err != nil {
 		return nil, asHTTP(err)
 	}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -45,7 +46,9 @@ func (s *server) request(j *job) engine.Request {
 }
 
 // requests gives one request for each choice of each prompt, in the order of the reply.
-func requests(j *job, common engine.Request, prompts []prompt) []engine.Request {
+func requests(j *job, header http.Header, common engine.Request, prompts []prompt) []engine.Request {
+	serial, err := strconv.ParseUint(header.Get(openai.SerialHeader), 10, 64)
+	numbered := err == nil // An older owner sends no number.
 	all := make([]engine.Request, 0, len(prompts)*j.Choices())
 	for _, p := range prompts {
 		for choice := range j.Choices() {
@@ -53,6 +56,8 @@ func requests(j *job, common engine.Request, prompts []prompt) []engine.Request 
 			request.Prompt, request.MaxTokens, request.MinTokens = p.ids, p.maxTokens, min(j.MinTokens, p.maxTokens)
 			if j.Seed != nil && *j.Seed != -1 {
 				request.Seed = new(uint64(*j.Seed) + uint64(choice))
+			} else if numbered {
+				request.Serial = new(serial + uint64(len(all)))
 			}
 			all = append(all, request)
 		}

@@ -1,0 +1,81 @@
+package library
+
+import (
+	"cmp"
+	"context"
+	"iter"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/hotseat/hotseat/internal/client"
+	"github.com/hotseat/hotseat/internal/openai"
+)
+
+// A request of a batch stays well inside the API's limits, so that several fit in a replica at once.
+const (
+	maxChoices    = openai.MaxChoices / 4
+	maxReplyBytes = openai.MaxReplyBytes / 2
+	// maxElements bounds the characters and token ids of a request, once for each
+	// choice. Each takes 12 bytes of JSON at most, so this bounds the body too.
+	maxElements = 1 << 24
+	// window is how many choices are worth having under way: twice the largest default batch of an engine.
+	window = 2048
+)
+
+// Batch is any number of prompts that share their parameters.
+type Batch struct {
+	Request *openai.CompletionRequest // The parameters. Its prompts are ignored.
+	Sizes   []int                     // For each prompt, at least its bytes of text or its number of ids.
+	Serial  uint64                    // From TakeSerials, for all of its choices.
+}
+
+// Run cuts a batch into requests that the API's limits allow, and has send make
+// each: that of the prompts from start to end. Several run at once, and the first
+// error cancels the others. A refusal counts prompts from the start of the batch.
+func (m *Model) Run(ctx context.Context, b Batch, send func(ctx context.Context, start, end int) error) error {
+	n := b.choices()
+	group, running := errgroup.WithContext(ctx)
+	underWay := semaphore.NewWeighted(2 * window) // However large they are, the next request waits behind the one that runs.
+	for start, end := range b.split(m.MaxModelLen()) {
+		weight := int64(min((end-start)*n, window))
+		if err := underWay.Acquire(running, weight); err != nil {
+			return cmp.Or(group.Wait(), err)
+		}
+		group.Go(func() error {
+			defer underWay.Release(weight)
+			return Locate(send(client.WithSerial(running, b.Serial+uint64(start*n)), start, end), start, end, len(b.Sizes))
+		})
+	}
+	return group.Wait()
+}
+
+// choices is n, made safe to count with. The replica refuses one that is out of range.
+func (b Batch) choices() int { return min(max(b.Request.Choices(), 1), openai.MaxN) }
+
+// split gives the start and end of each request. It assumes that every choice
+// runs to its limit, so no reply can outgrow the API's unless one prompt's does.
+func (b Batch) split(contextLen int) iter.Seq2[int, int] {
+	r, n, cost := b.Request, b.choices(), b.Request.ReplyCost()
+	maxTokens := contextLen
+	if limit := r.MaxTokens.Or(openai.AtMost(openai.DefaultCompletionTokens)).Tokens; limit != nil {
+		maxTokens = min(max(*limit, 0), contextLen)
+	}
+	return func(yield func(start, end int) bool) {
+		start, elements, replyBytes := 0, 0, 0
+		for i, size := range b.Sizes {
+			size += 2 // A tokenizer may add a start token and a space.
+			ownElements, ownBytes := n*(size+r.ListedTokens()), n*cost.Of(min(size, contextLen), maxTokens)
+			elements, replyBytes = elements+ownElements, replyBytes+ownBytes
+			if i > start && ((i+1-start)*n > maxChoices || elements > maxElements || replyBytes > maxReplyBytes) {
+				if !yield(start, i) {
+					return
+				}
+				start, elements, replyBytes = i, ownElements, ownBytes
+			}
+		}
+		if start < len(b.Sizes) {
+			yield(start, len(b.Sizes))
+		}
+	}
+}
