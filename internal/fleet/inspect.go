@@ -20,13 +20,26 @@ func (f *Fleet) Status() Status {
 			status.Apps = append(status.Apps, f.appStatus(report))
 		}
 		for _, d := range f.state.Devices() {
-			device := DeviceStatus{Name: d.Name, Kind: string(d.Kind), Node: d.Node, Usable: d.Usable, Holders: []HolderStatus{}}
-			for _, h := range d.Holders {
-				device.Holders = append(device.Holders, HolderStatus{App: h.App, PID: h.PID, Bytes: h.Bytes, Foreign: !f.state.Ours(h)})
-			}
-			status.Devices = append(status.Devices, device)
+			status.Devices = append(status.Devices, f.deviceStatus(d))
 		}
 	})
+	return status
+}
+
+func (f *Fleet) deviceStatus(d plan.Device) DeviceStatus {
+	status := DeviceStatus{Name: d.Name, Kind: string(d.Kind), Node: d.Node, Usable: d.Usable, Holders: []HolderStatus{}}
+	for _, h := range d.Holders {
+		if !h.Foreign || d.ForeignUse == 0 {
+			status.Holders = append(status.Holders, HolderStatus{App: h.App, PID: h.PID, Bytes: h.Bytes, Foreign: !f.state.Ours(h)})
+			status.Used += h.Bytes
+		}
+	}
+	if bytes := min(d.ForeignUse, d.Usable-status.Used); bytes > 0 { // A replica may have started since the survey.
+		status.Holders = append(status.Holders, HolderStatus{App: plan.ForeignApp, Bytes: bytes, Foreign: true})
+		status.Used += bytes
+	}
+	status.Used = min(status.Used, d.Usable)
+	status.Free = d.Usable - status.Used
 	return status
 }
 

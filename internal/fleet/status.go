@@ -14,6 +14,8 @@ type DeviceStatus struct {
 	Kind    string         `json:"kind"`
 	Node    string         `json:"node"`
 	Usable  int64          `json:"usable_bytes"`
+	Used    int64          `json:"used_bytes"` // What is booked, and what other programs use beside that.
+	Free    int64          `json:"free_bytes"` // The rest of Usable.
 	Holders []HolderStatus `json:"holders"`
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // exitGrace is how long a failed request waits to see whether its replica has died.
@@ -95,13 +96,14 @@ func (t transport) send(w *worker, request *http.Request) (response *http.Respon
 
 // diesSoon reports whether a replica exits within exitGrace, which means that its death is why a request failed.
 func (w *worker) diesSoon(ctx context.Context) bool {
+	grace, cancel := stall.WithTimeout(ctx, exitGrace)
+	defer cancel()
 	select {
 	case <-w.ended:
 		return ctx.Err() == nil
-	case <-ctx.Done():
-	case <-time.After(exitGrace):
+	case <-grace.Done():
+		return false
 	}
-	return false
 }
 
 // acquire waits for a replica, which the caller must release. A retry

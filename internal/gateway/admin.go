@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // removalGrace is how long the requests on a deleted app have to finish.
@@ -86,7 +87,7 @@ func (g *Gateway) deleteApp(r *http.Request, _ []byte) (any, error) {
 		return nil, err
 	}
 	// Its requests get their time even if this caller doesn't wait.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), removalGrace)
+	ctx, cancel := stall.WithTimeout(context.WithoutCancel(r.Context()), removalGrace)
 	defer cancel()
 	return map[string]string{"removed": name}, g.Remove(ctx, name)
 }

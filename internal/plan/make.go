@@ -229,7 +229,7 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 func Emptied(devices []Device) []Device {
 	devices = slices.Clone(devices)
 	for i := range devices {
-		devices[i].Holders = nil
+		devices[i].Holders, devices[i].ForeignUse = nil, 0
 	}
 	return devices
 }

@@ -32,6 +32,10 @@ type Device struct {
 	Apart   int64  // The least that a rank books on it if the model has others, where only that keeps two off one device.
 	Suspect bool   // It may not be as free as it looks, so it is used only if the others won't do.
 	Holders []Holder
+
+	// ForeignUse is the memory that programs without a booking use, for display. Their Holder
+	// may have less, since plans count only what exceeds the unused parts of the bookings.
+	ForeignUse int64
 }
 
 // Slice says which of the equal parts of a card or host a device is.
@@ -63,6 +67,9 @@ func (d Device) Unbooked() int64 {
 	}
 	return max(unbooked, 0)
 }
+
+// ForeignApp is the App of the Holder of a machine's memory that is in use without a booking.
+const ForeignApp = "programs other than hotseat"
 
 // Holder is one booking on a device.
 type Holder struct {

@@ -173,10 +173,13 @@ func (p *Process) stopListening() {
 	}
 }
 
+// beatsPerTimeout is the fewest heartbeats that are sent within RunTimeout, so that a few late ones end nothing.
+const beatsPerTimeout = 8
+
 // send gives the child its order. A child on another machine may never see end of
 // file if this process dies, so send goes on to send it heartbeats.
 func (p *Process) send() {
-	order := wire.Order{Heartbeat: min(p.config.RunTimeout/(2*checks), time.Second), Model: p.config.Model}
+	order := wire.Order{Heartbeat: min(p.config.RunTimeout/beatsPerTimeout, time.Second), Model: p.config.Model}
 	if p.config.Lease != nil {
 		order.LeasePath = p.config.Lease.Name()
 	}

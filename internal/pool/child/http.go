@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // reapGrace is how long a broken request waits to learn whether the child has died, and why.
@@ -33,6 +35,8 @@ func (p *Process) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // withCause replaces a connection's error with the child's, if the child has ended.
 func (p *Process) withCause(ctx context.Context, err error) error {
+	grace, cancel := stall.WithTimeout(ctx, reapGrace)
+	defer cancel()
 	select {
 	case <-p.ending:
 		select {
@@ -42,8 +46,7 @@ func (p *Process) withCause(ctx context.Context, err error) error {
 		if ctx.Err() == nil {
 			return p.cause()
 		}
-	case <-ctx.Done():
-	case <-time.After(reapGrace):
+	case <-grace.Done():
 	}
 	return err
 }

@@ -3,10 +3,7 @@ package child
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net"
-	"os"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fault"
@@ -31,7 +28,7 @@ func (p *Process) timeout(now phase) time.Duration {
 
 // listen passes on the child's messages until there is a reason to end it.
 func (p *Process) listen() (now phase, err error) {
-	decoder := json.NewDecoder(readerFunc(func(b []byte) (int, error) { return readWithin(p.link.Lifeline, b, p.timeout(now)) }))
+	decoder := json.NewDecoder(readerFunc(func(b []byte) (int, error) { return wire.ReadWithin(p.link.Lifeline, b, p.timeout(now)) }))
 	for {
 		var message wire.Message
 		if err := decoder.Decode(&message); err != nil {
@@ -52,20 +49,6 @@ func (p *Process) listen() (now phase, err error) {
 			p.ready <- *message.Ready
 		}
 	}
-}
-
-// checks is how many parts a deadline is waited out in. While this process is
-// suspended at most one of them passes, so Ctrl-Z doesn't condemn a healthy child.
-const checks = 4
-
-func readWithin(conn net.Conn, b []byte, timeout time.Duration) (n int, err error) {
-	for range checks {
-		_ = conn.SetReadDeadline(time.Now().Add(timeout / checks)) // It fails only if the read will.
-		if n, err = conn.Read(b); !errors.Is(err, os.ErrDeadlineExceeded) {
-			break
-		}
-	}
-	return max(n, 0), err
 }
 
 type readerFunc func([]byte) (int, error)

@@ -54,7 +54,7 @@ func Holders(d plan.Device, records []Record, foreign int64) []plan.Holder {
 		}
 	}
 	if bytes := card.take(foreign); bytes > 0 {
-		holders = append(holders, plan.Holder{App: "programs other than hotseat", Bytes: bytes, Foreign: true})
+		holders = append(holders, plan.Holder{App: plan.ForeignApp, Bytes: bytes, Foreign: true})
 	}
 	return holders
 }

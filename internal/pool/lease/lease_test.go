@@ -107,6 +107,7 @@ func TestALeaseLastsAsLongAsAnyHolder(t *testing.T) {
 
 	orphaned := take(t, f, "orphaned", quarters(1, 0))
 	replica := inherit(orphaned)
+	orphaned.stop()
 	orphaned.File().Close() // As the owner's death would.
 	wantHeld(t, f, 1)
 	_ = replica.Process.Kill()

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 const maxRecordBytes = 1 << 20
@@ -29,6 +31,19 @@ type Booking struct {
 	Slice int    `json:"slice"`          // Which of the card's parts of this Size it is.
 	Size  int64  `json:"size"`
 	Bytes int64  `json:"bytes"`
+
+	// Planned is how many of the bytes the model will use, which is fewer if it books a share. Older versions leave it out.
+	Planned int64 `json:"planned,omitempty"`
+}
+
+func bookingOf(p plan.Plan, d plan.Device) Booking {
+	b := Booking{Name: d.Name, Card: d.Card, Slice: d.Slice.Index, Size: d.Usable, Bytes: p.Booked(d.Name)}
+	for _, rank := range p.Ranks {
+		if rank.Device.Name == d.Name {
+			b.Planned += rank.Used()
+		}
+	}
+	return b
 }
 
 // decode reads a record and what was appended to it, and makes it safe to print and to add up.
@@ -41,6 +56,7 @@ func decode(file io.Reader) (r Record, ok bool) {
 	for i := range r.Devices {
 		b := &r.Devices[i]
 		b.Name, b.Card = printable(b.Name), printable(b.Card)
+		b.Planned = max(0, min(b.Planned, b.Bytes))
 		ok = ok && b.Bytes >= 0 && b.Bytes <= b.Size && b.Size < 1<<50
 	}
 	return r, ok && len(r.Devices) > 0

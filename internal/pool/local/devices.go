@@ -31,7 +31,7 @@ const (
 // Devices implements pool.Pool.
 func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.Env, report progress.Func) ([]plan.Device, error) {
 	folder := lease.In(env)
-	before, err := folder.List(ctx)
+	before, err := folder.ListFiles(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,12 +56,49 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 	if err != nil {
 		return nil, err
 	}
+	byOthers := map[string]int64{}
+	for card, bytes := range inUse {
+		byOthers[card] = max(bytes-max(usedByReplicas(before, card), usedByReplicas(leases, card)), 0)
+	}
 	for i, d := range devices {
 		// A replica that came or went while the memory was measured mustn't be counted as another program.
 		foreign := inUse[d.Card] - max(lease.Booked(before, d.Card), lease.Booked(leases, d.Card))
 		devices[i].Holders = lease.Holders(d, leases, max(foreign, 0))
+		for _, h := range lease.Holders(d, leases, byOthers[d.Card]) {
+			if h.Foreign {
+				devices[i].ForeignUse = h.Bytes
+			}
+		}
 	}
 	return devices, nil
+}
+
+// usedByReplicas is how much of a card, or of the host if card is empty, the leases' replicas
+// really use. A card's memory is allocated as planned, but the host's only as it is touched.
+func usedByReplicas(leases []lease.Record, card string) (total int64) {
+	for _, r := range leases {
+		var bytes int64
+		for _, b := range r.Devices {
+			if b.Card == card {
+				bytes += cmp.Or(b.Planned, b.Bytes)
+			}
+		}
+		if card == "" && bytes > 0 {
+			if resident, ok := residentBytes(r.PID); ok {
+				bytes = min(resident, lease.Booked([]lease.Record{r}, card))
+			}
+		}
+		total += bytes
+	}
+	return total
+}
+
+// residentBytes is the memory that a process holds besides file cache. It is known only on Linux.
+func residentBytes(pid int) (bytes int64, ok bool) {
+	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	var size, resident, shared int64
+	_, err := fmt.Sscan(string(statm), &size, &resident, &shared)
+	return (resident - shared) * int64(os.Getpagesize()), err == nil
 }
 
 // choose turns the devices option into a list, and surveys the GPUs only if it may need them.

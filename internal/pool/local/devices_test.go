@@ -135,3 +135,20 @@ func TestBookingsFollowTheCardNotItsNumber(t *testing.T) {
 		t.Errorf("a replica that left during the survey leaves %s", got)
 	}
 }
+
+// A replica books half of a card's first slice and uses a quarter of that. Other programs use 6 GiB of the card.
+func TestAnUnusedBookingDoesNotHideOtherPrograms(t *testing.T) {
+	env := private(t)
+	slice := plan.Device{Name: "cuda:0.0", Card: "GPU-a", Usable: 40 * gib, Slice: plan.Slice{Count: 2, Whole: 80 * gib}}
+	held, err := lease.In(env).Take(t.Context(), lease.Record{}, plan.Plan{Ranks: []plan.Rank{{Device: slice, Weights: 5 * gib, Booked: 20 * gib}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Release()
+	a := card("GPU-a", 80*gib)
+	a.Free = (80 - 5 - 6) * gib
+	devices, err := machine(nvidia.Inventory{Cards: []nvidia.Card{a}}).Devices(t.Context(), options.Options{Devices: "cuda:0/2"}, env, nil)
+	if err != nil || devices[0].ForeignUse != 2*gib || devices[1].ForeignUse != 4*gib {
+		t.Errorf("the devices are %+v, %v; want 2 and 4 GiB of other programs', in proportion to the slices' room", devices, err)
+	}
+}

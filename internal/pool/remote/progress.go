@@ -8,6 +8,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/replica/mesh"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // stallGrace lets a member's own error about a stalled load, which names the file, arrive before the owner's deadline.
@@ -46,7 +47,7 @@ func (g *gangProgress) add(member int, e progress.Event) {
 
 // watch calls stalled if no member makes progress for timeout, until stop is called.
 func (g *gangProgress) watch(timeout time.Duration, stalled func(error)) (stop func()) {
-	timer := time.AfterFunc(timeout+stallGrace, func() {
+	timer := stall.AfterFunc(timeout+stallGrace, func() {
 		stalled(fmt.Errorf("the replica made no progress for %s while starting, and was ended (see load_stall_timeout): %s", timeout, g.summary()))
 	})
 	setOnEvent := func(onEvent func()) {
@@ -54,7 +55,7 @@ func (g *gangProgress) watch(timeout time.Duration, stalled func(error)) (stop f
 		defer g.mu.Unlock()
 		g.onEvent = onEvent
 	}
-	setOnEvent(func() { timer.Reset(timeout + stallGrace) })
+	setOnEvent(timer.Reset)
 	return func() {
 		setOnEvent(func() {})
 		timer.Stop()

@@ -13,6 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/replica/wire"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // fillPlaceholders gives a command with its placeholders filled in.
@@ -54,7 +55,7 @@ func cardsByIndex(visible string) []string {
 	if !strings.HasPrefix(visible, "GPU-") {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), listingTimeout)
+	ctx, cancel := stall.WithTimeout(context.Background(), listingTimeout)
 	defer cancel()
 	listing, err := exec.CommandContext(ctx, "nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader").Output()
 	if err != nil {

@@ -12,12 +12,16 @@ package guest
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/options"
+	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/replica/wire"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // Serve runs the guest of the owner's model, and returns only when that has failed.
@@ -30,7 +34,15 @@ func Serve(owner *wire.Owner) error {
 	if err != nil {
 		return err
 	}
-	output, err := newOutput(model.Options.Guest.LogFile, owner.Report)
+	// Each line that the guest prints while it starts is progress, and gives it its whole timeout again.
+	stalled, expire := context.WithCancel(context.Background())
+	defer expire()
+	timer := stall.AfterFunc(startTimeout(model), expire)
+	defer timer.Stop()
+	output, err := newOutput(model.Options.Guest.LogFile, func(e progress.Event) {
+		timer.Reset()
+		owner.Report(e)
+	})
 	if err != nil {
 		return err
 	}
@@ -42,17 +54,20 @@ func Serve(owner *wire.Owner) error {
 
 	failed := make(chan string, 2)
 	go func() { failed <- ended() }()
-	go func() { failed <- serveWhileHealthy(owner, server, output) }()
+	go func() { failed <- serveWhileHealthy(stalled, owner, server, output) }()
 	outcome := <-failed
 	return fmt.Errorf("the guest engine of %s (%s) %s%s", model.Names[0], filepath.Base(command[0]), outcome, output.end())
 }
 
+func startTimeout(model *wire.Model) time.Duration {
+	return cmp.Or(model.Options.LoadStallTimeout, options.DefaultTimeout)
+}
+
 // serveWhileHealthy waits for a guest to start, serves it until it misses a deadline, and says which deadline that was.
-func serveWhileHealthy(owner *wire.Owner, server *server, output *output) (outcome string) {
+func serveWhileHealthy(stalled context.Context, owner *wire.Owner, server *server, output *output) (outcome string) {
 	model := owner.Order.Model
-	stall := cmp.Or(model.Options.LoadStallTimeout, options.DefaultTimeout)
-	if err := server.await(output.printed, stall); err != nil {
-		return fmt.Sprintf("made no progress for %s while starting, and was ended (see load_stall_timeout): %v", stall, err)
+	if err := server.await(stalled, startTimeout(model)); err != nil {
+		return fmt.Sprintf("made no progress for %s while starting, and was ended (see load_stall_timeout): %v", startTimeout(model), err)
 	}
 	output.started.Store(true)
 	go http.Serve(owner.Door, server) //nolint:errcheck // The door closes only when the owner has gone.

@@ -6,8 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/options"
@@ -39,7 +41,7 @@ func TestVLLMGetsItsCardsByNumber(t *testing.T) {
 func TestOutput(t *testing.T) {
 	var kept strings.Builder
 	var reported []string
-	o := &output{sinks: []io.Writer{&kept}, report: func(e progress.Event) { reported = append(reported, e.Text) }}
+	o := outputTo([]io.Writer{&kept}, func(e progress.Event) { reported = append(reported, e.Text) })
 	o.relay(strings.NewReader("10%\r20%\r\n\n127.0.0.1 \"GET /health HTTP/1.1\" 503\nbad \xff\nno end"))
 	if want := []string{"10%", "20%", "bad ?", "no end"}; !slices.Equal(reported, want) || kept.String() != strings.Join(want, "\n")+"\n" {
 		t.Errorf("it kept %q and reported %q", kept.String(), reported)
@@ -57,5 +59,25 @@ func TestOutput(t *testing.T) {
 	}
 	if end := o.end(); strings.Count(end, "\n") != tailLines+1 || len(end) > (tailLines+1)*(tailWidth+3) {
 		t.Errorf("its end is %d bytes in %d lines", len(end), strings.Count(end, "\n"))
+	}
+}
+
+func TestALogThatNobodyReadsDoesNotStopTheGuest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unread, log := io.Pipe()
+		defer unread.Close()
+		o := outputTo([]io.Writer{log}, func(progress.Event) {})
+		o.relay(strings.NewReader(strings.Repeat("a line of the guest's\n", 1000) + "the last"))
+		if end := o.end(); !strings.HasSuffix(end, "the last") {
+			t.Errorf("the output ends with %q", end)
+		}
+	})
+
+	pipe := filepath.Join(t.TempDir(), "log")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := newOutput(pipe, nil); err != nil {
+		t.Errorf("a named pipe with no reader gives %v", err)
 	}
 }

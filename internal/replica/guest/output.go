@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"strings"
@@ -26,32 +27,43 @@ const (
 // file, and to the owner, in case this process is killed. Until the guest has
 // started, each line is progress.
 type output struct {
-	sinks   []io.Writer
-	flush   func() // Lets the log file catch up.
+	logs    []*logqueue.Writer // Each has a queue, or a log that stopped would stop the guest.
 	report  progress.Func
 	started atomic.Bool
-	printed chan struct{} // Signalled by progress.
 
 	mu   sync.Mutex
 	tail []string
 }
 
 func newOutput(logFile string, report progress.Func) (*output, error) {
-	o := &output{sinks: []io.Writer{os.Stderr}, flush: func() {}, report: report, printed: make(chan struct{}, 1)}
+	logs := []io.Writer{os.Stderr}
 	if logFile != "" {
-		file, err := os.OpenFile(logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		access := os.O_WRONLY
+		if info, err := os.Stat(logFile); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+			access = os.O_RDWR // Opening a named pipe only for writing would wait for a reader.
+		}
+		file, err := os.OpenFile(logFile, access|os.O_CREATE|os.O_APPEND, 0o600)
 		if err != nil {
 			return nil, fmt.Errorf("log_file: %w", err)
 		}
-		queue := logqueue.New(file) // The guest would stop with a log that did.
-		o.sinks, o.flush = append(o.sinks, queue), queue.Flush
+		logs = append(logs, file)
 	}
-	return o, nil
+	return outputTo(logs, report), nil
 }
 
-// relay returns at end of file.
+func outputTo(logs []io.Writer, report progress.Func) *output {
+	o := &output{report: report}
+	for _, log := range logs {
+		o.logs = append(o.logs, logqueue.New(log))
+	}
+	return o
+}
+
+// relay passes on what the guest prints, and returns at end of file.
 func (o *output) relay(from io.Reader) {
-	defer o.flush()
+	for _, log := range o.logs {
+		defer log.Flush()
+	}
 	// The log of our own checks would bury the rest, and make a stuck start look like progress.
 	echo := regexp.MustCompile(`GET\W+` + healthPath)
 	lines := bufio.NewScanner(from)
@@ -77,8 +89,8 @@ func (o *output) relay(from io.Reader) {
 }
 
 func (o *output) add(line string) {
-	for _, sink := range o.sinks {
-		fmt.Fprintln(sink, line) // A full disk mustn't stop the guest.
+	for _, log := range o.logs {
+		fmt.Fprintln(log, line)
 	}
 	line = fmt.Sprintf("%.*s", tailWidth, line)
 	o.mu.Lock()
@@ -88,13 +100,8 @@ func (o *output) add(line string) {
 }
 
 func (o *output) progressed(text string) {
-	if o.started.Load() {
-		return
-	}
-	o.report(progress.Event{Stage: progress.Starting, Text: text})
-	select {
-	case o.printed <- struct{}{}:
-	default:
+	if !o.started.Load() {
+		o.report(progress.Event{Stage: progress.Starting, Text: text})
 	}
 }
 

@@ -11,9 +11,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
@@ -90,7 +92,7 @@ func (s *server) dropped(w http.ResponseWriter, r *http.Request, err error) {
 
 // check asks whether the guest is healthy. A server with no health route is healthy if it answers at all.
 func (s *server) check(ctx context.Context, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := stall.WithTimeout(ctx, timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, healthPath, nil)
 	if err != nil {
@@ -112,29 +114,29 @@ func (s *server) check(ctx context.Context, timeout time.Duration) error {
 	return nil
 }
 
-// await returns once the guest is well, or with an error once it has made no progress for timeout.
-func (s *server) await(progressed <-chan struct{}, timeout time.Duration) error {
-	for deadline := time.Now().Add(timeout); ; time.Sleep(startPoll) {
-		err := s.check(context.Background(), max(time.Until(deadline), startPoll))
-		select {
-		case <-progressed:
-			deadline = time.Now().Add(timeout)
-		default:
-		}
-		if err == nil || time.Now().After(deadline) {
-			return err
+// await returns once the guest is healthy, or with the error of its health check once stalled is done.
+func (s *server) await(stalled context.Context, timeout time.Duration) error {
+	err := s.check(stalled, timeout)
+	for err != nil && stalled.Err() == nil {
+		time.Sleep(startPoll)
+		// A check that the deadline cuts short says less than the one before it.
+		if next := s.check(stalled, timeout); next == nil || stalled.Err() == nil {
+			err = next
 		}
 	}
+	return err
 }
 
-// watch returns once the guest has been unwell for the whole of timeout. It takes
-// two checks at least, so that one which spans a suspension doesn't condemn it.
+// watch checks the guest at an interval, and returns once it has been unhealthy for the whole of timeout.
 func (s *server) watch(every, timeout time.Duration) error {
-	for well, failures := time.Now(), 0; ; time.Sleep(every) {
-		err := s.check(context.Background(), timeout/2)
-		if failures++; err == nil {
-			well, failures = time.Now(), 0
-		} else if failures > 1 && time.Since(well) >= timeout {
+	var expired atomic.Bool
+	timer := stall.AfterFunc(timeout, func() { expired.Store(true) })
+	defer timer.Stop()
+	for ; ; time.Sleep(every) {
+		if err := s.check(context.Background(), timeout/2); err == nil {
+			timer.Reset()
+			expired.Store(false)
+		} else if expired.Load() {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -18,7 +19,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // connectTimeout bounds a connection's opening, handshake included.
@@ -75,10 +79,11 @@ func (k Key) Dial(ctx context.Context, to Contact, channel Channel) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: connectTimeout}, Config: config}
-	c, err := dialer.DialContext(ctx, "tcp", to.Address)
+	ctx, cancel := stall.WithTimeoutCause(ctx, connectTimeout, os.ErrDeadlineExceeded)
+	defer cancel()
+	c, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", to.Address)
 	if err != nil {
-		return nil, fmt.Errorf("connecting to %s: %w", to.Address, err)
+		return nil, fmt.Errorf("connecting to %s: %w", to.Address, cmp.Or(context.Cause(ctx), err))
 	}
 	return conn{c}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // Member is one of a replica's processes.
@@ -66,7 +67,7 @@ func (l link) withNode(err error) error {
 // Join connects members[self], which listens on port, to the other members.
 // Each member dials those after it, and accepts those before it.
 func Join(ctx context.Context, port *Port, key Key, members []Member, self int) (_ *Peers, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*connectTimeout, fmt.Errorf("the other nodes didn't connect to %s within %s", port.Address, 2*connectTimeout))
+	ctx, cancel := stall.WithTimeoutCause(ctx, 2*connectTimeout, fmt.Errorf("the other nodes didn't connect to %s within %s", port.Address, 2*connectTimeout))
 	defer cancel()
 	p := &Peers{self: self, links: make([]link, len(members)), parts: make([][]byte, len(members))}
 	defer func() {

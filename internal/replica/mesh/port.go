@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // Channel is what a connection is for. All of a process's channels share its one port.
@@ -101,7 +103,7 @@ func (p *Port) accept(config *tls.Config) {
 
 // admit hands a connection to its channel once the caller has proved who it is.
 func (p *Port) admit(c *tls.Conn) {
-	ctx, cancel := context.WithTimeout(p.closed, connectTimeout)
+	ctx, cancel := stall.WithTimeout(p.closed, connectTimeout)
 	defer cancel()
 	if c.HandshakeContext(ctx) == nil {
 		select {

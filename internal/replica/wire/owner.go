@@ -1,9 +1,11 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/replica/mesh"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // Owner is a child's view of the process that started it. Its goroutines last
@@ -75,7 +78,7 @@ func (o *Owner) handshake(lifeline net.Conn) error {
 		return fmt.Errorf("reading the owner's order: %w", err)
 	}
 	if o.Order.LeasePath != "" {
-		syscall.CloseOnExec(leaseFD)
+		syscall.CloseOnExec(LeaseFD)
 	}
 	go o.exitWithOwner(lifeline)
 	return nil
@@ -84,10 +87,8 @@ func (o *Owner) handshake(lifeline net.Conn) error {
 // exitWithOwner ends this process, and any that it started, once the owner has gone.
 func (o *Owner) exitWithOwner(lifeline net.Conn) {
 	var err error
-	for beats := make([]byte, 64); err == nil; _, err = lifeline.Read(beats) {
-		if o.Order.OwnerTimeout > 0 {
-			_ = lifeline.SetReadDeadline(time.Now().Add(o.Order.OwnerTimeout))
-		}
+	for beats := make([]byte, 64); err == nil; {
+		_, err = ReadWithin(lifeline, beats, cmp.Or(o.Order.OwnerTimeout, math.MaxInt64))
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.OwnerTimeout)
@@ -100,6 +101,14 @@ func (o *Owner) exitWithOwner(lifeline net.Conn) {
 	os.Exit(0)
 }
 
+// ReadWithin reads from a lifeline, or fails with os.ErrDeadlineExceeded if the other end
+// is silent for timeout. Time during which this process is frozen doesn't count.
+func ReadWithin(lifeline net.Conn, b []byte, timeout time.Duration) (int, error) {
+	defer stall.AfterFunc(timeout, func() { _ = lifeline.SetReadDeadline(time.Now()) }).Stop()
+	n, err := lifeline.Read(b)
+	return max(n, 0), err
+}
+
 // TakeLease gives the inherited lease file, or nil. The caller must keep the file from
 // being collected, and takes over the duty to remove it if the owner dies.
 func (o *Owner) TakeLease() *os.File {
@@ -107,7 +116,7 @@ func (o *Owner) TakeLease() *os.File {
 	if o.Order.LeasePath == "" {
 		return nil
 	}
-	return os.NewFile(leaseFD, o.Order.LeasePath)
+	return os.NewFile(LeaseFD, o.Order.LeasePath)
 }
 
 // Report passes on progress. Until Ready, that is the only sign of life, so a

@@ -43,7 +43,7 @@ const (
 const (
 	lifelineFD = 3 + iota
 	doorFD
-	leaseFD
+	LeaseFD // Other programs look for a removed lease here, so this number must not change.
 )
 
 // Order is all that a child is told. Nothing goes in its arguments, which any user can read.
