@@ -27,10 +27,11 @@ const HubModel = "test/model"
 
 // Hub is a Hugging Face Hub on the loopback interface. Any goroutine may call its methods.
 type Hub struct {
-	URL string
+	URL     string
+	handler http.Handler
 
 	mu        sync.Mutex
-	commits   map[string]map[string][]byte // Files by name, for each commit.
+	commits   map[string]map[string]hubFile // Files by name, for each commit.
 	main      string
 	requests  []string
 	intercept func(w http.ResponseWriter, r *http.Request, next http.Handler)
@@ -39,7 +40,7 @@ type Hub struct {
 // NewHub serves a folder as HubModel until the test ends.
 func NewHub(t testing.TB, dir string) *Hub {
 	t.Helper()
-	h := &Hub{commits: map[string]map[string][]byte{}}
+	h := &Hub{commits: map[string]map[string]hubFile{}}
 	h.Push(t, dir)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/models/"+HubModel, h.serveInfo)
@@ -47,7 +48,7 @@ func NewHub(t testing.TB, dir string) *Hub {
 	mux.HandleFunc("GET /api/models/"+HubModel+"/tree/{revision}", h.serveTree)
 	mux.HandleFunc("GET /"+HubModel+"/resolve/{revision}/{name...}", h.serveFile)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	h.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h.mu.Lock()
 		h.requests = append(h.requests, strings.TrimSpace(r.URL.Path+" "+r.Header.Get("Range")))
 		intercept := h.intercept
@@ -57,11 +58,15 @@ func NewHub(t testing.TB, dir string) *Hub {
 		} else {
 			mux.ServeHTTP(w, r)
 		}
-	}))
+	})
+	server := httptest.NewServer(h.handler)
 	t.Cleanup(server.Close)
 	h.URL = server.URL
 	return h
 }
+
+// ServeHTTP lets another server, such as one with TLS, be this Hub too.
+func (h *Hub) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.handler.ServeHTTP(w, r) }
 
 // Env points at this Hub, with an empty cache and no token.
 func (h *Hub) Env(t testing.TB) environ.Env {
@@ -73,10 +78,11 @@ func (h *Hub) Push(t testing.TB, dir string) string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
 	must(t, err)
-	files := map[string][]byte{}
+	files := map[string]hubFile{}
 	for _, entry := range entries {
-		files[entry.Name()], err = os.ReadFile(filepath.Join(dir, entry.Name()))
+		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
 		must(t, err)
+		files[entry.Name()] = newHubFile(data)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -102,7 +108,7 @@ func (h *Hub) Requests() []string {
 }
 
 // find gives the commit that a request names, or nil files after refusing it.
-func (h *Hub) find(w http.ResponseWriter, r *http.Request) (commit string, files map[string][]byte) {
+func (h *Hub) find(w http.ResponseWriter, r *http.Request) (commit string, files map[string]hubFile) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if commit = r.PathValue("revision"); commit == "" || commit == "main" {
@@ -121,12 +127,18 @@ func (h *Hub) serveInfo(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// hashes gives a file's Git id and, for the large files that LFS would hold, its SHA-256.
-func hashes(data []byte) (git, lfs string) {
+// A hubFile has its Git id and, if it is large enough for LFS to hold it, its SHA-256.
+type hubFile struct {
+	data     []byte
+	git, lfs string
+}
+
+func newHubFile(data []byte) hubFile {
+	f := hubFile{data: data, git: fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data)))}
 	if len(data) > 32<<10 {
-		lfs = fmt.Sprintf("%x", sha256.Sum256(data))
+		f.lfs = fmt.Sprintf("%x", sha256.Sum256(data))
 	}
-	return fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))), lfs
+	return f
 }
 
 func (h *Hub) serveTree(w http.ResponseWriter, r *http.Request) {
@@ -139,14 +151,18 @@ func (h *Hub) serveTree(w http.ResponseWriter, r *http.Request) {
 	names := slices.Sorted(maps.Keys(files))[first:]
 	if len(names) > pageSize {
 		names = names[:pageSize]
-		w.Header().Set("Link", fmt.Sprintf(`<http://%s%s?cursor=%d>; rel="next"`, r.Host, r.URL.Path, first+pageSize))
+		scheme := "http"
+		if r.TLS != nil {
+			scheme = "https"
+		}
+		w.Header().Set("Link", fmt.Sprintf(`<%s://%s%s?cursor=%d>; rel="next"`, scheme, r.Host, r.URL.Path, first+pageSize))
 	}
 	var page []map[string]any
 	for _, name := range names {
-		git, lfs := hashes(files[name])
-		entry := map[string]any{"type": "file", "path": name, "size": len(files[name]), "oid": git}
-		if lfs != "" {
-			entry["lfs"] = map[string]any{"oid": lfs, "size": len(files[name]), "pointerSize": 131}
+		f := files[name]
+		entry := map[string]any{"type": "file", "path": name, "size": len(f.data), "oid": f.git}
+		if f.lfs != "" {
+			entry["lfs"] = map[string]any{"oid": f.lfs, "size": len(f.data), "pointerSize": 131}
 		}
 		page = append(page, entry)
 	}
@@ -159,13 +175,12 @@ func (h *Hub) serveFile(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("X-Repo-Commit", commit)
-	data, ok := files[r.PathValue("name")]
+	f, ok := files[r.PathValue("name")]
 	if !ok {
 		w.Header().Set("X-Error-Code", "EntryNotFound")
 		w.WriteHeader(http.StatusNotFound)
 		return
 	}
-	git, lfs := hashes(data)
-	w.Header().Set("ETag", strconv.Quote(cmp.Or(lfs, git)))
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
+	w.Header().Set("ETag", strconv.Quote(cmp.Or(f.lfs, f.git)))
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(f.data))
 }

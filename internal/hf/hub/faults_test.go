@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,17 +19,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/hf/hub"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
-// sendPart sends the headers of the right answer, and at most n bytes of its body.
-func sendPart(rw http.ResponseWriter, r *http.Request, next http.Handler, n int) {
+// sendPart sends the headers of the right answer and at most n bytes of its body. It gives the rest.
+func sendPart(rw http.ResponseWriter, r *http.Request, next http.Handler, n int) (rest []byte) {
 	answer := httptest.NewRecorder()
 	next.ServeHTTP(answer, r)
-	rw.Header().Set("Content-Length", fmt.Sprint(answer.Body.Len()))
+	maps.Copy(rw.Header(), answer.Header())
 	rw.WriteHeader(answer.Code)
 	_, _ = rw.Write(answer.Body.Next(n))
 	rw.(http.Flusher).Flush()
+	return answer.Body.Bytes()
 }
 
 // stalls expects a fetch to stall. On a busy machine an earlier step may stall first, so it tries again.
@@ -118,13 +123,67 @@ func TestBusyHubIsRetried(t *testing.T) {
 	w.succeeds()
 }
 
-func TestRefusals(t *testing.T) {
-	answer := func(status int, header, value string) func(http.ResponseWriter, *http.Request, http.Handler) {
-		return func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
-			rw.Header().Set(header, value)
-			rw.WriteHeader(status)
+func answer(status int, header, value string) func(http.ResponseWriter, *http.Request, http.Handler) {
+	return func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		rw.Header().Set(header, value)
+		rw.WriteHeader(status)
+	}
+}
+
+// The wait is longer than the stall timeout, and the quick retries would all be spent within it.
+func TestARateLimitIsWaitedOut(t *testing.T) {
+	for header, value := range map[string]string{"RateLimit": `"api";r=0;t=1`, "Retry-After": "1"} {
+		t.Run(header, func(t *testing.T) {
+			w := newWorld(t)
+			w.config.StallTimeout = time.Second
+			w.set("HF_HUB_DOWNLOAD_TIMEOUT=60")
+			var notes []string
+			w.config.Report = func(e progress.Event) {
+				if e.Stage == progress.Note {
+					notes = append(notes, e.Text)
+				}
+			}
+			reset := sync.OnceValue(func() time.Time { return time.Now().Add(time.Second) })
+			var refused atomic.Int64
+			w.onWeights(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+				if reset := reset(); refused.Load() > 0 && time.Now().After(reset) {
+					next.ServeHTTP(rw, r)
+					return
+				}
+				refused.Add(1)
+				answer(http.StatusTooManyRequests, header, value)(rw, r, next)
+			})
+			w.succeeds()
+			if refused.Load() != 1 || len(notes) == 0 || !strings.Contains(notes[0], "waiting 2s") || !strings.Contains(notes[0], "429") {
+				t.Errorf("was refused %d times, and said %q", refused.Load(), notes)
+			}
+		})
+	}
+}
+
+func TestTheHubsVariablesAndWarnings(t *testing.T) {
+	w := newWorld(t)
+	w.set("HF_ENDPOINT=http://hub.invalid", "all_proxy="+w.URL, "HF_HUB_DISABLE_SYMLINKS=1")
+	var notes []string
+	w.config.Report = func(e progress.Event) {
+		if e.Stage == progress.Note {
+			notes = append(notes, e.Text)
 		}
 	}
+	w.Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		rw.Header().Set("X-HF-Warning", "unauthenticated; Set a token.")
+		next.ServeHTTP(rw, r)
+	})
+	s := w.succeeds()
+	if info, err := os.Lstat(filepath.Join(s.Dir(), weights)); err != nil || !info.Mode().IsRegular() {
+		t.Errorf("the weights are a link (%v)", err)
+	}
+	if want := []string{`hub.invalid says "Set a token."`}; !slices.Equal(notes, want) {
+		t.Errorf("said %q, want %q", notes, want)
+	}
+}
+
+func TestRefusals(t *testing.T) {
 	listing := func(path, id string, size int64) func(w *world) {
 		return func(w *world) {
 			w.ref.Revision = strings.Repeat("a", 40)
@@ -150,6 +209,8 @@ func TestRefusals(t *testing.T) {
 		"escaping ref":  {func(w *world) { w.ref.Revision = "../x" }, []string{"not a branch"}},
 		"down":          {func(w *world) { w.Intercept(answer(502, "Server", "")) }, []string{"502", "try again"}},
 		"rate limit":    {func(w *world) { w.Intercept(answer(429, "Retry-After", "3600")) }, []string{"429", "try again"}},
+		"long reset":    {func(w *world) { w.Intercept(answer(429, "RateLimit", `"api";r=0;t=3599`)) }, []string{`"api" rate limit`, "try again in 1h"}},
+		"redirects":     {func(w *world) { w.Intercept(answer(302, "Location", "/")) }, []string{"redirects more than 20 times"}},
 		"not a Hub":     {func(w *world) { w.Intercept(answer(200, "Server", "")) }, []string{"check HF_ENDPOINT"}},
 		"bad endpoint":  {func(w *world) { w.set("HF_ENDPOINT=mirror") }, []string{"HF_ENDPOINT is not a URL"}},
 		"offline":       {func(w *world) { w.set("HF_HUB_OFFLINE=1") }, []string{"not in the cache", "HF_HUB_OFFLINE"}},
@@ -168,18 +229,20 @@ func TestDiskFillsDuringDownload(t *testing.T) {
 		t.Skip("needs /dev/full")
 	}
 	blob, _ := w.cached()
-	write(t, blob+".incomplete", nil)
-	must(t, os.Remove(blob+".incomplete"))
-	must(t, os.Symlink("/dev/full", blob+".incomplete"))
-	w.fails("disk is full", "--download-dir")
-	must(t, os.Remove(blob+".incomplete"))
+	must(t, os.MkdirAll(filepath.Dir(blob), 0o755))
+	must(t, os.Symlink("/dev/full", blob+".pieces.incomplete"))
+	_, err := w.fetch(t.Context())
+	if hftest.Refused(t, err, "disk is full", "--download-dir"); !errors.As(err, new(hub.FetchError)) {
+		t.Errorf("%v blames the model", err)
+	}
+	must(t, os.Remove(blob+".pieces.incomplete"))
 	w.succeeds()
 }
 
 func TestStallNamesTheFile(t *testing.T) {
 	w := newWorld(t)
 	w.onWeights(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		sendPart(rw, r, next, 1000)
+		sendPart(rw, r, next, 0)
 		<-r.Context().Done()
 	})
 	w.stalls(weights)

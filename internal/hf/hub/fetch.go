@@ -19,8 +19,6 @@ import (
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
-const filesAtOnce = 4
-
 // Fetch makes sure that the named files are in Dir. What arrives before a failure is kept for the next call.
 func (s *Snapshot) Fetch(ctx context.Context, names []string) error {
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return exists(filepath.Join(s.Dir(), name)) })
@@ -30,9 +28,13 @@ func (s *Snapshot) Fetch(ctx context.Context, names []string) error {
 	if s.client.offline {
 		return fmt.Errorf("%s of %s is missing from the cache at %s, or is a dangling link there, and HF_HUB_OFFLINE forbids a download", names[0], s.id, s.Dir())
 	}
+	return fetchError(s.fetchAll(ctx, names))
+}
+
+func (s *Snapshot) fetchAll(ctx context.Context, names []string) error {
 	if s.tree == nil {
-		err := s.client.retry(ctx, "looking up "+s.id, func(ctx context.Context, _ func(int64)) (err error) {
-			s.tree, err = s.loadTree(ctx, s.Commit)
+		err := s.client.retry(ctx, "looking up "+s.id, s.client.lookupTimeout, func(a *attempt) (err error) {
+			s.tree, err = s.loadTree(a, s.Commit)
 			return err
 		})
 		if err != nil {
@@ -43,8 +45,9 @@ func (s *Snapshot) Fetch(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
+	s.client.tagCache()
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(filesAtOnce)
+	group.SetLimit(connections)
 	for _, name := range names {
 		group.Go(func() error { return s.fetch(ctx, name, m) })
 	}
@@ -58,6 +61,13 @@ func (s *Snapshot) Fetch(ctx context.Context, names []string) error {
 	}
 }
 
+// tagCache tells backup programs to skip the cache, by the Cache Directory Tagging Specification.
+func (c *Client) tagCache() {
+	if path := filepath.Join(c.cache, "CACHEDIR.TAG"); !exists(path) {
+		_ = os.WriteFile(path, []byte("Signature: 8a477f597d28d172789f06886806bc55\n"), 0o666) // The cache works without it.
+	}
+}
+
 func (s *Snapshot) diskFull(cause error) error {
 	return fault.Errorf("the disk is full under %s (%w): make room and try again, which resumes, or pass %s", s.client.cache, cause, fault.Option("download_dir"))
 }
@@ -68,7 +78,7 @@ func (s *Snapshot) measure(names []string) (*meter, error) {
 	for _, name := range names {
 		b, listed := s.tree[name]
 		if !listed {
-			return nil, fmt.Errorf("%s has no file %s at commit %s", s.id, name, s.Commit)
+			return nil, missing{fmt.Errorf("%s has no file %s at commit %s", s.id, name, s.Commit)}
 		}
 		if !b.known() {
 			return nil, s.gated()
@@ -85,18 +95,6 @@ func (s *Snapshot) measure(names []string) (*meter, error) {
 		}
 	}
 	return m, nil
-}
-
-// arrived is how much of a blob anyone has downloaded. Each program's partial file starts with the blob's name.
-func (s *Snapshot) arrived(b blob) (size int64) {
-	blobs := os.DirFS(s.path("blobs"))
-	names, _ := fs.Glob(blobs, b.id()+"*")
-	for _, name := range names {
-		if info, err := fs.Stat(blobs, name); err == nil {
-			size = max(size, info.Size())
-		}
-	}
-	return size
 }
 
 func (s *Snapshot) fetch(ctx context.Context, name string, m *meter) error {
@@ -118,12 +116,16 @@ func (s *Snapshot) fetch(ctx context.Context, name string, m *meter) error {
 		m.set(name, b.Size)
 		return nil
 	}
-	if !exists(d.path) {
+	isNew := !exists(d.path)
+	if isNew {
 		if err := d.run(ctx); err != nil {
 			return err
 		}
 	}
 	m.set(name, b.Size)
+	if isNew && s.client.noLinks { // An older blob must stay, since other snapshots link to it.
+		return os.Rename(d.path, link)
+	}
 	return place(d.path, link)
 }
 
@@ -150,7 +152,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// meter sums the progress of the files of one Fetch. Any goroutine may call set.
+// meter sums the progress of the files of one Fetch. Any goroutine may call its methods.
 type meter struct {
 	report progress.Func
 
@@ -161,8 +163,18 @@ type meter struct {
 }
 
 func (m *meter) set(name string, done int64) {
+	m.update(name, func(int64) int64 { return done })
+}
+
+// raise is set for the workers of one file, whose reports may come out of order.
+func (m *meter) raise(name string, done int64) {
+	m.update(name, func(before int64) int64 { return max(before, done) })
+}
+
+func (m *meter) update(name string, change func(before int64) int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	done := change(m.files[name])
 	m.done += done - m.files[name]
 	m.files[name] = done
 	if m.done == m.total || time.Since(m.reported) > 100*time.Millisecond {

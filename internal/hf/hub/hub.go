@@ -6,20 +6,22 @@ package hub
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
-	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -32,24 +34,51 @@ type Config struct {
 	Report       progress.Func
 }
 
-// Client is a connection to one Hub and its cache.
+const (
+	// connections is how many a client downloads over at once. Each is far slower than a server's network card.
+	connections = 32
+	bufferSize  = 256 << 10
+)
+
+// Client is a connection to one Hub and its cache. It is safe for concurrent use.
 type Client struct {
 	endpoint *url.URL
 	cache    string
-	token    string
+	login    login
 	offline  bool
-	stall    time.Duration
-	backoff  time.Duration // The first pause before a retry.
-	patience time.Duration // How long a model that is cached waits to hear of a newer one.
+	noLinks  bool // Files go straight into snapshots, as on a filesystem without links.
 	report   progress.Func
 
-	transport *http.Transport
+	stall                      time.Duration
+	lookupTimeout, fileTimeout time.Duration // How long one request may hear nothing before it is made anew.
+	backoff                    time.Duration // The first pause before a retry.
+	patience                   time.Duration // How long a model that is cached waits to hear of a newer one.
+
+	transport   *http.Transport
+	connections *semaphore.Weighted
+	answered    atomic.Bool  // Some server has answered some request.
+	advances    atomic.Int64 // It grows whenever any download gains bytes.
+	warned      sync.Map     // The topics of the Hub's warnings so far.
+
+	mu          sync.Mutex // Guards the one below.
+	spokeOfHold time.Time
 }
 
 // New reads the environment as huggingface_hub does. It makes no request.
 func New(config Config) (*Client, error) {
 	env := config.Env
-	c := &Client{stall: config.StallTimeout, backoff: 250 * time.Millisecond, patience: 2 * time.Second, report: config.Report}
+	usual := min(10*time.Second, config.StallTimeout/4)
+	c := &Client{
+		noLinks:       isOn(env.Get("HF_HUB_DISABLE_SYMLINKS")),
+		report:        config.Report,
+		stall:         config.StallTimeout,
+		lookupTimeout: cmp.Or(secondsIn(env, "HF_HUB_ETAG_TIMEOUT"), usual),
+		fileTimeout:   cmp.Or(secondsIn(env, "HF_HUB_DOWNLOAD_TIMEOUT"), usual),
+		backoff:       250 * time.Millisecond,
+		patience:      cmp.Or(secondsIn(env, "HF_HUB_ETAG_TIMEOUT"), 2*time.Second),
+		transport:     newTransport(env),
+		connections:   semaphore.NewWeighted(connections),
+	}
 
 	endpoint := cmp.Or(env.Get("HF_ENDPOINT"), "https://huggingface.co")
 	var err error
@@ -58,36 +87,55 @@ func New(config Config) (*Client, error) {
 	}
 	c.offline = isOn(cmp.Or(env.Get("HF_HUB_OFFLINE"), env.Get("TRANSFORMERS_OFFLINE")))
 
-	cache := cmp.Or(config.CacheDir, env.Get("HF_HUB_CACHE"), env.Get("HUGGINGFACE_HUB_CACHE"), under(home(env), "hub"))
+	cache := cmp.Or(config.CacheDir, pathIn(env, "HF_HUB_CACHE"), pathIn(env, "HUGGINGFACE_HUB_CACHE"), under(home(env), "hub"))
 	if cache == "" {
 		return nil, fault.Errorf("there is no place for Hub downloads: set HOME or HF_HOME, or pass %s", fault.Option("download_dir"))
 	}
 	c.cache = env.Abs(cache)
 
-	if c.token, err = Token(config.Token, env); err != nil {
+	if c.login, err = findLogin(config.Token, env); err != nil {
 		return nil, err
 	}
-
-	// One TCP connection for each file is faster than HTTP/2's one for all.
-	c.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: filesAtOnce, ReadBufferSize: 256 << 10}
 	return c, nil
 }
 
-// Token gives the token to use: the one stated, or else the environment's, or else the saved one.
-func Token(stated string, env environ.Env) (string, error) {
-	if isOn(env.Get("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
-		return strings.TrimSpace(stated), nil
+func newTransport(env environ.Env) *http.Transport {
+	variable := func(name string) string { return cmp.Or(env.Get(strings.ToUpper(name)), env.Get(name)) }
+	proxy := (&httpproxy.Config{
+		HTTPProxy:  cmp.Or(variable("http_proxy"), variable("all_proxy")),
+		HTTPSProxy: cmp.Or(variable("https_proxy"), variable("all_proxy")),
+		NoProxy:    variable("no_proxy"),
+	}).ProxyFunc()
+	t := &http.Transport{
+		Proxy:               func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
+		MaxIdleConnsPerHost: connections,
+		Protocols:           new(http.Protocols),
 	}
-	token := cmp.Or(stated, env.Get("HF_TOKEN"), env.Get("HUGGING_FACE_HUB_TOKEN"))
-	if path := cmp.Or(env.Get("HF_TOKEN_PATH"), under(home(env), "token")); token == "" && path != "" {
-		// Where HF_HOME is shared, the token may be another user's and unreadable.
-		saved, err := folder.Read(env.Abs(path))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-			return "", fmt.Errorf("reading the Hub token: %w", err)
+	t.Protocols.SetHTTP1(true) // HTTP/2 would put every request on one connection.
+	return t
+}
+
+// secondsIn reads a variable that is a number of seconds. Anything else counts as unset, which is 0.
+func secondsIn(env environ.Env, name string) time.Duration {
+	seconds, err := strconv.ParseUint(strings.TrimSpace(env.Get(name)), 10, 24)
+	if err != nil {
+		return 0
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// pathIn reads a variable that is a path. It expands those of $NAME and ${NAME} that are set, as huggingface_hub does.
+func pathIn(env environ.Env, name string) string {
+	path := env.Get(name)
+	if !strings.Contains(path, "$") {
+		return path
+	}
+	return regexp.MustCompile(`\$(\w+|\{[^}]*\})`).ReplaceAllStringFunc(path, func(reference string) string {
+		if value, ok := env.Lookup(strings.Trim(reference, "${}")); ok {
+			return value
 		}
-		token = string(saved)
-	}
-	return strings.TrimSpace(token), nil
+		return reference
+	})
 }
 
 func isOn(value string) bool {
@@ -95,7 +143,7 @@ func isOn(value string) bool {
 }
 
 func home(env environ.Env) string {
-	return cmp.Or(env.Get("HF_HOME"), under(cmp.Or(env.Get("XDG_CACHE_HOME"), under(env.Get("HOME"), ".cache")), "huggingface"))
+	return cmp.Or(pathIn(env, "HF_HOME"), under(cmp.Or(pathIn(env, "XDG_CACHE_HOME"), under(env.Get("HOME"), ".cache")), "huggingface"))
 }
 
 // Close drops the client's connections.
@@ -119,4 +167,5 @@ func isHex(s string, length int) bool {
 	return len(s) == length && strings.Trim(s, "0123456789abcdef") == ""
 }
 
-func isCommit(revision string) bool { return isHex(revision, 40) }
+// isObjectID reports whether s is the whole id of a commit or a blob. Git hashes with SHA-1 or SHA-256.
+func isObjectID(s string) bool { return isHex(s, 40) || isHex(s, 64) }

@@ -17,20 +17,16 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/hf/hub"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const weights = "model.safetensors"
 
 // world is a Hub with one small and one large file, and a cache.
 type world struct {
 	*hftest.Hub
-	t        *testing.T
+	t        testing.TB
 	config   hub.Config
 	ref      hub.Ref
 	patience time.Duration
@@ -39,9 +35,17 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
-	w := &world{t: t, ref: hub.Ref{ID: hftest.HubModel}, patience: time.Minute}
-	w.files = map[string][]byte{"config.json": []byte("{}"), "empty": {}, weights: make([]byte, 100_000)}
-	_, _ = rand.NewChaCha8([32]byte{}).Read(w.files[weights])
+	return worldOf(t, map[string][]byte{"config.json": []byte("{}"), "empty": {}, weights: noise(0, 100_000)})
+}
+
+func noise(seed byte, size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
+	return data
+}
+
+func worldOf(t testing.TB, files map[string][]byte) *world {
+	w := &world{t: t, ref: hub.Ref{ID: hftest.HubModel}, patience: time.Minute, files: files}
 	dir := t.TempDir()
 	for name, data := range w.files {
 		write(t, filepath.Join(dir, name), data)
@@ -51,14 +55,14 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func write(t *testing.T, path string, data []byte) {
+func write(t testing.TB, path string, data []byte) {
 	t.Helper()
 	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	must(t, os.WriteFile(path, data, 0o644))
@@ -140,6 +144,7 @@ func TestCacheLocation(t *testing.T) {
 		{"HF_HOME=relative", "relative/hub"},
 		{"HUGGINGFACE_HUB_CACHE=older", "older"},
 		{"HF_HUB_CACHE=newer", "newer"},
+		{"HF_HUB_CACHE=${HOME}/$HF_HOME/$UNSET", "relative/$UNSET"},
 		{"", "flag"},
 	} {
 		if w.set(step[0]); step[0] == "" {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // lock takes huggingface_hub's lock on the blob. It waits for as long as the
@@ -21,20 +22,26 @@ func (d *download) lock(ctx context.Context, path string) (unlock func(), err er
 	client := d.snapshot.client
 	what := "waiting for another program to download " + d.name
 	client.report.Report(progress.Event{Stage: progress.Note, Text: what})
-	err = client.retry(ctx, fmt.Sprintf("%s (it holds %s)", what, path), func(ctx context.Context, reached func(int64)) (err error) {
-		for seen := int64(0); unlock == nil && err == nil; {
-			if size := d.snapshot.arrived(d.blob); size != seen {
-				seen = size
-				reached(size)
-				d.meter.set(d.name, min(size, d.blob.Size))
-			}
-			// A blocking flock couldn't be cancelled.
-			if err = pause(ctx, 50*time.Millisecond); err == nil {
-				unlock, err = d.tryLock(path)
-			}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := stall.AfterFunc(client.stall, func() { cancel(stalled(fmt.Sprintf("%s (it holds %s)", what, path), client.stall)) })
+	defer timer.Stop()
+	for seen, advances := int64(0), int64(0); unlock == nil && err == nil; {
+		if size := d.snapshot.arrived(d.blob); size != seen {
+			d.meter.set(d.name, min(size, d.blob.Size))
+			client.advances.Add(1)
+			seen = size
 		}
-		return err
-	})
+		// The holder may be busy with another file that we wait for, so progress on any counts.
+		if now := client.advances.Load(); now != advances {
+			timer.Reset()
+			advances = now
+		}
+		// A blocking flock couldn't be cancelled.
+		if err = pause(ctx, 50*time.Millisecond); err == nil {
+			unlock, err = d.tryLock(path)
+		}
+	}
 	return unlock, err
 }
 

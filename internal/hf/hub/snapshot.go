@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/progress"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // Snapshot is one commit of a model's repository. Its entry in the cache holds:
@@ -58,7 +59,7 @@ func (c *Client) Resolve(ctx context.Context, ref Ref, enough func(files []strin
 		return nil, fmt.Errorf("the revision %q is not a branch, tag or commit", revision)
 	}
 	cached := &Snapshot{client: c, id: id, revision: revision}
-	if pin := cmp.Or(ref.Commit, revision); isCommit(pin) {
+	if pin := cmp.Or(ref.Commit, revision); isObjectID(pin) {
 		cached.Commit = pin
 	}
 	fresh := *cached
@@ -71,17 +72,17 @@ func (c *Client) Resolve(ctx context.Context, ref Ref, enough func(files []strin
 	case c.offline:
 		return cached, nil
 	case enough(cached.Files):
-		brief, cancel := context.WithTimeoutCause(ctx, c.patience, fmt.Errorf("%s gave no answer in %s", c.endpoint.Host, c.patience))
+		brief, cancel := stall.WithTimeoutCause(ctx, c.patience, fmt.Errorf("%s gave no answer in %s", c.endpoint.Host, c.patience))
 		defer cancel()
-		if err = fresh.ask(brief); err != nil && ctx.Err() == nil {
+		if err = fresh.ask(&attempt{ctx: brief, heard: func() {}}); err != nil && ctx.Err() == nil {
 			c.report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("using the cached %s, which may be out of date: %v", id, cmp.Or(context.Cause(brief), err))})
 			return cached, nil
 		}
 	default:
-		err = c.retry(ctx, "looking up "+id, func(ctx context.Context, _ func(int64)) error { return fresh.ask(ctx) })
+		err = c.retry(ctx, "looking up "+id, c.lookupTimeout, fresh.ask)
 	}
 	if err != nil {
-		return nil, err
+		return nil, fetchError(err)
 	}
 	if cached.Commit == "" {
 		fresh.Keep()
@@ -104,7 +105,7 @@ func (s *Snapshot) readCache() {
 
 func (s *Snapshot) readRef() string {
 	data, _ := os.ReadFile(s.path("refs", s.revision))
-	if commit := strings.TrimSpace(string(data)); isCommit(commit) {
+	if commit := strings.TrimSpace(string(data)); isObjectID(commit) {
 		return commit
 	}
 	return ""
@@ -114,23 +115,23 @@ func (s *Snapshot) readRef() string {
 // it once all is fetched, so that a half-downloaded commit never hides a whole one.
 // A cache that can't be written is still usable, so failure is no error.
 func (s *Snapshot) Keep() {
-	if !isCommit(s.revision) && s.readRef() != s.Commit {
+	if !isObjectID(s.revision) && s.readRef() != s.Commit {
 		_ = s.replaceFile(s.path("refs", s.revision), []byte(s.Commit))
 	}
 }
 
 // ask learns the commit and its files from the Hub.
-func (s *Snapshot) ask(ctx context.Context) error {
+func (s *Snapshot) ask(a *attempt) error {
 	var info struct{ SHA string }
 	if info.SHA = s.Commit; info.SHA == "" {
-		if _, err := s.getJSON(ctx, s.client.url("api/models/"+s.id+"/revision", s.revision)+"?expand=sha", &info); err != nil {
+		if _, err := s.getJSON(a, s.client.url("api/models/"+s.id+"/revision", s.revision)+"?expand=sha", &info); err != nil {
 			return err
 		}
-		if !isCommit(info.SHA) {
+		if !isObjectID(info.SHA) {
 			return fmt.Errorf("%s named no commit for %s: check HF_ENDPOINT", s.client.endpoint.Host, s.id)
 		}
 	}
-	tree, err := s.loadTree(ctx, info.SHA)
+	tree, err := s.loadTree(a, info.SHA)
 	if err != nil {
 		return err
 	}
@@ -139,14 +140,14 @@ func (s *Snapshot) ask(ctx context.Context) error {
 }
 
 // getJSON decodes one page of the Hub's API.
-func (s *Snapshot) getJSON(ctx context.Context, address string, v any) (http.Header, error) {
+func (s *Snapshot) getJSON(a *attempt, address string, v any) (http.Header, error) {
 	const maxPage = 32 << 20
-	response, err := s.get(ctx, address, 0)
+	response, err := s.get(a.ctx, address, "")
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(response.Body, maxPage))
+	data, err := io.ReadAll(io.TeeReader(io.LimitReader(response.Body, maxPage), a))
 	if err != nil {
 		return nil, dropped(err)
 	}

@@ -2,7 +2,6 @@ package hub
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/json"
@@ -27,7 +26,9 @@ type blob struct {
 func (b blob) id() string { return cmp.Or(b.SHA256, b.GitID) }
 
 // known is false where the Hub masks the hash, as it does for a gated repository.
-func (b blob) known() bool { return isHex(b.SHA256, 64) || b.SHA256 == "" && isHex(b.GitID, 40) }
+func (b blob) known() bool {
+	return b.Size >= 0 && (isHex(b.SHA256, 64) || b.SHA256 == "" && isObjectID(b.GitID))
+}
 
 // newHash gives the hash whose sum over the content is the id.
 func (b blob) newHash() hash.Hash {
@@ -35,6 +36,9 @@ func (b blob) newHash() hash.Hash {
 		return sha256.New()
 	}
 	h := sha1.New()
+	if len(b.GitID) == 64 {
+		h = sha256.New()
+	}
 	fmt.Fprintf(h, "blob %d\x00", b.Size)
 	return h
 }
@@ -55,7 +59,7 @@ func (t treeFile) sound() bool {
 }
 
 // loadTree lists a commit's files, from the cache if it can.
-func (s *Snapshot) loadTree(ctx context.Context, commit string) (map[string]blob, error) {
+func (s *Snapshot) loadTree(a *attempt, commit string) (map[string]blob, error) {
 	path := s.path("trees", commit+".json")
 	var tree treeFile
 	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &tree) == nil && tree.sound() {
@@ -71,7 +75,7 @@ func (s *Snapshot) loadTree(ctx context.Context, commit string) (map[string]blob
 				Size int64
 			}
 		}
-		header, err := s.getJSON(ctx, address, &page)
+		header, err := s.getJSON(a, address, &page)
 		if err != nil {
 			return nil, err
 		}
