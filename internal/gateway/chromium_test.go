@@ -3,10 +3,16 @@ package gateway
 import (
 	"bufio"
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
+	"flag"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,14 +31,17 @@ type tab struct {
 	faults  []string // Uncaught exceptions, and what the security policy blocked.
 }
 
-func openTab(t *testing.T, url string) *tab {
+var screenshots = flag.String("screenshots", "", "a `folder` for a picture of the status page at the end of each of its tests")
+
+// openTab starts a browser whose window has this width. Below 500 pixels it acts as a phone's.
+func openTab(t *testing.T, width int) *tab {
 	hftest.Full(t)
 	program, err := exec.LookPath(cmp.Or(os.Getenv("HOTSEAT_TEST_CHROMIUM"), "chromium"))
 	if err != nil {
 		t.Fatalf("%v: install Chromium, or name it in HOTSEAT_TEST_CHROMIUM", err)
 	}
 	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+t.TempDir(),
-		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--disable-gpu", "--hide-scrollbars", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1") // So the page must work offline.
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // It won't start as root otherwise.
@@ -59,9 +68,35 @@ func openTab(t *testing.T, url string) *tab {
 	b.session = b.call("Target.attachToTarget", map[string]any{"targetId": target, "flatten": true}).SessionID
 	b.call("Runtime.enable", nil)
 	b.call("Log.enable", nil)
-	b.call("Emulation.setDeviceMetricsOverride", map[string]any{"width": 1180, "height": 800, "deviceScaleFactor": 1, "mobile": false})
-	b.call("Page.navigate", map[string]any{"url": url})
+	b.call("Emulation.setDeviceMetricsOverride", map[string]any{"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500})
+	b.call("Emulation.setFocusEmulationEnabled", map[string]any{"enabled": true})
 	return b
+}
+
+// visit serves a handler, and shows one of its paths until the test ends.
+func (b *tab) visit(handler http.Handler, path string) (stop func()) {
+	server := httptest.NewServer(handler)
+	stop = func() {
+		_ = server.Config.Close() // Unlike the test server's own Close, this cuts off streams.
+		server.Close()
+	}
+	b.t.Cleanup(func() {
+		defer stop()
+		b.screenshot()
+		b.call("Page.navigate", map[string]any{"url": "about:blank"})
+	})
+	b.call("Page.navigate", map[string]any{"url": server.URL + path})
+	return stop
+}
+
+func (b *tab) screenshot() {
+	if *screenshots == "" {
+		return
+	}
+	picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", map[string]any{"captureBeyondViewport": true}).Data)
+	if err := cmp.Or(err, os.WriteFile(filepath.Join(*screenshots, strings.ReplaceAll(b.t.Name(), "/", "-")+".png"), picture, 0o644)); err != nil {
+		b.t.Error(err)
+	}
 }
 
 // outcome has the fields of every result that the tests read.
@@ -131,15 +166,43 @@ func (b *tab) shows(selector, text string) {
 // click uses the mouse, so it fails as a person would if something is in the way.
 func (b *tab) click(selector string) {
 	b.t.Helper()
-	b.until(selector, "!e.disabled")
+	b.clickTimes(selector, 1)
+}
+
+func (b *tab) clickTimes(selector string, times int) {
+	b.t.Helper()
+	b.until(selector, `e.ariaDisabled != "true"`)
 	at := b.eval(`(e => (e.scrollIntoView(), e.getBoundingClientRect().toJSON()))(document.querySelector(%q))`, selector).(map[string]any)
-	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.call("Input.dispatchMouseEvent", map[string]any{"type": kind, "x": at["x"].(float64) + 6, "y": at["y"].(float64) + 6, "button": "left", "clickCount": 1})
+	for i := range times {
+		for _, kind := range []string{"mousePressed", "mouseReleased"} {
+			b.call("Input.dispatchMouseEvent", map[string]any{"type": kind, "x": at["x"].(float64) + 6, "y": at["y"].(float64) + 6, "button": "left", "clickCount": i + 1})
+		}
 	}
 }
 
+// write types over what a field has.
 func (b *tab) write(selector, text string) {
 	b.t.Helper()
 	b.click(selector)
+	b.eval("document.activeElement.select()")
 	b.call("Input.insertText", map[string]any{"text": text})
+}
+
+// press presses Enter or Escape on an element.
+func (b *tab) press(selector, key string) {
+	b.t.Helper()
+	b.until(selector, "(e.focus(), e == document.activeElement)")
+	text := map[string]string{"Enter": "\r"}[key]
+	b.call("Input.dispatchKeyEvent", map[string]any{"type": "keyDown", "key": key, "text": text})
+	b.call("Input.dispatchKeyEvent", map[string]any{"type": "keyUp", "key": key})
+}
+
+func (b *tab) hasFocus(selector string) {
+	b.t.Helper()
+	b.until(selector, "e == document.activeElement")
+}
+
+func (b *tab) lacks(selector string) {
+	b.t.Helper()
+	b.until("body", fmt.Sprintf("![...e.querySelectorAll(%q)].some(e => e.checkVisibility())", selector))
 }

@@ -38,6 +38,7 @@ type fixture struct {
 	// Set these before any app starts.
 	answer func(app string, w http.ResponseWriter, r *http.Request)
 	loads  chan error
+	others []plan.Holder // Other programs, on every device.
 }
 
 func newFixture(t testing.TB, c Config) *fixture {
@@ -143,9 +144,9 @@ func listenUnix(t testing.TB) (net.Listener, *http.Transport) {
 
 type fakePool struct{ *fixture }
 
-func (fakePool) Devices(context.Context, options.Options, environ.Env, progress.Func) (devices []plan.Device, _ error) {
+func (p fakePool) Devices(context.Context, options.Options, environ.Env, progress.Func) (devices []plan.Device, _ error) {
 	for i := range 4 {
-		devices = append(devices, plan.Device{Name: fmt.Sprint("fake:", i), Kind: plan.CPU, Usable: 1 << 30})
+		devices = append(devices, plan.Device{Name: fmt.Sprint("fake:", i), Kind: plan.CPU, Usable: 1 << 30, Holders: p.others})
 	}
 	return devices, nil
 }

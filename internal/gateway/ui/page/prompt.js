@@ -1,60 +1,109 @@
 // The box to try a prompt. The reply is appended as text nodes, never as markup.
 
-import { call, events } from "./api.js";
+import { call, events, getJSON } from "./api.js";
+import { byId, count, drawList, enable, isEnabled, setText } from "./draw.js";
 
-const form = document.getElementById("try");
+const form = byId("try");
 const { prompt, model, raw, send, stop, "max-tokens": maxTokens } = form.elements;
-const reply = document.getElementById("reply");
-const timing = document.getElementById("timing");
+const reply = byId("reply");
+
+let obstacle = ""; // Why nothing can be sent, if so.
+let running = null; // The AbortController of the request under way.
+
+function drawButtons() {
+  enable(send, !obstacle && !running);
+  enable(stop, running);
+}
+
+function say(text, tone = "") {
+  setText(byId("timing"), text);
+  byId("timing").className = tone;
+}
+
+function block(reason) {
+  if (obstacle && reason !== obstacle && byId("timing").textContent === obstacle) say("");
+  obstacle = reason;
+  drawButtons();
+}
+
+// drawPrompt lists the apps. One that is removed while it is chosen stays, so that a prompt never goes to another unasked.
+export function drawPrompt(apps) {
+  const names = apps.map((app) => app.name);
+  const chosen = model.value;
+  const gone = chosen && !names.includes(chosen) ? [chosen] : [];
+  drawList(model, "choice", [...names, ...gone], (name) => name, (option, name) => {
+    option.value = name;
+    setText(option, gone.includes(name) ? `${name} (removed)` : name);
+  });
+  if (chosen && model.value !== chosen) model.value = chosen;
+  block(names.length ? "" : "There is no app to send it to.");
+}
+
+export const disablePrompt = () => block("Nothing can be sent until the server answers.");
+
+async function lacksTemplate(name, signal) {
+  const info = await getJSON(`tokenizer_info?model=${encodeURIComponent(name)}`, signal).catch(() => null); // A guest has no such route.
+  return info?.has_chat_template === false;
+}
 
 // begin starts a chat, or a plain completion if that is asked for or the model has no template.
-async function begin(signal) {
-  const request = {
-    model: model.value,
-    max_tokens: maxTokens.valueAsNumber,
-    stream: true,
-    stream_options: { include_usage: true },
-  };
+async function begin(request, signal) {
+  const text = prompt.value;
   if (!raw.checked) {
-    const messages = [{ role: "user", content: prompt.value }];
     try {
-      return await call("POST", "v1/chat/completions", { ...request, messages }, signal);
+      return await call("POST", "v1/chat/completions", { body: { ...request, messages: [{ role: "user", content: text }] }, signal });
     } catch (error) {
-      if (error.status !== 400 || !error.message.includes("chat template")) throw error;
+      if (error.status !== 400 || !(await lacksTemplate(request.model, signal))) throw error;
     }
   }
-  return call("POST", "v1/completions", { ...request, prompt: prompt.value }, signal);
+  return call("POST", "v1/completions", { body: { ...request, prompt: text }, signal });
 }
 
 async function generate(signal) {
+  const request = { model: model.value, max_tokens: maxTokens.valueAsNumber, stream: true, stream_options: { include_usage: true } };
   const began = performance.now();
-  let first;
-  for await (const { choices, usage } of events(await begin(signal))) {
-    first ??= performance.now() - began;
-    reply.append(choices[0]?.text ?? choices[0]?.delta?.content ?? "");
+  let first, finish, tokens;
+  for await (const { choices: [choice] = [], usage } of events(await begin(request, signal))) {
+    first ??= `First token in ${Math.round(performance.now() - began)} ms`;
+    finish = choice?.finish_reason ?? finish;
+    tokens = usage?.completion_tokens ?? tokens;
+    reply.append(choice?.text ?? choice?.delta?.content ?? "");
     reply.hidden = false;
-    const total = usage ? ` · ${usage.completion_tokens} tokens in ${((performance.now() - began) / 1000).toFixed(2)} s` : "";
-    timing.textContent = `First token in ${Math.round(first)} ms${total}`;
+    say(first);
   }
+  const seconds = ((performance.now() - began) / 1000).toFixed(2);
+  const timing = [first, `${tokens === undefined ? "done" : count(tokens, "token")} in ${seconds} s`].filter(Boolean).join(" · ");
+  if (finish === "length") say(`Cut off at the limit of ${count(request.max_tokens, "token")}: raise Max tokens for more. ${timing}`, "warning");
+  else say(timing);
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  if (send.hidden) return;
-  const request = new AbortController();
-  stop.onclick = () => request.abort();
-  [send.hidden, stop.hidden, reply.hidden] = [true, false, true];
-  reply.replaceChildren();
-  timing.className = "";
-  timing.textContent = "Waiting for the model…";
-  try {
-    await generate(request.signal);
-  } catch (error) {
-    timing.className = request.signal.aborted ? "" : "failure";
-    timing.textContent = request.signal.aborted ? "Stopped" : error.message;
+  if (!isEnabled(send)) {
+    if (!running) say(obstacle, "failure");
+    return;
   }
-  [send.hidden, stop.hidden] = [false, true];
+  const { signal } = (running = new AbortController());
+  drawButtons();
+  reply.hidden = true;
+  reply.replaceChildren();
+  say("Waiting for the model…");
+  try {
+    await generate(signal);
+  } catch (error) {
+    if (signal.aborted) say("Stopped before the reply ended.");
+    else say(error.message, "failure");
+  }
+  running = null;
+  drawButtons();
 });
+
+// A quick reply can end between the two clicks of a double click, and the second mustn't replace it.
+send.addEventListener("click", (event) => {
+  if (event.detail > 1) event.preventDefault();
+});
+
+stop.addEventListener("click", () => running?.abort());
 
 prompt.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
