@@ -159,23 +159,48 @@ func (c *cluster) node(id string) (node, bool) {
 // holder is what errors call a holding's holder.
 func (h Holding) holder() string { return fmt.Sprintf("%s (Ray job %s)", h.App, h.Job) }
 
-// cardSizes gives the bytes of the smallest card of each node that has reported any, by node id.
-func (d *dashboard) cardSizes(ctx context.Context) (map[string]int64, error) {
+// A card is one that a node's driver lists, whether or not Ray hands it out.
+type card struct {
+	Name        string
+	MemoryTotal float64 // In MiB.
+}
+
+// cards gives the cards of each node that has reported any, by node id.
+func (d *dashboard) cards(ctx context.Context) (map[string][]card, error) {
 	var reply struct {
 		Data struct {
 			Summary []struct {
 				Raylet struct{ NodeID string }
-				GPUs   []struct{ MemoryTotal float64 } // In MiB.
+				GPUs   []card
 			}
 		}
 	}
 	err := d.call(ctx, http.MethodGet, "/nodes?view=summary", nil, &reply)
-	sizes := map[string]int64{}
+	cards := map[string][]card{}
 	for _, n := range reply.Data.Summary {
-		for _, card := range n.GPUs {
-			size := int64(card.MemoryTotal) << 20
-			sizes[n.Raylet.NodeID] = min(cmp.Or(sizes[n.Raylet.NodeID], size), size)
-		}
+		cards[n.Raylet.NodeID] = append(cards[n.Raylet.NodeID], n.GPUs...)
 	}
-	return sizes, err
+	return cards, err
+}
+
+// computeCards says how many of the node's GPUs a model can run on, and the bytes of the smallest.
+//
+// Ray doesn't say which cards its GPUs stand for. Where it has fewer GPUs than the node has cards, they
+// are taken to be those of the kind that it names, or else the largest. A card for a display never counts.
+func (n node) computeCards(cards []card) (count int, size int64) {
+	const mostForDisplay = 8 << 10
+	count = int(n.Total[gpu])
+	if len(cards) == 0 || count == 0 {
+		return 0, 0
+	}
+	cards = slices.SortedFunc(slices.Values(cards), func(a, b card) int { return cmp.Compare(b.MemoryTotal, a.MemoryTotal) })
+	if i := slices.IndexFunc(cards, func(c card) bool { return c.MemoryTotal <= min(mostForDisplay, cards[0].MemoryTotal/4) }); i > 0 {
+		cards, count = cards[:i], min(count, i)
+	}
+	kind := strings.TrimPrefix(n.accelerator(), acceleratorPrefix)
+	named := slices.DeleteFunc(slices.Clone(cards), func(c card) bool { return !strings.Contains(strings.ReplaceAll(c.Name, " ", "-"), kind) })
+	if len(named) >= count {
+		cards = named
+	}
+	return count, int64(cards[min(count, len(cards))-1].MemoryTotal) << 20
 }

@@ -13,10 +13,12 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
@@ -32,6 +34,11 @@ const (
 type dashboard struct {
 	url    *url.URL
 	header http.Header
+
+	// A cluster that needs a token refuses a request without one, and one that doesn't refuses a request
+	// with one. Which kind is the default depends on Ray's version, so a 401 is tried again the other way.
+	token      string
+	sendsToken atomic.Bool
 }
 
 // locate reads the address and the credentials as Ray's own job client does.
@@ -41,17 +48,17 @@ func locate(address string, env environ.Env) (*dashboard, error) {
 		return nil, err
 	}
 	d := &dashboard{url: where, header: http.Header{}}
-	token := env.Get("RAY_AUTH_TOKEN")
-	if path := env.Get("RAY_AUTH_TOKEN_PATH"); token == "" && (path != "" || strings.EqualFold(env.Get("RAY_AUTH_MODE"), "token")) {
+	token, path, mode := env.Get("RAY_AUTH_TOKEN"), env.Get("RAY_AUTH_TOKEN_PATH"), strings.ToLower(env.Get("RAY_AUTH_MODE"))
+	// A token that is merely saved goes only to a cluster that asks for one.
+	d.sendsToken.Store(mode == "token" || mode != "disabled" && token+path != "")
+	if token == "" && (path != "" || mode != "disabled") {
 		saved, err := os.ReadFile(env.Abs(cmp.Or(path, "~/.ray/auth_token")))
 		if err != nil && path != "" {
 			return nil, fmt.Errorf("reading RAY_AUTH_TOKEN_PATH: %w", err)
 		}
 		token = string(saved)
 	}
-	if token = strings.TrimSpace(token); token != "" {
-		d.header.Set("Authorization", "Bearer "+token)
-	}
+	d.token = strings.TrimSpace(token)
 	var extra map[string]string
 	if json.Unmarshal([]byte(cmp.Or(env.Get("RAY_JOB_HEADERS"), "{}")), &extra) != nil {
 		return nil, errors.New("RAY_JOB_HEADERS must be a JSON object of strings")
@@ -93,20 +100,33 @@ type refusal struct {
 
 func (r *refusal) Error() string { return r.text }
 
-func isNotFound(err error) bool {
+func refusedWith(err error, status int) bool {
 	r, ok := errors.AsType[*refusal](err)
-	return ok && r.status == http.StatusNotFound
+	return ok && r.status == status
 }
 
 // call makes one request, and decodes its reply unless reply is nil.
 func (d *dashboard) call(ctx context.Context, method, path string, body []byte, reply any) error {
-	limited, cancel := context.WithTimeout(ctx, callTimeout+time.Duration(len(body)/slowestUpload)*time.Second)
+	withToken := d.sendsToken.Load()
+	err := d.send(ctx, method, path, body, reply, withToken)
+	if refusedWith(err, http.StatusUnauthorized) && d.token != "" {
+		d.sendsToken.Store(!withToken)
+		return d.send(ctx, method, path, body, reply, !withToken)
+	}
+	return err
+}
+
+func (d *dashboard) send(ctx context.Context, method, path string, body []byte, reply any, withToken bool) error {
+	limited, cancel := stall.WithTimeout(ctx, callTimeout+time.Duration(len(body)/slowestUpload)*time.Second)
 	defer cancel()
 	request, err := http.NewRequestWithContext(limited, method, d.url.String()+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
 	request.Header = d.header.Clone()
+	if withToken && d.token != "" && request.Header.Get("Authorization") == "" {
+		request.Header.Set("Authorization", "Bearer "+d.token)
+	}
 	if method == http.MethodPost {
 		request.Header.Set("Content-Type", "application/json")
 	}
@@ -135,7 +155,8 @@ func (d *dashboard) explain(request *http.Request, status int, body string) stri
 	cluster := "the Ray cluster at " + d.url.Redacted()
 	switch status {
 	case http.StatusUnauthorized:
-		return cluster + " needs a token: set RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=token to use ~/.ray/auth_token"
+		return cluster + " needs a token: run `ray get-auth-token` on its head node, and put that in RAY_AUTH_TOKEN " +
+			"or, unless RAY_AUTH_MODE is disabled, in ~/.ray/auth_token"
 	case http.StatusForbidden:
 		return cluster + " refused the token: check RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH and ~/.ray/auth_token, which count in that order"
 	}

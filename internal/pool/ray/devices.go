@@ -69,14 +69,14 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 
 // cards lists the real GPUs or, if there are none and they aren't required, what hosts does.
 func (c *cluster) cards(ctx context.Context, d *dashboard, required bool, report progress.Func) (devices []plan.Device, _ error) {
-	sizes, err := d.cardSizes(ctx)
+	listed, err := d.cards(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var unknown []string
 	for _, n := range c.nodes {
-		if size := sizes[n.ID] - driverReserve; size > 0 {
-			devices = append(devices, n.gpus(plan.CUDA, size)...)
+		if count, size := n.computeCards(listed[n.ID]); size > driverReserve {
+			devices = append(devices, n.gpus(plan.CUDA, size-driverReserve)[:count]...)
 		} else if n.Total[gpu] >= 1 {
 			unknown, required = append(unknown, n.name), required || n.accelerator() != ""
 		}

@@ -180,7 +180,9 @@ func TestTokens(t *testing.T) {
 		t.Fatal(err)
 	}
 	for settings, want := range map[string]string{
-		"":                             "needs a token",
+		"":                             "",
+		"HOME=/nowhere":                "needs a token",
+		"RAY_AUTH_MODE=disabled":       "needs a token",
 		"RAY_AUTH_MODE=token":          "",
 		"RAY_AUTH_TOKEN=right":         "",
 		"RAY_AUTH_TOKEN_PATH=" + saved: "",
@@ -193,6 +195,36 @@ func TestTokens(t *testing.T) {
 			mentions(t, err, want)
 		} else if err != nil {
 			t.Errorf("with %s: %v", settings, err)
+		}
+	}
+
+	open := twoWorkers(t)
+	for _, setting := range []string{"HOME=" + home, "RAY_AUTH_TOKEN=right"} {
+		if _, err := Holdings(t.Context(), "", open.env.With(setting)); err != nil {
+			t.Errorf("on a cluster without tokens, with %s: %v", setting, err)
+		}
+	}
+}
+
+func TestWhichCardsCompute(t *testing.T) {
+	a100, t4, display := card{"NVIDIA A100-SXM4-80GB", 81920}, card{"Tesla T4", 15360}, card{"NVIDIA DGX Display", 4096}
+	for name, c := range map[string]struct {
+		gpus      float64
+		kind      string
+		cards     []card
+		count, mb int
+	}{
+		"a display that Ray leaves out": {2, "A100", []card{a100, display, a100}, 2, 81920},
+		"a display that Ray counts":     {3, "DGX-Display", []card{display, a100, a100}, 2, 81920},
+		"only small cards":              {2, "DGX-Display", []card{display, display}, 2, 4096},
+		"two kinds":                     {2, "A100", []card{a100, t4}, 2, 15360},
+		"some, of Ray's kind":           {1, "T4", []card{t4, a100}, 1, 15360},
+		"some, of no kind":              {2, "T4", []card{t4, a100, a100}, 2, 81920},
+		"no GPUs":                       {0, "", []card{a100}, 0, 0},
+	} {
+		n := node{Total: resources{gpu: c.gpus, acceleratorPrefix + c.kind: 1}}
+		if count, size := n.computeCards(c.cards); count != c.count || size != int64(c.mb)<<20 {
+			t.Errorf("%s: got %d of %d MiB, want %d of %d", name, count, size>>20, c.count, c.mb)
 		}
 	}
 }

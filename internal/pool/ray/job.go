@@ -16,6 +16,7 @@ import (
 	"github.com/hotseat/hotseat/internal/pool/child"
 	"github.com/hotseat/hotseat/internal/replica/mesh"
 	"github.com/hotseat/hotseat/internal/replica/wire"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
@@ -116,7 +117,7 @@ func (j *job) run(ctx context.Context, program program, bundles []resources, wai
 	}
 
 	limit := wait + 2*patience // One for the driver to start, and one for the actors.
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the Ray job %s didn't start its processes within %s", j.name(), limit))
+	ctx, cancel := stall.WithTimeoutCause(ctx, limit, fmt.Errorf("the Ray job %s didn't start its processes within %s", j.name(), limit))
 	defer cancel()
 	heard, state, err := j.await(ctx, func(n news) bool { return n.Nodes != nil })
 	switch {
@@ -170,7 +171,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 // fate says why a process of the job has been lost.
 func (j *job) fate() child.Exit {
-	ctx, cancel := context.WithTimeout(context.Background(), fateTimeout)
+	ctx, cancel := stall.WithTimeout(context.Background(), fateTimeout)
 	defer cancel()
 	heard, state, _ := j.await(ctx, func(news) bool { return false })
 	return j.fateOf(heard, state)
@@ -211,7 +212,7 @@ func (j *job) renewLease(ctx context.Context) (stop func()) {
 // dashboard can't be asked, the job still ends by itself, for want of an owner.
 // It gives the ids of the nodes that seem frozen.
 func (j *job) release() (silent []string) {
-	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	ctx, cancel := stall.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	for {
 		var state jobState

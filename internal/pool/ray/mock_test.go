@@ -66,6 +66,8 @@ func newMock(t *testing.T) *mock {
 			defer m.mu.Unlock()
 			if given := r.Header.Get("Authorization"); m.token != "" && given != "Bearer "+m.token {
 				w.WriteHeader(map[bool]int{true: http.StatusUnauthorized, false: http.StatusForbidden}[given == ""])
+			} else if m.token == "" && given != "" { // As from Ray 2.60 on.
+				w.WriteHeader(http.StatusUnauthorized)
 			} else if reply := handle(r); reply == nil {
 				w.WriteHeader(http.StatusNotFound)
 			} else {

@@ -56,7 +56,7 @@ func (u *uploads) send(ctx context.Context, d *dashboard, executable string, env
 	if p.machine == "" {
 		return p, fmt.Errorf("a Ray cluster's nodes need a hotseat binary for Linux on amd64 or arm64, and %s isn't one: set HOTSEAT_EXECUTABLE to one", path)
 	}
-	if err = d.call(ctx, http.MethodGet, packagePath(p.name), nil, nil); isNotFound(err) {
+	if err = d.call(ctx, http.MethodGet, packagePath(p.name), nil, nil); refusedWith(err, http.StatusNotFound) {
 		err = d.call(ctx, http.MethodPut, packagePath(p.name), archive(code), nil)
 	}
 	return p, err
