@@ -51,6 +51,26 @@ func useRay(o *Options, value any) error {
 	return err
 }
 
+// useDevice reads vLLM's older option, which names only a kind of device.
+func useDevice(o *Options, value any) error {
+	kind, err := readString(value)
+	switch {
+	case err != nil || kind == "auto":
+		return err
+	case kind != "cpu" && kind != "cuda":
+		return fmt.Errorf("%.30q is not supported: use auto, cuda or cpu, or name particular ones with devices", kind)
+	}
+	o.UseDevice(kind)
+	return nil
+}
+
+// UseDevice runs the model on cpu or cuda. Devices of that kind that are already chosen stay.
+func (o *Options) UseDevice(kind string) {
+	if !strings.HasPrefix(o.Devices, kind) {
+		o.Devices = kind
+	}
+}
+
 // keys is the one table behind Set, Flags and Keys.
 func keys() []key {
 	text := func(name, kind, help string, place func(*Options) *string) key {
@@ -117,6 +137,7 @@ func keys() []key {
 			func(o *Options) *string { return &o.RayAddress }),
 		text("executable", "FILE", "hotseat binary to run replicas with (default HOTSEAT_EXECUTABLE, or this program)",
 			func(o *Options) *string { return &o.Executable }),
+		{"device", "string", "", useDevice},
 		{"worker_use_ray", "bool", "", useRay},
 		{"engine_use_ray", "bool", "", useRay},
 

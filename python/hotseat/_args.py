@@ -35,6 +35,7 @@ class EngineArgs:
     enforce_eager: bool | None = False
     use_tqdm_on_load: bool = True
     distributed_executor_backend: str | None = None
+    device: str = "auto"
     worker_use_ray: bool = False
     engine_use_ray: bool = False
 

@@ -58,7 +58,7 @@ func readApplication(entry value) []App {
 		deployments[1].fail("is a second deployment, but an app runs one model: make it an app of its own")
 	}
 	for _, deployment := range deployments {
-		readDeployment(deployment, &app)
+		readDeployment(deployment, &app, targetOngoing)
 	}
 	finish(entry, &app)
 	return []App{app}
@@ -159,7 +159,8 @@ func readPrefix(v value) string {
 
 func readRuntimeEnv(v value, app *App) {
 	python := []string{"pip", "uv", "conda", "py_modules", "py_executable", "working_dir", "excludes",
-		"image_uri", "container", "config", "worker_process_setup_hook", "java_jars", "nsight", "_nsight", "rocprof_sys", "_rocprof_sys"}
+		"image_uri", "container", "config", "worker_process_setup_hook", "java_jars", "nsight", "_nsight", "rocprof_sys", "_rocprof_sys",
+		"preload_modules", "_ray_release", "_ray_commit", "_inject_current_ray"}
 	o := v.object(append(python, "env_vars")...)
 	o.ignore("it isn't needed, since hotseat runs no Python", python...)
 	for _, variable := range o.get("env_vars").entries() {

@@ -59,9 +59,9 @@ func Read(path string, base fleet.App) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	top := root.object("applications", "http_options", "host", "port",
-		"proxy_location", "grpc_options", "logging_config", "target_capacity")
-	top.ignore("", "proxy_location", "grpc_options", "logging_config", "target_capacity")
+	idle := []string{"proxy_location", "grpc_options", "controller_options", "logging_config", "tracing_config", "target_capacity", "config_id"}
+	top := root.object(append(idle, "applications", "http_options", "host", "port")...)
+	top.ignore("", idle...)
 	file.HTTP = readHTTP(top)
 	file.Apps = readApplications(top.require("applications"))
 	file.Notes = r.notes

@@ -66,6 +66,7 @@ func TestSchemas(t *testing.T) {
 			Apps: []App{
 				app("qwen-0.5b", "Qwen/Qwen2.5-0.5B-Instruct", "/llm", func(a *App) {
 					scales(a, 0, 2)
+					a.TargetOngoing = 1e9
 					a.Names, a.Env.Vars = []string{"qwen-0.5b"}, []string{"SHARED=1", "HF_TOKEN=secret"}
 					a.Options = options.Options{TensorParallelSize: 2, Tokenizer: "org/tokenizer"}
 				}),
@@ -73,7 +74,10 @@ func TestSchemas(t *testing.T) {
 					a.MinReplicas, a.MaxReplicas, a.Options.NumGPUs, a.Env.Vars = 3, 3, 0.25, []string{"SHARED=1"}
 				}),
 			},
-			Notes: []string{"testdata/llm.yaml:13: accelerator_type has no effect"},
+			Notes: []string{
+				"testdata/llm.yaml:13: accelerator_type has no effect",
+				"testdata/llm.yaml:19: max_replicas has no effect: as in ray.serve.llm, load adds no replica unless target_ongoing_requests is set",
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -147,6 +151,7 @@ func TestFaults(t *testing.T) {
 	const llm = "applications:\n- args:\n    llm_configs:\n"
 	for text, want := range map[string]string{
 		"":                                       "apps.yaml: the file is empty",
+		one + "  # caf\xe9\n":                    "apps.yaml: line 4 is not UTF-8: save it as UTF-8",
 		"- a":                                    "apps.yaml:1: the config must be keys and values, not a list",
 		"port: 1":                                "apps.yaml:1: the config needs applications",
 		"a:\n\tb: 1":                             "apps.yaml: line 2: found character that cannot start any token (line 2 is indented with a tab: use spaces)",

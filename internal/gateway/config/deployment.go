@@ -11,18 +11,21 @@ import (
 const (
 	autoMaxReplicas = 100
 	targetOngoing   = 2
-	upscaleDelay    = 30 * time.Second
-	downscaleDelay  = 10 * time.Minute
+	// llmTargetOngoing is ray.serve.llm's own. No load reaches it, so such an app doesn't grow unless it says when to.
+	llmTargetOngoing = 1e9
+	upscaleDelay     = 30 * time.Second
+	downscaleDelay   = 10 * time.Minute
 )
 
 // readDeployment reads how many replicas an app has, what each holds and how many requests each takes.
-func readDeployment(v value, app *App) {
+func readDeployment(v value, app *App, defaultTarget float64) {
 	idle := []string{"user_config", "max_replicas_per_node", "placement_group_strategy", "gang_scheduling_config",
 		"graceful_shutdown_timeout_s", "graceful_shutdown_wait_loop_s", "health_check_period_s", "health_check_timeout_s",
 		"logging_config", "request_router_config", "max_constructor_retry_count", "is_driver_deployment",
-		"placement_group_bundle_label_selector"}
+		"placement_group_bundle_label_selector", "deployment_actors", "rolling_update_percentage", "max_surge_percent", "version"}
 	o := v.object(append(idle, "name", "route_prefix", "num_replicas", "autoscaling_config", "max_ongoing_requests",
-		"max_concurrent_queries", "max_queued_requests", "ray_actor_options", "placement_group_bundles")...)
+		"max_concurrent_queries", "max_queued_requests", "backpressure_config", "ray_actor_options", "placement_group_bundles")...)
+	o.ignore("a full queue always gives a 503", "backpressure_config")
 	o.ignore("", idle...)
 
 	if prefix := readPrefix(o.get("route_prefix")); prefix != "" {
@@ -31,7 +34,7 @@ func readDeployment(v value, app *App) {
 		}
 		app.Prefix = prefix
 	}
-	readReplicas(o.get("num_replicas"), o.get("autoscaling_config"), app)
+	readReplicas(o.get("num_replicas"), o.get("autoscaling_config"), app, defaultTarget)
 	app.MaxOngoing = either(o.get("max_ongoing_requests"), o.get("max_concurrent_queries")).integer(1, app.MaxOngoing)
 	if queued := o.get("max_queued_requests"); queued.set() {
 		limit := queued.integer(-1, -1)
@@ -52,16 +55,17 @@ func readDeployment(v value, app *App) {
 	readBundles(o.get("placement_group_bundles"), app)
 }
 
+// amount is how much of a resource a bundle has.
+func amount(bundle value, resource string) float64 {
+	return bundle.anyKeys().get(resource).number(0, 0)
+}
+
 // readBundles books the GPUs of a placement group, which include the actor's own.
 func readBundles(bundles value, app *App) {
 	var total, largest float64
 	for _, bundle := range bundles.list() {
-		for _, resource := range bundle.entries() {
-			if resource.key == "GPU" {
-				gpus := resource.number(0, 0)
-				total, largest = total+gpus, max(largest, gpus)
-			}
-		}
+		gpus := amount(bundle, "GPU")
+		total, largest = total+gpus, max(largest, gpus)
 	}
 	switch {
 	case largest >= 1:
@@ -71,7 +75,7 @@ func readBundles(bundles value, app *App) {
 	}
 }
 
-func readReplicas(count, scaling value, app *App) {
+func readReplicas(count, scaling value, app *App, defaultTarget float64) {
 	auto := count.is(yaml.ScalarNode) && count.text() == "auto"
 	if count.set() && !auto {
 		if scaling.set() {
@@ -103,8 +107,13 @@ func readReplicas(count, scaling value, app *App) {
 	}
 	app.InitialReplicas = o.get("initial_replicas").integer(0, 0)
 	target := either(o.get("target_ongoing_requests"), o.get("target_num_ongoing_requests_per_replica"))
-	if app.TargetOngoing = target.number(0, targetOngoing); app.TargetOngoing == 0 {
+	if auto {
+		defaultTarget = targetOngoing
+	}
+	if app.TargetOngoing = target.number(0, defaultTarget); app.TargetOngoing == 0 {
 		target.fail("must be above 0")
+	} else if app.TargetOngoing == llmTargetOngoing && !target.set() && app.MaxReplicas > max(app.MinReplicas, 1) {
+		most.note("max_replicas has no effect: as in ray.serve.llm, load adds no replica unless target_ongoing_requests is set")
 	}
 	app.UpscaleDelay = o.get("upscale_delay_s").seconds(upscaleDelay)
 	app.DownscaleDelay = o.get("downscale_delay_s").seconds(downscaleDelay)

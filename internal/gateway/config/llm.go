@@ -34,7 +34,7 @@ func readLLMConfigs(args value, deployments []value, shared App) []App {
 		app := shared
 		readLLMConfig(entry, &app)
 		if i := slices.IndexFunc(deployments, func(d value) bool { return overrides(d, app.Name) }); i >= 0 {
-			readDeployment(deployments[i], &app)
+			readDeployment(deployments[i], &app, targetOngoing)
 			deployments = slices.Delete(deployments, i, i+1)
 		}
 		finish(entry, &app)
@@ -73,7 +73,7 @@ func overrides(deployment value, id string) bool {
 func readLLMConfig(entry value, app *App) {
 	idle := []string{"accelerator_type", "log_engine_metrics", "experimental_configs", "callback_config", "resources_per_bundle"}
 	o := entry.object(append(idle, "model_loading_config", "engine_kwargs", "deployment_config", "runtime_env",
-		"use_cpu", "placement_group_config", "lora_config", "llm_engine", "server_cls")...)
+		"use_cpu", "accelerator_config", "placement_group_config", "lora_config", "llm_engine", "server_cls")...)
 	o.ignore("", idle...)
 	o.ignore("hotseat is the engine", "llm_engine")
 	if lora := o.get("lora_config"); lora.set() {
@@ -91,14 +91,41 @@ func readLLMConfig(entry value, app *App) {
 		model.fail("belongs in model_loading_config, as model_source")
 	}
 	readGuest(engineArgs, app)
-	if o.get("use_cpu").boolean() && !strings.HasPrefix(app.Options.Devices, "cpu") {
-		app.Options.Devices = "cpu"
-	}
 	readRuntimeEnv(o.get("runtime_env"), app)
-	readDeployment(o.get("deployment_config"), app)
-	group := o.get("placement_group_config").object("bundles", "strategy")
+	readDeployment(o.get("deployment_config"), app, llmTargetOngoing)
+	readHardware(o, app)
+}
+
+// readHardware reads what a model runs on, and how much of it each replica books.
+func readHardware(llm object, app *App) {
+	group := llm.get("placement_group_config").object("bundles", "bundle_per_worker", "strategy")
 	group.ignore("", "strategy")
+	bundles, each := group.get("bundles").list(), group.get("bundle_per_worker")
 	readBundles(group.get("bundles"), app)
+	if each.set() {
+		if len(bundles) > 0 {
+			each.fail("can't stand beside bundles: keep one of them")
+		}
+		bundles = []value{each}
+	}
+	if gpus := amount(each, "GPU"); gpus >= 1 {
+		app.Options.NumGPUs = float64(max(app.Options.Ranks(), 0)) // For a size of auto, the planner books.
+	} else if gpus > 0 {
+		app.Options.NumGPUs = gpus
+	}
+
+	// As in Ray, bundles that hold no GPU mean the CPU.
+	onCPU := len(bundles) > 0 && !slices.ContainsFunc(bundles, func(bundle value) bool { return amount(bundle, "GPU") > 0 })
+	switch kind := llm.get("accelerator_config").object("kind", "topology").get("kind"); kind.text() {
+	case "":
+	case "cpu", "gpu":
+		onCPU = kind.text() == "cpu"
+	default:
+		kind.fail("is %q, but hotseat runs only on cpu or gpu", kind.text())
+	}
+	if onCPU || llm.get("use_cpu").boolean() {
+		app.Options.UseDevice("cpu")
+	}
 }
 
 func readModelLoading(v value, app *App) {

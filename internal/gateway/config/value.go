@@ -176,12 +176,15 @@ func (v value) merge(into []value, visited map[*yaml.Node]bool) []value {
 	return into
 }
 
-// object is a mapping whose keys have been checked.
+// object is a mapping whose values can be looked up.
 type object struct {
 	value
 	fields []value
 	faulty bool // A missing key may be the fault that is already recorded.
 }
+
+// anyKeys reads a mapping whose keys are another program's business.
+func (v value) anyKeys() object { return object{value: v, fields: v.entries()} }
 
 // object reads a mapping that may have only these keys.
 func (v value) object(known ...string) object {
