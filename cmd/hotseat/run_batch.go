@@ -103,6 +103,7 @@ func (b *batchRunner) run(ctx context.Context, stderr io.Writer) error {
 		Report: func(t batch.Tally) {
 			report(progress.Event{Stage: answering, Text: summarize(t), Done: t.Bytes, Total: size})
 		},
+		Warn: func(text string) { report(progress.Event{Stage: progress.Warning, Text: text}) },
 	})
 	report(progress.Event{Stage: answering, Done: 1, Total: 1}) // Takes the bar away.
 	fmt.Fprintln(stderr, summarize(tally))
@@ -158,7 +159,10 @@ func (b *batchRunner) openInput() (in *os.File, size int64, err error) {
 	if out, err := os.Stat(b.output); err == nil && info.Mode().IsRegular() && os.SameFile(info, out) {
 		return nil, 0, fmt.Errorf("%s is the input too, and would be overwritten: give -o another name", b.output)
 	}
-	return in, info.Size(), nil
+	if in != os.Stdin && info.Mode().IsRegular() { // A pipe is checked as it is read.
+		err = batch.CheckLayout(io.NewSectionReader(in, 0, info.Size()))
+	}
+	return in, info.Size(), err
 }
 
 // openOutput changes nothing that the output holds.

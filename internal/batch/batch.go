@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -21,8 +22,8 @@ import (
 // Config says how to answer requests.
 type Config struct {
 	// Post sends a request's body to a route of a model, which is "" if the
-	// body names none. An *openai.Error below 500 is that request's result. Any
-	// other error leaves it unanswered, for a later run.
+	// body names none. An *openai.Error that would come again is that request's
+	// result. Any other error leaves it unanswered, for a later run.
 	Post func(ctx context.Context, model, route string, body json.RawMessage) (json.RawMessage, error)
 	// Window is the most requests in flight. Very large ones count as several.
 	Window int
@@ -30,6 +31,8 @@ type Config struct {
 	Answered *Answered
 	// Report hears of every line that is dealt with, one call at a time.
 	Report func(Tally)
+	// Warn hears of what is odd in the input, though no request fails for it.
+	Warn func(string)
 }
 
 // Tally is how far a run has come.
@@ -45,11 +48,15 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, cfg Config) (Tally, e
 	group, ctx := errgroup.WithContext(ctx)
 	window := semaphore.NewWeighted(openai.MaxBodyBytes)
 
+	repeats := newRepeats(cfg.Warn)
+	defer repeats.close()
+
 	var readErr error
 	for l, err := range lines(in) {
 		if readErr = err; err != nil {
 			break
 		}
+		repeats.check(l)
 		var done bool
 		if done, readErr = r.Answered.add(l.hash, -1); readErr != nil {
 			break
@@ -99,10 +106,11 @@ func (r *run) answer(ctx context.Context, l line) (*result, error) {
 	return newResult(l, request.CustomID, reply, err), nil
 }
 
-// isRefusal reports whether err is the request's own fault.
+// isRefusal reports whether err is the request's own fault. A result is final, so what may pass must not become one.
 func isRefusal(err error) bool {
 	failure, ok := errors.AsType[*openai.Error](err)
-	return ok && failure.Status < http.StatusInternalServerError
+	passing := []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests}
+	return ok && failure.Status < http.StatusInternalServerError && !slices.Contains(passing, failure.Status)
 }
 
 // record writes a line's result, which is nil if an earlier run wrote it.

@@ -28,10 +28,59 @@ type line struct {
 	hash   uint64 // Of text. It is how a later run knows the line again.
 }
 
-// lines reads UTF-8, or UTF-16 with a byte-order mark. An error ends it.
+func digest(text []byte) uint64 {
+	sum := sha256.Sum256(text)
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+// decoded reads UTF-8, or UTF-16 with a byte-order mark.
+func decoded(in io.Reader) io.Reader {
+	return transform.NewReader(in, unicode.BOMOverride(transform.Nop))
+}
+
+const onePerLine = "a batch file has one request per line"
+
+// CheckLayout refuses a file that is JSON, but not JSON Lines: each of its lines would be a failure of its own.
+func CheckLayout(in io.Reader) error { return checkLayout(decoded(in)) }
+
+// checkLayout reads no further than the first request. Any fault in that is left for its line's result.
+func checkLayout(text io.Reader) error {
+	const longest = 1 << 20
+	var read bytes.Buffer
+	decoder := json.NewDecoder(io.TeeReader(io.LimitReader(text, longest), &read))
+	switch opening, _ := decoder.Token(); opening {
+	case json.Delim('['):
+		if next, _ := decoder.Token(); next == json.Delim('{') || next == json.Delim(']') {
+			return errors.New("the input is a JSON array, but " + onePerLine + ": convert it with `jq -c '.[]'`")
+		}
+	case json.Delim('{'):
+		start := decoder.InputOffset()
+		var err error
+		for err == nil && decoder.More() {
+			if _, err = decoder.Token(); err == nil {
+				err = decoder.Decode(new(json.RawMessage))
+			}
+		}
+		if err == nil {
+			_, err = decoder.Token()
+		}
+		if (err == nil || read.Len() == longest) && bytes.Contains(read.Bytes()[start:decoder.InputOffset()], []byte("\n")) {
+			return errors.New("the input's first request is spread over several lines, but " + onePerLine + ": convert it with `jq -c .`")
+		}
+	}
+	return nil
+}
+
+// lines yields the lines of an input. An error ends it.
 func lines(in io.Reader) iter.Seq2[line, error] {
 	return func(yield func(line, error) bool) {
-		reader := bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 64<<10)
+		var start bytes.Buffer
+		in := decoded(in)
+		if err := checkLayout(io.TeeReader(in, &start)); err != nil {
+			yield(line{}, err)
+			return
+		}
+		reader := bufio.NewReaderSize(io.MultiReader(&start, in), 64<<10)
 		var l line
 		for {
 			text, size, err := readLine(reader)
@@ -41,8 +90,7 @@ func lines(in io.Reader) iter.Seq2[line, error] {
 			}
 			l.number, l.size, l.text = l.number+1, l.size+size, bytes.TrimSpace(text)
 			if len(l.text) > 0 {
-				sum := sha256.Sum256(l.text)
-				l.hash = binary.BigEndian.Uint64(sum[:])
+				l.hash = digest(l.text)
 				if !yield(l, nil) {
 					return
 				}
@@ -86,6 +134,11 @@ func parse(l line) (*request, error) {
 	}
 	r := new(request)
 	if err := openai.Unmarshal(l.text, r); err != nil {
+		if !utf8.Valid(l.text) {
+			err = openai.Invalid("", "%v: save the file as UTF-8", err)
+		} else if text := bytes.TrimPrefix(l.text, []byte("\ufeff")); !json.Valid(text) || text[0] != '{' {
+			err = openai.Invalid("", "%v; %s", err, onePerLine)
+		}
 		return salvage(l.text), err
 	}
 	switch {

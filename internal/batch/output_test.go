@@ -74,20 +74,20 @@ func TestAnsweredCountsHashesThatCollide(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer a.Close()
-	last := a.slots - 1 // From here a search wraps round.
+	last := a.counts.slots - 1 // From here a search wraps round.
 	for i, step := range []struct {
 		hash   uint64
 		change int
 		ok     bool
 	}{
 		{last, 1, true},
-		{last + a.slots, 1, true},
+		{last + a.counts.slots, 1, true},
 		{0, 1, true},
 		{0, 1, true},
 		{last, -1, true},
 		{last, -1, false},
-		{last + 2*a.slots, -1, false},
-		{last + a.slots, -1, true},
+		{last + 2*a.counts.slots, -1, false},
+		{last + a.counts.slots, -1, true},
 		{0, -1, true},
 	} {
 		if ok, err := a.add(step.hash, step.change); ok != step.ok || err != nil {

@@ -3,11 +3,15 @@ package hf
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/folder"
+	"github.com/hotseat/hotseat/internal/hf/hub"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/stall"
 )
@@ -21,8 +25,20 @@ type watchdog struct {
 // reading starts the clock on one access to a path. Calling done stops it.
 func (w watchdog) reading(path string) (done func() bool) {
 	return stall.AfterFunc(w.timeout, func() {
-		w.stalled(fault.Errorf("reading %s made no progress for %s: check its storage, or raise %s", path, w.timeout, fault.Option("load_stall_timeout")))
+		w.stalled(stallError{fault.Errorf("reading %s made no progress for %s: check its storage, or raise %s", path, w.timeout, fault.Option("load_stall_timeout"))})
 	}).Stop
+}
+
+// stallError is the error of storage that has stopped answering.
+type stallError struct{ error }
+
+func (e stallError) Unwrap() error { return e.error }
+
+// mayPass reports whether err is a fault of the Hub, the storage or the process, and so says nothing against the model.
+func mayPass(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errors.As(err, new(hub.FetchError)) || errors.As(err, new(stallError)) ||
+		errno.Temporary() || slices.Contains([]syscall.Errno{syscall.EIO, syscall.ESTALE, syscall.ENOTCONN, syscall.ENOMEM}, errno)
 }
 
 // watchedFile is a file of weights whose every read is watched, and fails once the work is cancelled.
