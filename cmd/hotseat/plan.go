@@ -69,12 +69,12 @@ func planModel(ctx context.Context, model string, opts options.Options, report p
 
 // printPlan writes one replica's plan under a title.
 func printPlan(out io.Writer, title string, p plan.Plan) error {
-	fmt.Fprintf(out, "%s: %s, context of %d tokens, KV cache of %d; a step holds up to %d sequences and %d tokens\n\n",
-		title, p.DType, p.MaxModelLen, p.Blocks*plan.BlockSize, p.MaxSeqs, p.MaxTokens)
+	fmt.Fprintf(out, "%s: %s, context of %d tokens, KV cache of %s; a step holds up to %d sequences and %d tokens\n\n",
+		title, p.DType, p.MaxModelLen, p.Caches, p.MaxSeqs, p.MaxTokens)
 	t := newTable(out, "RANK", "DEVICE", "HEADS", "KV HEADS", "WEIGHTS", "KV CACHE", "WORKSPACE", "OVERHEAD", "BOOKED", "OF")
 	for i, r := range p.Ranks {
 		size := bytesize.Format
-		t.row(i, r.Device.Name, spanText(r.Shard.Heads), spanText(r.Shard.KVHeads),
+		t.row(i, r.Device.Name, spanText(r.Heads), spanText(r.KVHeads),
 			size(r.Weights), size(r.KV), size(r.Workspace), size(r.Overhead), size(r.Booked), size(r.Device.Usable))
 	}
 	err := t.Flush()

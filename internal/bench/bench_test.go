@@ -22,8 +22,9 @@ func TestParseLoad(t *testing.T) {
 // aren't multiplied by, and it caches 128 KiB a position.
 func TestLimitsOfLlama3(t *testing.T) {
 	m := Limit{BytesPerSecond: 3e12, FLOPS: 7e14, Model: &arch.Config{
-		Layers: 32, Hidden: 4096, EmbedDim: 4096, FFN: 14336, Heads: 32, KVHeads: 8, HeadDim: 128, Vocab: 128256,
-		Gated: true, Rotary: new(arch.Rotary), Windows: make([]int, 32),
+		Hidden: 4096, EmbedDim: 4096, Vocab: 128256, Layers: arch.Stack{
+			Depth: 32, Attention: arch.Attention{Heads: 32, KVHeads: 8, HeadDim: 128}, Dense: arch.Dense{Width: 14336, Gated: true},
+		}.Layers(),
 	}}
 	const head, used, position = 525_336_576, 8_030_261_248 - 525_336_576, 128 << 10
 	near := func(name string, got, want float64) {

@@ -1,6 +1,9 @@
 package bench
 
-import "github.com/hotseat/hotseat/internal/hf/arch"
+import (
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
+)
 
 // Limit is the speed that a model in 16 bits can't beat on some hardware.
 type Limit struct {
@@ -11,9 +14,9 @@ type Limit struct {
 
 // weights counts the values that a token is multiplied by: in the layers, and to make logits.
 func (m Limit) weights() (layers, head float64) {
-	for _, p := range m.Model.Params() {
-		if rows, cols := m.Model.Shape(p); p.Role >= arch.AttentionNorm {
-			layers += float64(rows * cols)
+	for _, t := range m.Model.Tensors() {
+		if t.InLayer() {
+			layers += float64(t.Rows.Len() * t.Cols.Len())
 		}
 	}
 	return layers, float64(m.Model.Vocab * m.Model.EmbedDim)
@@ -21,12 +24,12 @@ func (m Limit) weights() (layers, head float64) {
 
 // cacheBytes is what a decoded token reads from the KV cache, on average over a request.
 func (m Limit) cacheBytes(l Load) (bytes float64) {
-	for _, window := range m.Model.Windows {
+	for _, group := range layout.New(m.Model).Caches {
 		context := l.In + l.Out/2
-		if window > 0 {
-			context = min(context, window)
+		if group.Window > 0 {
+			context = min(context, group.Window)
 		}
-		bytes += float64(context * m.Model.KVHeads * m.Model.HeadDim * 2 * 2)
+		bytes += float64(context * group.Layers * group.KVHeads.Len() * 2 * 2)
 	}
 	return bytes
 }

@@ -74,7 +74,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 	}
 	e := &Engine{
 		vocab:      config.Manifest.Config.Vocab,
-		contextLen: min(config.Plan.MaxModelLen, config.Plan.Blocks*plan.BlockSize), // Any request can finish alone.
+		contextLen: config.Plan.MaxModelLen,
 		seed:       uint64(config.Options.Seed),
 		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
 		done:       make(chan struct{}),
@@ -93,14 +93,11 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 
 func newScheduler(config Config) *sched.Scheduler {
 	p := config.Plan
-	limits := sched.Config{
-		Blocks: p.Blocks, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs,
+	return sched.New(sched.Config{
+		Caches: p.Caches, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs,
 		MaxHeavy: maxMasked, Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
-	}
-	if rotary := config.Manifest.Config.Rotary; rotary != nil && rotary.LongInvFreq != nil {
-		limits.LongAfter = rotary.LongAfter
-	}
-	return sched.New(limits)
+		LongAfter: config.Manifest.Config.LongAfter(),
+	})
 }
 
 // Submit queues requests, all or none, and gives a stream for each. It keeps

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/sched"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // The loop keeps the device one step ahead of the host: it submits step n+1,
@@ -27,7 +28,8 @@ type loop struct {
 // A step is a batch, and whom its results are for. The loop refills the same two in turn.
 type step struct {
 	batch  device.Batch
-	owners []*job // One for each output.
+	owners []*job              // One for each output.
+	tables []layout.BlockTable // The batch's own copies, since the scheduler changes its tables while this step runs.
 }
 
 // news is what a step gave a job: a token, unless it wanted only scores.
@@ -94,7 +96,7 @@ func (l *loop) readInbox() {
 // fill makes a step of the scheduler's chunks.
 func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	clear(s.owners)
-	s.owners = s.owners[:0]
+	s.owners, s.tables = s.owners[:0], s.tables[:0]
 	b := &s.batch
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
 	for i := range chunks {
@@ -102,7 +104,8 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		j, known, end := l.jobs[c.Seq.ID], c.Seq.Tokens, c.Start+c.Len
 		toRow := len(b.Tokens) - c.Start
 
-		b.Seqs = append(b.Seqs, device.Seq{Slot: c.Slot, Start: c.Start, Len: c.Len, Blocks: c.Blocks, LongRotary: c.Long})
+		s.tables = append(s.tables, c.Tables...)
+		b.Seqs = append(b.Seqs, device.Seq{Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):]})
 		if c.Start == len(known) {
 			b.Tokens = append(b.Tokens, device.Pending)
 		} else {

@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -71,21 +72,22 @@ func (f *fake) Collect(ctx context.Context) (results []device.Result, err error)
 
 type nowhere struct{}
 
-func (nowhere) Matrix(int, int, device.Use) (device.Matrix, error)                 { return 0, nil }
-func (nowhere) Buffer(device.Extent, int, device.Precision) (device.Buffer, error) { return 0, nil }
-func (nowhere) Cache() (device.Cache, error)                                       { return 0, nil }
+func (nowhere) Matrix(layout.Shape) (device.Matrix, error)                         { return 0, nil }
+func (nowhere) Buffer(layout.Extent, int, layout.Precision) (device.Buffer, error) { return 0, nil }
+func (nowhere) Cache(layout.Cache) (device.Cache, error)                           { return 0, nil }
+func (nowhere) Rotary(layout.Rotary) (device.Rotary, error)                        { return 0, nil }
+func (nowhere) Allocated(device.Category) int64                                    { return 0 }
 func (nowhere) Stage() ([]byte, error)                                             { return make([]byte, device.StageBytes), nil }
 func (nowhere) Put(device.Matrix, int, int, device.Tile) error                     { return nil }
 func (nowhere) Close() error                                                       { return nil }
 
 // fakeConfig has the limits that an 8B model gets on an H100.
 func fakeConfig() Config {
-	one := plan.Span{Len: 1}
 	return Config{
-		Manifest: &hf.Manifest{Config: arch.Config{Hidden: 2, EmbedDim: 2, Vocab: 256, Rotary: &arch.Rotary{}}},
+		Manifest: &hf.Manifest{Config: arch.Config{Hidden: 2, EmbedDim: 2, Vocab: 256}},
 		Plan: plan.Plan{
-			DType: dtype.BFloat16, MaxModelLen: 8192, MaxSeqs: 1024, MaxTokens: 2048, MaxOutputs: 1024, Blocks: 28000,
-			Ranks: []plan.Rank{{Shard: plan.Shard{Vocab: one}}},
+			DType: dtype.BFloat16, MaxModelLen: 8192, MaxSeqs: 1024, MaxTokens: 2048, MaxOutputs: 1024,
+			Caches: plan.Caches{{Blocks: 28000}}, Ranks: make([]plan.Rank, 1),
 		},
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/loader"
 	"github.com/hotseat/hotseat/internal/engine/model"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -78,7 +79,7 @@ func load(ctx context.Context, config Config, open func(device.Config) (device.G
 
 func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config) (device.Group, error), weights *loader.Loader) error {
 	group, err := open(device.Config{
-		Model: &config.Manifest.Config, Plan: config.Plan, Local: r.local, Peers: config.Peers,
+		Plan: config.Plan, Local: r.local, Peers: config.Peers,
 		Eager: config.Options.EnforceEager, Env: config.Env, Report: config.Report,
 		Advanced: func() { r.watchdog.Reset() },
 	})
@@ -87,10 +88,11 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	}
 	r.group = group
 
+	laidOut := layout.New(&config.Manifest.Config)
 	var decoders []*model.Decoder
 	var parts []model.Part
 	for i, rank := range group.Ranks() {
-		decoder, its, err := model.New(&config.Manifest.Config, config.Plan.Ranks[r.local.Start+i].Shard, rank)
+		decoder, its, err := model.New(laidOut, config.Plan.Shard(r.local.Start+i), rank)
 		if err != nil {
 			return fmt.Errorf("allocating rank %d: %w", r.local.Start+i, err)
 		}

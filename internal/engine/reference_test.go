@@ -9,7 +9,6 @@ import (
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/hf"
-	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/hf/tokenizer"
 	"github.com/hotseat/hotseat/internal/options"
@@ -66,7 +65,7 @@ func checkReference(t *testing.T, want hftest.Reference, rankCounts ...int) {
 				if precision == dtype.Float32 {
 					checkExact(t, e, want)
 				} else {
-					checkRounded(t, e, want, want.Error16[precision], manifest.Config.Rotary)
+					checkRounded(t, e, want, want.Error16[precision], manifest.Config.LongAfter())
 				}
 			})
 		}
@@ -87,7 +86,7 @@ func checkExact(t *testing.T, e *Engine, want hftest.Reference) {
 
 // checkRounded bounds the error of prefill by transformers' own in the same type.
 // In 16 bits a near tie may go either way, so decoding is held to prefill instead.
-func checkRounded(t *testing.T, e *Engine, want hftest.Reference, theirs float64, rotary *arch.Rotary) {
+func checkRounded(t *testing.T, e *Engine, want hftest.Reference, theirs float64, longAfter int) {
 	got := generate(t, e, Request{Prompt: want.Prompt, MaxTokens: min(len(want.Greedy), 16), PromptLogprobs: new(0), Logprobs: new(0)})[0]
 	_, mean := deviation(t, got.PromptLogprobs, want.PromptLogprobs)
 	t.Logf("the mean logprob error is %.2g, %.2f times transformers' own", mean, mean/theirs)
@@ -96,7 +95,7 @@ func checkRounded(t *testing.T, e *Engine, want hftest.Reference, theirs float64
 	}
 
 	whole := slices.Concat(want.Prompt, ids(got.Tokens))
-	if rotary != nil && len(want.Prompt) <= rotary.LongAfter && rotary.LongAfter < len(whole) {
+	if len(want.Prompt) <= longAfter && longAfter < len(whole) {
 		return // Prefill would rotate it all the long way.
 	}
 	scored := generate(t, e, Request{Prompt: whole, PromptLogprobs: new(0)})[0].PromptLogprobs

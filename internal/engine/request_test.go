@@ -98,8 +98,10 @@ func TestBadRequestsAreRefusedWithTheirWholeBatch(t *testing.T) {
 }
 
 func TestTinyCacheRefusesWhatCouldNeverFinish(t *testing.T) {
-	config := configure(t, tiny(t), host, options.Options{})
-	config.Plan.Blocks = 2
+	config := configure(t, tiny(t), host, options.Options{MaxModelLen: 32, MaxNumSeqs: 1})
+	if blocks := config.Plan.Caches.Blocks(); blocks != 2 {
+		t.Fatalf("the cache has %d blocks, want 2", blocks)
+	}
 	e := startEngine(t, config)
 	if _, err := e.Submit(Request{Prompt: prompt(33), MaxTokens: 1}); err == nil {
 		t.Error("a prompt larger than the cache was accepted")

@@ -73,9 +73,11 @@ func TestRepliesDoNotDependOnHowTheyAreRun(t *testing.T) {
 			"type": "longrope", "short_factor": slices.Repeat([]float64{1}, 8), "long_factor": slices.Repeat([]float64{4}, 8),
 		},
 	}
+	windows := map[string]any{"use_sliding_window": true, "sliding_window": 21, "max_window_layers": 1}
 	for name, model := range map[string]hftest.Model{
-		"llama":    {Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512},
-		"longrope": {Arch: "phi3", Heads: 3, MaxPositions: 512, Config: longrope},
+		"llama":         {Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512},
+		"mixed windows": {Arch: "qwen2", Layers: 3, Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows},
+		"longrope":      {Arch: "phi3", Heads: 3, MaxPositions: 512, Config: longrope},
 	} {
 		t.Run(name, func(t *testing.T) { compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)})) })
 	}
@@ -98,8 +100,10 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			config := configure(t, manifest, host, run.options)
-			if run.blocks > 0 {
-				config.Plan.Blocks = run.blocks
+			for i, c := range config.Plan.Caches {
+				if run.blocks > 0 && c.Window == 0 {
+					config.Plan.Caches[i].Blocks = run.blocks
+				}
 			}
 			e := startEngine(t, config)
 			sameReplies(t, generate(t, e, workload()...), want, len(config.Plan.Ranks) == 1)

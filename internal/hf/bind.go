@@ -32,7 +32,7 @@ func (b *binder) path(t *stored) string { return b.manifest.Files[t.file].Path }
 
 // bare gives the key in b.tensors of the tensor that holds a parameter.
 func (b *binder) bare(p arch.Param) string {
-	return b.manifest.Config.Bare(b.manifest.Config.Place(p).Tensor)
+	return b.manifest.Config.Bare(b.manifest.Config.TensorName(p))
 }
 
 func (b *binder) add(tensor checkpoint.Tensor, file int) error {
@@ -49,8 +49,8 @@ func (b *binder) bind(ctx context.Context) error {
 	if err := b.settleHead(ctx); err != nil {
 		return err
 	}
-	for _, p := range m.Config.Params() {
-		w, err := b.weight(p)
+	for _, place := range m.Config.Places() {
+		w, err := b.weight(place)
 		if err != nil {
 			return err
 		}
@@ -67,13 +67,11 @@ func (b *binder) bind(ctx context.Context) error {
 	return b.checkUnused()
 }
 
-func (b *binder) weight(p arch.Param) (Weight, error) {
-	config := &b.manifest.Config
-	place := config.Place(p)
-	t := b.tensors[config.Bare(place.Tensor)]
+func (b *binder) weight(place arch.Place) (Weight, error) {
+	t := b.tensors[b.manifest.Config.Bare(place.Name)]
 	switch {
 	case t == nil:
-		return Weight{}, fmt.Errorf("%s has no tensor %s, which its %s calls for: a shard is missing, or the config is another model's", b.model.name, place.Tensor, configFile)
+		return Weight{}, fmt.Errorf("%s has no tensor %s, which its %s calls for: a shard is missing, or the config is another model's", b.model.name, place.Name, configFile)
 	case t.DType == 0:
 		return Weight{}, fmt.Errorf("%s: %s is stored as %s, and quantized checkpoints aren't supported: use bfloat16, float16 or float32 weights%s",
 			b.path(t), t.Name, t.Type, arch.GuestAdvice)
@@ -82,11 +80,10 @@ func (b *binder) weight(p arch.Param) (Weight, error) {
 	}
 	t.used = true
 
-	w := Weight{Param: p, File: t.file, DType: t.DType}
-	w.Rows, w.Cols = config.Shape(p)
+	w := Weight{Param: place.Param, File: t.file, DType: t.DType, Rows: place.Rows.Len(), Cols: place.Cols.Len()}
 	var stacking int64 // The stride along which fused parameters follow each other.
 	switch {
-	case len(t.Shape) == 1:
+	case place.Vector:
 		w.RowStride, w.ColStride, stacking = int64(w.Cols)*t.Strides[0], t.Strides[0], t.Strides[0]
 	case place.Transposed:
 		w.RowStride, w.ColStride, stacking = t.Strides[1], t.Strides[0], t.Strides[1]

@@ -18,7 +18,7 @@ type Manifest struct {
 	Generation Generation
 
 	Files   []File
-	Weights []Weight // One for each of Config.Params, in file order. None with dummy weights.
+	Weights []Weight // One for each of Config.Tensors, in file order. None with dummy weights.
 
 	// Stamps lists every file that affects the output, and Fingerprint changes when any of them does.
 	Stamps      []Stamp

@@ -25,7 +25,7 @@ func Guest(opts options.Options, devices []Device) (Plan, error) {
 		opts.NumGPUs = float64(opts.Ranks())
 		plan.Notes = []string{"a guest engine books whole devices, unless gpu_memory_utilization gives it a share"}
 	}
-	p := planner{meter: meter{ranks: opts.Ranks()}, opts: opts}
+	p := planner{ranks: opts.Ranks(), opts: opts}
 
 	if p.seatGuest(Emptied(devices)) == nil {
 		return Plan{}, fault.NeverFits.Errorf(

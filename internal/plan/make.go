@@ -11,6 +11,7 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -43,8 +44,12 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	}
 
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
-	plan.Cramped = plan.Blocks < alone.Blocks || plan.MaxTokens < alone.MaxTokens
+	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.MaxTokens < alone.MaxTokens
 	plan.Notes = p.notes(plan, alone)
+	for i := range plan.Ranks {
+		first, shard := p.model.Caches[0], plan.Shard(i)
+		plan.Ranks[i].Heads, plan.Ranks[i].KVHeads = shard.Units(first.Heads), shard.Units(first.KVHeads)
+	}
 	return plan, nil
 }
 
@@ -68,10 +73,14 @@ func (p Plan) Booked(device string) (bytes int64) {
 // planner is one model and one set of options. It is a value: a copy with one
 // thing changed answers "what would fit?".
 type planner struct {
-	meter
-	opts   options.Options
-	shards []Shard
-	limit  int64
+	model *layout.Model
+	opts  options.Options
+	kind  Kind
+	dtype dtype.Type
+	limit int64
+
+	ranks      int
+	footprints []layout.Footprint // Each rank's.
 }
 
 func newPlanner(model *arch.Config, opts options.Options, devices []Device) (planner, error) {
@@ -85,37 +94,49 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 	if len(devices) == 0 {
 		return planner{}, fault.NeverFits.Errorf("there are no devices to run on")
 	}
-	m := meter{model: model, dtype: cmp.Or(model.DType, dtype.Float32), kind: devices[0].Kind}
+	p := planner{model: layout.New(model), opts: opts, kind: devices[0].Kind, dtype: cmp.Or(model.DType, dtype.Float32)}
 	asked, err := dtype.Parse(opts.DType)
 	if err == nil { // Otherwise it is auto.
-		m.dtype = asked
+		p.dtype = asked
 	}
-	if m.kind == CUDA {
-		switch {
-		case asked == dtype.Float32:
+	if p.kind == CUDA && p.dtype == dtype.Float32 {
+		if asked == dtype.Float32 {
 			return planner{}, fault.OptionErrorf("dtype", "dtype float32 runs only on the CPU: use bfloat16 or float16, or %s", fault.Setting("devices", "cpu"))
-		case model.HeadDim%16 != 0 || model.HeadDim > 256:
-			return planner{}, fault.NeverFits.Errorf(
-				"this model's heads are %d wide, and a GPU needs a multiple of 16 up to 256: use %s", model.HeadDim, fault.Setting("devices", "cpu"))
-		case m.dtype == dtype.Float32:
-			m.dtype = dtype.BFloat16
 		}
+		p.dtype = dtype.BFloat16
 	}
-	return planner{meter: m, opts: opts}, nil
+	return p, nil
 }
 
+func (p planner) rules() layout.Rules {
+	if p.kind == CUDA {
+		return layout.CUDA{}
+	}
+	return layout.CPU{DType: p.dtype}
+}
+
+// withRanks divides the model, or says why it can't be, or why the devices couldn't run the parts.
 func (p planner) withRanks(ranks int) (planner, error) {
-	var err error
-	p.ranks = ranks
-	p.shards, err = Split(p.model, ranks)
-	return p, err
+	if most := p.model.MostRanks(); ranks < 1 || ranks > most {
+		return p, fault.NeverFits.Errorf("tensor_parallel_size is %d, but this model has %d attention heads and splits into 1 to %d ranks",
+			ranks, p.model.Caches[0].Heads.Units, most)
+	}
+	p.ranks, p.footprints = ranks, make([]layout.Footprint, ranks)
+	for rank := range p.footprints {
+		f := p.model.Footprint(p.rules(), layout.Shard{Rank: rank, Ranks: ranks})
+		if err := p.rules().Check(f.Widths, f.Caches...); err != nil {
+			return p, fault.NeverFits.Errorf("%w: use %s", err, fault.Setting("devices", "cpu"))
+		}
+		p.footprints[rank] = f
+	}
+	return p, nil
 }
 
 // chooseRanks splits the model, or says why it could never fit the empty devices.
 func (p *planner) chooseRanks(empty []Device) (err error) {
 	ranks := p.opts.Ranks()
 	if ranks == options.Auto {
-		ranks = cmp.Or(p.fewestRanks(empty), min(len(empty), mostRanks(p.model)))
+		ranks = cmp.Or(p.fewestRanks(empty), min(len(empty), p.model.MostRanks()))
 	}
 	if *p, err = p.withRanks(ranks); err != nil {
 		return err
@@ -141,7 +162,7 @@ func (p planner) shortestContext() int {
 	if p.opts.MaxModelLen > 0 {
 		return p.opts.MaxModelLen
 	}
-	return min(BlockSize, p.model.MaxPositions)
+	return min(layout.BlockSize, p.model.MaxPositions)
 }
 
 // chooseContext gives the stated context, or else the longest that fits beside a full-sized batch.
@@ -186,13 +207,13 @@ func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 }
 
 // batches lists the batch sizes to try, largest first. Stated limits stay as they are.
-func (p planner) batches(devices []Device) []batch {
-	var batches []batch
+func (p planner) batches(devices []Device) []layout.Batch {
+	var batches []layout.Batch
 	add := func(seqs, tokens int) {
-		var b batch
-		b.tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
-		b.seqs = cmp.Or(p.opts.MaxNumSeqs, min(seqs, b.tokens))
-		b.outputs = max(b.seqs, b.tokens/8) // Scoring a prompt takes a row for each token.
+		var b layout.Batch
+		b.Tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
+		b.Seqs = cmp.Or(p.opts.MaxNumSeqs, min(seqs, b.Tokens))
+		b.Outputs = max(b.Seqs, b.Tokens/8) // Scoring a prompt takes a row for each token.
 		batches = append(batches, b)
 	}
 	tokens := 2048 // Longer steps multiply no faster, and leave more decoding with no prefill beside it.
@@ -201,7 +222,7 @@ func (p planner) batches(devices []Device) []batch {
 	} else if !slices.ContainsFunc(devices, func(d Device) bool { return d.Usable < 70*bytesize.GiB }) {
 		add(tokens/2, tokens)
 	}
-	for ; tokens >= 2*BlockSize; tokens /= 2 {
+	for ; tokens >= 2*layout.BlockSize; tokens /= 2 {
 		add(tokens/8, tokens)
 	}
 	return slices.Compact(batches)
@@ -218,9 +239,8 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 	if _, err := dtype.Parse(p.opts.DType); err != nil && p.model.DType == dtype.Float32 && p.dtype != dtype.Float32 {
 		notes = append(notes, fmt.Sprintf("the weights are float32, and run as %s on a GPU", p.dtype))
 	}
-	if plan.Blocks < alone.Blocks {
-		notes = append(notes, fmt.Sprintf("the KV cache holds %d tokens; it would hold %d on empty devices",
-			plan.Blocks*BlockSize, alone.Blocks*BlockSize))
+	if plan.Caches.Blocks() < alone.Caches.Blocks() {
+		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Caches, alone.Caches))
 	}
 	return notes
 }

@@ -15,20 +15,30 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
-func llama(layers, hidden, ffn, heads, kv, vocab, positions int, t dtype.Type) *arch.Config {
-	return &arch.Config{
-		DType: t, Layers: layers, Hidden: hidden, FFN: ffn, Heads: heads, KVHeads: kv, HeadDim: hidden / heads,
-		Vocab: vocab, EmbedDim: hidden, MaxPositions: positions, Gated: true, FinalNorm: true, Rotary: &arch.Rotary{},
+// llama gives each layer the next of some windows, in turn.
+func llama(layers, hidden, ffn, heads, kv, vocab, positions int, t dtype.Type, windows ...int) *arch.Config {
+	s := arch.Stack{
+		Depth: layers, Norm: arch.Norm{Kind: arch.RMSNorm}, Windows: slices.Repeat(windows, layers), Dense: arch.Dense{Width: ffn, Gated: true},
+		Attention: arch.Attention{Heads: heads, KVHeads: kv, HeadDim: hidden / heads, Rotary: &arch.Rotary{InvFreq: make([]float32, hidden/heads/2)}},
 	}
+	return &arch.Config{DType: t, Hidden: hidden, Vocab: vocab, EmbedDim: hidden, MaxPositions: positions, Layers: s.Layers(), FinalNorm: s.Norm}
 }
 
 var models = map[string]*arch.Config{
-	"small": llama(30, 576, 1536, 9, 3, 49152, 8192, dtype.Float32),
-	"8B":    llama(32, 4096, 14336, 32, 8, 128256, 131072, dtype.BFloat16),
-	"70B":   llama(80, 8192, 28672, 64, 8, 128256, 131072, dtype.BFloat16),
+	"small":   llama(30, 576, 1536, 9, 3, 49152, 8192, dtype.Float32, 0),
+	"8B":      llama(32, 4096, 14336, 32, 8, 128256, 131072, dtype.BFloat16, 0),
+	"70B":     llama(80, 8192, 28672, 64, 8, 128256, 131072, dtype.BFloat16, 0),
+	"mistral": llama(32, 4096, 14336, 32, 8, 32000, 32768, dtype.BFloat16, 4096),
+	"mixed":   llama(24, 4096, 14336, 64, 8, 201088, 131072, dtype.BFloat16, 128, 0),
+
+	// A GPU can't run these.
+	"odd-heads": llama(2, 576, 1536, 8, 8, 49152, 8192, dtype.BFloat16, 0),
+	"wide":      llama(2, 18432, 1536, 144, 8, 49152, 8192, dtype.BFloat16, 0),
+	"wordy":     llama(2, 512, 1536, 8, 8, 600000, 8192, dtype.BFloat16, 0),
 }
 
 // TestScripts runs testdata/make, whose head describes its commands.
@@ -55,7 +65,7 @@ func TestScripts(t *testing.T) {
 		if d.Cmd == "start" {
 			hold(devices, p, fmt.Sprint("app", len(p.Ranks[0].Device.Holders)))
 		}
-		out := fmt.Sprintf("%s context=%d cache=%d seqs=%d tokens=%d cramped=%t\n", p.DType, p.MaxModelLen, p.Blocks*BlockSize, p.MaxSeqs, p.MaxTokens, p.Cramped)
+		out := fmt.Sprintf("%s context=%d cache=%s seqs=%d tokens=%d cramped=%t\n", p.DType, p.MaxModelLen, strings.TrimSuffix(p.Caches.String(), " tokens"), p.MaxSeqs, p.MaxTokens, p.Cramped)
 		for _, r := range p.Ranks {
 			out += fmt.Sprintf("%s: uses %s, books %s\n", r.Device.Name, bytesize.Format(r.Used()), bytesize.Format(r.Booked))
 		}
@@ -92,24 +102,11 @@ func hold(devices []Device, p Plan, app string) {
 	}
 }
 
-// Where nothing is padded, the weights are the checkpoint's tensors, with the vectors in float32.
+// Where nothing is padded, the weights are the checkpoint's parameters, as the Hub counts them.
 func TestWeightsAreTheParameters(t *testing.T) {
-	opt := &arch.Config{
-		DType: dtype.Float16, Layers: 24, Hidden: 1024, FFN: 4096, Heads: 16, KVHeads: 16, HeadDim: 64, Vocab: 50304, EmbedDim: 512,
-		MaxPositions: 2046, PositionOffset: 2, NormBias: true, QKVBias: true, OutBias: true, FFNBias: true, QKNorm: true, TiedHead: true,
-	}
-	for _, model := range []*arch.Config{models["8B"], opt} {
-		var want int64
-		for _, param := range model.Params() {
-			if rows, cols := model.Shape(param); rows == 1 {
-				want += int64(cols) * 4
-			} else {
-				want += int64(rows*cols) * 2
-			}
-		}
-		if p, err := Make(model, options.Options{}, parseDevices("cuda:0 80GiB")); err != nil || p.Ranks[0].Weights != want {
-			t.Errorf("got %+v, %v; want weights of %d", p.Ranks, err, want)
-		}
+	const parameters = 8_030_261_248 // Of Llama 3.1 8B.
+	if p, err := Make(models["8B"], options.Options{}, parseDevices("cuda:0 80GiB")); err != nil || p.Ranks[0].Weights != 2*parameters {
+		t.Errorf("got %+v, %v; want weights of %d", p.Ranks, err, 2*parameters)
 	}
 }
 
@@ -121,7 +118,7 @@ func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
 		layout := rapid.SampledFrom([]string{"cpu 64GiB", "cpu.0 1GiB\ncpu.1 1GiB\ncpu.2 1GiB", "cuda:0 80GiB\ncuda:1 24GiB 2GiB\ncuda:2 80GiB\ncuda:3 45GiB"})
 		devices := parseDevices(layout.Draw(t, "devices"))
 		for i := range 3 {
-			model := models[rapid.SampledFrom([]string{"small", "8B", "70B"}).Draw(t, "model")]
+			model := models[rapid.SampledFrom([]string{"small", "8B", "70B", "mistral", "mixed"}).Draw(t, "model")]
 			opts := options.Options{
 				TensorParallelSize:   rapid.IntRange(options.Auto, 5).Draw(t, "ranks"),
 				GPUMemoryUtilization: rapid.SampledFrom([]float64{0, 0, 0.2, 0.5, 1}).Draw(t, "share"),
@@ -145,7 +142,7 @@ func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
 			}
 			checkFits(t, p)
 			opts.MaxModelLen, opts.TensorParallelSize = p.MaxModelLen, len(p.Ranks)
-			if pinned, err := Make(model, opts, devices); err != nil || pinned.Blocks != p.Blocks || pinned.MaxTokens != p.MaxTokens {
+			if pinned, err := Make(model, opts, devices); err != nil || !slices.Equal(pinned.Caches, p.Caches) || pinned.MaxTokens != p.MaxTokens {
 				t.Fatalf("%+v\nbut pinned: %+v, %v", p, pinned, err)
 			}
 			hold(devices, p, fmt.Sprint(i))
@@ -164,7 +161,12 @@ func checkFits(t *rapid.T, p Plan) {
 			t.Fatalf("%s is overfull: %+v", d.Name, p)
 		}
 	}
-	if p.Blocks*BlockSize < p.MaxModelLen || p.MaxSeqs > p.MaxOutputs || p.MaxSeqs > p.MaxTokens {
+	for _, c := range p.Caches {
+		if held := c.Blocks * layout.BlockSize; held < p.MaxModelLen && (c.Window == 0 || held < c.Window+p.MaxTokens) {
+			t.Fatalf("one sequence doesn't fit its cache: %+v", p)
+		}
+	}
+	if p.MaxSeqs > p.MaxOutputs || p.MaxSeqs > p.MaxTokens {
 		t.Fatalf("its limits disagree: %+v", p)
 	}
 }

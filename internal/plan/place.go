@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 const (
@@ -50,12 +51,15 @@ func byNode(devices []Device) (nodes [][]Device) {
 // seat picks a device for each rank, keeping the group's order. Among devices
 // that can hold any rank, shares pack into the first, so that whole devices stay
 // free, and other models spread to the emptiest, where their cache is largest.
-func (p planner) seat(group []Device, b batch, context int) []Device {
+func (p planner) seat(group []Device, b layout.Batch, context int) []Device {
 	if len(group) < p.ranks {
 		return slices.Repeat(group[:1], p.ranks)
 	}
+	if len(group) == p.ranks {
+		return group
+	}
 	var need int64
-	for _, r := range p.least(group[:p.ranks], b, context) {
+	for _, r := range p.place(group[:p.ranks], b, context, p.cacheRange(b, context).least) {
 		need = max(need, r.Used())
 	}
 	packs := p.opts.Share() > 0
@@ -70,56 +74,46 @@ func (p planner) seat(group []Device, b batch, context int) []Device {
 	})
 }
 
-// least gives the ranks on their seats, with the smallest KV cache that will do.
-func (p planner) least(seats []Device, b batch, context int) []Rank {
+// place gives the ranks on their seats, with a KV cache of the given size.
+func (p planner) place(seats []Device, b layout.Batch, context int, caches Caches) []Rank {
 	severalCards := slices.ContainsFunc(seats, func(d Device) bool {
 		return d.Card != seats[0].Card || d.Node != seats[0].Node
 	})
 	ranks := make([]Rank, p.ranks)
-	for i, s := range p.shards {
+	for i := range ranks {
+		f := &p.footprints[i]
 		ranks[i] = Rank{
 			Device:    seats[i],
-			Shard:     s,
-			Weights:   p.weights(s),
-			Workspace: p.workspace(s, b, context),
-			KV:        int64(p.leastBlocks(context)) * p.block(s),
-			Overhead:  p.overhead(severalCards),
+			Widths:    f.Widths,
+			Weights:   f.Weights,
+			Workspace: f.Workspace(b),
+			KV:        cacheBytes(f, caches),
+			Overhead:  p.rules().Overhead(b, context, len(caches), severalCards),
 		}
 	}
 	return ranks
 }
 
-func (p planner) leastBlocks(context int) int {
-	if p.opts.KVCacheMemoryBytes > 0 {
-		return int(p.opts.KVCacheMemoryBytes / p.largestBlock())
-	}
-	return ceilDiv(context, BlockSize)
-}
-
-func (p planner) largestBlock() (bytes int64) {
-	for _, s := range p.shards {
-		bytes = max(bytes, p.block(s))
-	}
-	return bytes
-}
-
 // fill plans on the seats, and grows the KV cache into the room that is left.
-// roomy means that the batch takes at most a quarter of what it and the cache share.
-func (p planner) fill(seats []Device, b batch, context int) (plan Plan, roomy, fits bool) {
-	plan = Plan{
-		DType: p.dtype, MaxModelLen: context, MaxSeqs: b.seqs, MaxTokens: b.tokens, MaxOutputs: b.outputs,
-		Blocks: p.leastBlocks(context), Ranks: p.least(seats, b, context),
-	}
-	if plan.Blocks*BlockSize < context {
+// roomy means that the batch takes at most a fifth of what it and the cache share.
+func (p planner) fill(seats []Device, b layout.Batch, context int) (plan Plan, roomy, fits bool) {
+	sizes := p.cacheRange(b, context)
+	if p.overStated(sizes.least) {
 		return Plan{}, false, false
 	}
+	plan = Plan{
+		DType: p.dtype, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
+		Caches: sizes.most, Ranks: p.place(seats, b, context, sizes.least),
+	}
 	roomy = true
-	more := int64(b.seqs*ceilDiv(context, BlockSize) - plan.Blocks) // Beyond that, no batch could use them.
+	footprints := p.footprints
 	for _, ranks := range byDevice(plan.Ranks) {
-		var used, kv, block, activations int64
-		for _, r := range ranks {
+		here := footprints[:len(ranks)]
+		footprints = footprints[len(ranks):]
+		var used, kv, activations int64
+		for i, r := range ranks {
 			used, kv = used+r.Used(), kv+r.KV
-			block, activations = block+p.block(r.Shard), activations+p.activations(r.Shard, b)
+			activations += r.Workspace - here[i].Workspace(layout.Batch{})
 		}
 		d := ranks[0].Device
 		spare := p.room(d) - used
@@ -129,14 +123,17 @@ func (p planner) fill(seats []Device, b batch, context int) (plan Plan, roomy, f
 		if p.booking(d) == 0 {
 			spare = min(spare, p.limit-used)
 		}
-		roomy = roomy && spare >= 0 && 3*activations <= spare+kv
+		roomy = roomy && spare >= 0 && 4*activations <= spare+kv
 		if p.booking(d) == 0 && d.isHost() {
 			spare = min(spare, min(d.Usable/8, hostCache)-kv)
 		}
-		more = min(more, spare/block)
-	}
-	if p.opts.KVCacheMemoryBytes == 0 {
-		plan.Blocks += int(max(more, 0))
+		plan.Caches = cacheRange{sizes.least, plan.Caches}.largest(func(caches Caches) bool {
+			var bytes int64
+			for i := range here {
+				bytes += cacheBytes(&here[i], caches)
+			}
+			return bytes <= kv+spare
+		})
 	}
 	p.book(plan)
 	return plan, roomy, true
@@ -144,15 +141,14 @@ func (p planner) fill(seats []Device, b batch, context int) (plan Plan, roomy, f
 
 // book sets each rank's final bytes. What a device's stated booking has over goes to its first rank.
 func (p planner) book(plan Plan) {
+	for i := range plan.Ranks {
+		r := &plan.Ranks[i]
+		r.KV = cacheBytes(&p.footprints[i], plan.Caches)
+		r.Booked = r.Used()
+	}
 	for _, ranks := range byDevice(plan.Ranks) {
-		over := p.reservation(ranks[0].Device)
-		for i := range ranks {
-			r := &ranks[i]
-			r.KV = int64(plan.Blocks) * p.block(r.Shard)
-			r.Booked = r.Used()
-			over -= r.Booked
-		}
-		ranks[0].Booked += max(over, 0)
+		d := ranks[0].Device
+		ranks[0].Booked += max(p.reservation(d)-plan.Booked(d.Name), 0)
 	}
 }
 
@@ -195,3 +191,10 @@ func (p planner) room(d Device) int64 {
 
 // portion rounds down, so that shares which add up to 1 always fit together.
 func portion(d Device, share float64) int64 { return int64(math.Floor(share * float64(d.Usable))) }
+
+func onlyIf(needed bool, bytes int64) int64 {
+	if needed {
+		return bytes
+	}
+	return 0
+}

@@ -7,10 +7,8 @@ import (
 	"path"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/layout"
 )
-
-// BlockSize is the number of positions in one block of the KV cache.
-const BlockSize = 16
 
 // Kind is a kind of device.
 type Kind string
@@ -86,39 +84,40 @@ type Holder struct {
 type Plan struct {
 	DType       dtype.Type
 	MaxModelLen int
-	MaxSeqs     int // Sequences in one step.
-	MaxTokens   int // Tokens in one step.
-	MaxOutputs  int // Rows of logits in one step; at least MaxSeqs.
-	Blocks      int // In the KV cache. The same on every rank.
+	MaxSeqs     int    // Sequences in one step.
+	MaxTokens   int    // Tokens in one step.
+	MaxOutputs  int    // Rows of logits in one step; at least MaxSeqs.
+	Caches      Caches // The same on every rank.
 	Ranks       []Rank
 
 	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.
 	Notes   []string // The choices made for the user, a sentence each.
 }
 
+// Batch is the most that one step holds.
+func (p Plan) Batch() layout.Batch {
+	return layout.Batch{Seqs: p.MaxSeqs, Tokens: p.MaxTokens, Outputs: p.MaxOutputs}
+}
+
+// Shard says which part of the model a rank has.
+func (p Plan) Shard(rank int) layout.Shard { return layout.Shard{Rank: rank, Ranks: len(p.Ranks)} }
+
 // Rank is one rank's place, its part of the model and its bytes.
 type Rank struct {
 	Device Device
-	Shard  Shard
+	Widths layout.Widths
+
+	Heads, KVHeads Span // Its own, of the first attention layer. They are only for showing.
 
 	Weights   int64
 	Workspace int64 // Activations, logits and the device's scratch space.
 	KV        int64
-	Overhead  int64 // What the rank can't count itself: a CUDA context, libraries, graphs.
+	Overhead  int64 // An estimate of what it doesn't allocate itself: a CUDA context, libraries, graphs.
 	Booked    int64 // What its lease holds: at least the sum of the four above.
 }
 
 // Used is all that the rank will hold.
 func (r Rank) Used() int64 { return r.Weights + r.Workspace + r.KV + r.Overhead }
 
-// Shard is one rank's part of a model. Its query heads are spread evenly over
-// its KV heads. A KV head may be in several shards; nothing else is.
-type Shard struct {
-	Heads   Span
-	KVHeads Span
-	FFN     Span
-	Vocab   Span
-}
-
-// Span is the range [Start, Start+Len).
-type Span struct{ Start, Len int }
+// Span is a range of ranks or of heads.
+type Span = layout.Span

@@ -10,6 +10,7 @@ import (
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // BusyError means that a request would fit if others left.
@@ -67,7 +68,7 @@ func (h Holder) String() string {
 }
 
 func (p planner) busy(devices []Device, context int) *BusyError {
-	smallest := p.smallest(devices, context)
+	smallest, _ := p.smallest(devices, context)
 	d := smallest[0].Device
 	need := max(p.reservation(d), largest(smallest).Used())
 	var free []string
@@ -79,17 +80,18 @@ func (p planner) busy(devices []Device, context int) *BusyError {
 		where = fmt.Sprintf("each of %d devices", n)
 	}
 	e := Busy(fmt.Sprintf("the model needs %s on %s. Free: %s", bytesize.Format(need), where, strings.Join(free, ", ")), devices)
-	if n := p.longestContext(devices); n >= BlockSize {
+	if n := p.longestContext(devices); n >= layout.BlockSize {
 		e.Advice = fmt.Sprintf(", or max_model_len %d, which fits now", n)
 	}
 	return e
 }
 
-// smallest gives the ranks with the least that they can run in, on the likeliest seats.
-func (p planner) smallest(devices []Device, context int) []Rank {
+// smallest gives the ranks, on the likeliest seats, with the least batch and KV cache that they can run in.
+func (p planner) smallest(devices []Device, context int) ([]Rank, Caches) {
 	group := slices.MaxFunc(groups(devices, p.ranks), func(a, b []Device) int { return len(a) - len(b) })
-	b := slices.MinFunc(p.batches(group), func(a, b batch) int { return a.tokens + a.seqs - b.tokens - b.seqs })
-	return p.least(p.seat(group, b, context), b, context)
+	b := slices.MinFunc(p.batches(group), func(a, b layout.Batch) int { return a.Tokens + a.Seqs - b.Tokens - b.Seqs })
+	caches := p.cacheRange(b, context).least
+	return p.place(p.seat(group, b, context), b, context, caches), caches
 }
 
 // largest gives the load of the device that the ranks fill most, as one rank.
@@ -113,18 +115,20 @@ func (p planner) neverFits(empty []Device) error {
 	if len(groups(empty, p.ranks)) == 0 {
 		return p.tooFewDevices(empty)
 	}
-	if held := p.leastBlocks(context) * BlockSize; held < context {
+	ranks, caches := p.smallest(empty, context)
+	if p.overStated(caches) {
+		held := p.opts.KVCacheMemoryBytes / p.mostCacheBytes(slices.Repeat(Caches{{Blocks: 1}}, len(caches))) * layout.BlockSize
 		return fault.NeverFits.Errorf(
 			"kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: raise it, or lower max_model_len",
-			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, int64(ceilDiv(context, BlockSize))*p.largestBlock())
+			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, p.mostCacheBytes(caches))
 	}
-	load := largest(p.smallest(empty, context))
+	load := largest(ranks)
 	d := load.Device
 	return fault.NeverFits.Errorf(
-		"the model doesn't fit: with tensor_parallel_size %d it needs %s on %s (weights %s, KV cache for %d tokens %s, working memory %s), "+
+		"the model doesn't fit: with tensor_parallel_size %d it needs %s on %s (weights %s, KV cache for %s %s, working memory %s), "+
 			"and may use %s of that device's %s. What would fit: %s",
 		p.ranks, bytesize.Format(load.Used()), d.Name, bytesize.Format(load.Weights),
-		p.leastBlocks(context)*BlockSize, bytesize.Format(load.KV), bytesize.Format(load.Workspace+load.Overhead),
+		caches, bytesize.Format(load.KV), bytesize.Format(load.Workspace+load.Overhead),
 		bytesize.Format(p.allowance(d)), bytesize.Format(d.Usable), strings.Join(p.remedies(empty, load), ", or "))
 }
 
@@ -157,12 +161,12 @@ func (p planner) tooFewDevices(empty []Device) error {
 // remedies lists single changes that would make the model fit. Each has been tried.
 func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 	context := p.shortestContext()
-	if n := p.longestContext(empty); n >= BlockSize {
+	if n := p.longestContext(empty); n >= layout.BlockSize {
 		remedies = append(remedies, fmt.Sprintf("max_model_len %d", n))
 	}
 	if n := p.fewestRanks(empty); n > 0 {
 		remedies = append(remedies, fmt.Sprintf("tensor_parallel_size %d", n))
-	} else if n := p.fewestRanks(copies(load.Device, mostRanks(p.model))); n > 0 && !load.Device.isHost() {
+	} else if n := p.fewestRanks(copies(load.Device, p.model.MostRanks())); n > 0 && !load.Device.isHost() {
 		remedies = append(remedies, fmt.Sprintf("tensor_parallel_size %d on that many such devices", n))
 	}
 	larger := p
@@ -172,7 +176,7 @@ func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 	}
 	narrower := p
 	narrower.dtype = dtype.BFloat16
-	if narrower.fits(empty, context) {
+	if narrower, err := narrower.withRanks(p.ranks); err == nil && narrower.fits(empty, context) {
 		remedies = append(remedies, "dtype bfloat16")
 	}
 	if len(remedies) == 0 {

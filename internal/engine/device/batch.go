@@ -1,5 +1,7 @@
 package device
 
+import "github.com/hotseat/hotseat/internal/layout"
+
 // Pending may be the first token of a Seq. It stands for the token last sampled
 // for its slot, so a step can be submitted before the one ahead has finished.
 const Pending = -1
@@ -17,11 +19,13 @@ type Batch struct {
 
 // Seq is one sequence's part in a step: a prefill chunk or a decoded token.
 type Seq struct {
-	Slot       int   // Below Plan.MaxSeqs. The sequence's own for as long as it runs.
-	Start      int   // The position of its first new token. All before it are cached.
-	Len        int   // How many new tokens.
-	Blocks     []int // Its cache blocks, in order, for at least Start+Len positions.
-	LongRotary bool  // Rotate by arch.Rotary.LongInvFreq.
+	Slot       int  // Below Plan.MaxSeqs. The sequence's own for as long as it runs.
+	Start      int  // The position of its first new token. All before it are cached.
+	Len        int  // How many new tokens.
+	LongRotary bool // Rotate by arch.Rotary.LongInvFreq.
+
+	// Tables has one for each cache group. Each covers the new tokens, and all that the first of them sees.
+	Tables []layout.BlockTable
 }
 
 // Output asks for a token to be sampled, or a known one scored, after one of the batch's tokens.

@@ -1,20 +1,20 @@
 // Package device is what the model needs from hardware: memory, a way to fill
 // it, and eight coarse operations that leave each device room to fuse.
+// A device never sees the model: each allocation and operation carries its own sizes.
 package device
 
 import (
 	"context"
 
 	"github.com/hotseat/hotseat/internal/environ"
-	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
 // Config is what a device's Open is given.
 type Config struct {
-	Model *arch.Config
-	Plan  plan.Plan
+	Plan plan.Plan
 
 	// Local is which of the plan's ranks this process drives. Peers reaches the
 	// processes that drive the others, and is nil if there are none.
@@ -67,56 +67,36 @@ type Group interface {
 }
 
 // Rank is one rank's memory. Nothing is freed before the group closes. Asking
-// for more than the plan's weights, workspace and KV bytes is an error.
+// for more than the plan's bytes of a Category is an error.
 type Rank interface {
-	// Matrix allocates a zeroed [rows, cols] of the plan's dtype.
-	Matrix(rows, cols int, use Use) (Matrix, error)
+	// Matrix allocates zeroed weights of the plan's dtype.
+	Matrix(layout.Shape) (Matrix, error)
 
 	// Buffer allocates activations.
-	Buffer(extent Extent, cols int, precision Precision) (Buffer, error)
+	Buffer(extent layout.Extent, cols int, precision layout.Precision) (Buffer, error)
 
-	// Cache allocates one layer's keys and values, for the rank's KV heads and the plan's blocks.
-	Cache() (Cache, error)
+	// Cache allocates the keys and values of a cache group's layers, for the plan's blocks of that group.
+	Cache(layout.Cache) (Cache, error)
+
+	// Rotary allocates a rotation. The device computes its angles at the start of each step.
+	Rotary(layout.Rotary) (Rotary, error)
+
+	// Allocated is how many bytes the rank has taken so far, the device's own scratch space included.
+	Allocated(Category) int64
 }
 
-// Matrix is a handle to weights. Like the two below, only the rank that made it
-// can use it, and its layout is the device's own business.
+// Matrix is a handle to weights. Like the handles below, only the rank that made
+// it can use it, and how it is stored is the device's own business.
 type Matrix any
 
 // Buffer is a handle to activations.
 type Buffer any
 
-// Cache is a handle to one layer's keys and values.
+// Cache is a handle to a cache group's keys and values.
 type Cache any
 
-// Use tells a device how a matrix will be read, so that it can choose a layout.
-type Use uint8
-
-// The uses.
-const (
-	Plain       Use = iota // Multiplied by, looked up in by row, or both.
-	Gated                  // Multiplied by: the gate's rows, then as many of the up projection's.
-	Vector                 // One row: a norm's weight, or a bias.
-	GatedVector            // One row: the bias of a Gated matrix, in the same order.
-)
-
-// Extent says what a buffer has a row for.
-type Extent uint8
-
-// The extents.
-const (
-	PerToken  Extent = iota // Each of Batch.Tokens.
-	PerOutput               // Each of Batch.Outputs.
-)
-
-// Precision says how exact a buffer must be.
-type Precision uint8
-
-// The precisions.
-const (
-	Narrow Precision = iota // At least the plan's dtype.
-	Wide                    // float32.
-)
+// Rotary is a handle to a rotation.
+type Rotary any
 
 // Staging memory is at most MaxUploaders * 2 * StageBytes, whatever the model's size.
 const (

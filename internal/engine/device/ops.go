@@ -1,6 +1,9 @@
 package device
 
-import "github.com/hotseat/hotseat/internal/hf/arch"
+import (
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
+)
 
 // Ops is one rank's operations on the batch being run. They take effect in
 // order, though perhaps later, and Collect reports any failure. An operation on
@@ -10,8 +13,8 @@ import "github.com/hotseat/hotseat/internal/hf/arch"
 // them together, and all get the same bits.
 type Ops interface {
 	// Embed sets each row of out, which is Wide, to its token's embedding.
-	// table is the rows of this rank's share of the vocabulary.
-	Embed(out Buffer, table Matrix)
+	// table has a row for each of tokens, this rank's share of the vocabulary.
+	Embed(out Buffer, table Matrix, tokens layout.Span)
 
 	// AddPositions adds row position+offset of table to each row of x, which is Wide.
 	AddPositions(x Buffer, table Matrix, offset int)
@@ -26,7 +29,7 @@ type Ops interface {
 
 	// Attend runs one layer's attention. qkv is Narrow, and holds the rank's
 	// query heads, then its key heads, then its value heads. Queries and keys are
-	// normalized and rotated as the model says, and keys and values join the
+	// normalized and rotated as a says, and keys and values join the
 	// cache. Then each token attends, with scale 1/√HeadDim, to its sequence up
 	// to itself. out is Narrow, [tokens, heads*HeadDim]. qkv may be overwritten.
 	Attend(out, qkv Buffer, a Attention)
@@ -38,25 +41,34 @@ type Ops interface {
 	// Select copies the rows of x that Batch.Outputs name to out, of the same precision.
 	Select(out, x Buffer)
 
-	// Sample finishes the step: it makes a Result of each row. logits is Wide,
-	// has the columns of this rank's share of the vocabulary, and may be overwritten.
-	Sample(logits Buffer)
+	// Sample finishes the step: it makes a Result of each row. shares is every
+	// rank's share of the vocabulary. logits is Wide, has the columns of this
+	// rank's, and may be overwritten.
+	Sample(logits Buffer, shares []layout.Span)
 }
 
-// Norm is a norm of the model's kind and epsilon. Bias may be nil.
-type Norm struct{ Weight, Bias Matrix }
+// Norm is a norm and its weights. The zero value is none.
+type Norm struct {
+	Kind    arch.NormKind
+	Epsilon float32
+	Weight  Matrix
+	Bias    Matrix // May be nil.
+}
 
 // Projection is a linear layer with what surrounds it.
 type Projection struct {
-	Norm       Norm // None if its Weight is nil.
+	Norm       Norm
 	Weight     Matrix
 	Bias       Matrix // May be nil.
 	Activation arch.Activation
 }
 
-// Attention is what differs from one layer's attention to the next.
+// Attention is one layer's attention. Its heads and its window are those of its cache.
 type Attention struct {
-	Cache              Cache
-	Window             int    // As in arch.Config.Windows.
-	QueryNorm, KeyNorm Matrix // Nil unless the model has QKNorm.
+	Cache  Cache
+	Layer  int    // Among the cache's layers.
+	Rotary Rotary // May be nil.
+
+	// Both are none, or else RMS norms of one epsilon, without a bias.
+	QueryNorm, KeyNorm Norm
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/model"
 	"github.com/hotseat/hotseat/internal/hf"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // A matrix is NaN until it is filled.
@@ -32,7 +32,7 @@ func newMatrix(rows, cols int) *matrix {
 
 // whole gives a part that is all of a weight.
 func whole(w hf.Weight, m device.Matrix) model.Part {
-	return model.Part{Param: w.Param, Rows: plan.Span{Len: w.Rows}, Cols: plan.Span{Len: w.Cols}, Matrix: m}
+	return model.Part{Part: layout.Part{Param: w.Param, Rows: layout.Span{Len: w.Rows}, Cols: layout.Span{Len: w.Cols}}, Matrix: m}
 }
 
 // uploader holds the loader to device.Uploader's terms. Like a GPU, it copies as late as it may.

@@ -61,10 +61,9 @@ func dummy(c *arch.Config, t dtype.Type) ([]source, []hf.Weight) {
 
 	var weights []hf.Weight
 	var ends [2]int64
-	for _, param := range c.Params() {
-		w := hf.Weight{Param: param, File: noise, DType: t, ColStride: 1}
-		w.Rows, w.Cols = c.Shape(param)
-		if w.Rows == 1 && !param.Bias {
+	for _, tensor := range c.Tensors() {
+		w := hf.Weight{Param: tensor.Param, File: noise, DType: t, Rows: tensor.Rows.Len(), Cols: tensor.Cols.Len(), ColStride: 1}
+		if tensor.Vector && !tensor.Bias {
 			w.File = ones
 		}
 		w.Offset, w.RowStride = ends[w.File], int64(w.Cols)

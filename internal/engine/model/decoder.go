@@ -1,90 +1,74 @@
 // Package model is the one decoder that every architecture reduces to, as one
-// rank sees it: what it allocates, which part of each tensor it holds, and the
-// operations of a step.
+// rank sees it: its handles to what package layout lists, and the operations of a step.
 package model
 
 import (
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // Decoder is one rank's share of a model. Whatever its architecture lacks is nil.
 type Decoder struct {
+	vocab  layout.Span   // This rank's share,
+	shares []layout.Span // and every rank's.
+
 	embedding      device.Matrix
 	projectIn      device.Projection
 	positions      device.Matrix
 	positionOffset int
-	layers         []layer
+	blocks         []block
 	projectOut     device.Projection
 	head           device.Projection
 
-	tokens, outputs rows
-	embedded        device.Buffer // [tokens, EmbedDim]
-	qkv             device.Buffer // [tokens, (heads+2*kvHeads)*HeadDim]
-	projected       device.Buffer // [outputs, EmbedDim]
-	logits          device.Buffer // [outputs, vocab]
+	residual [2]device.Buffer // [rows, Hidden], by layout.Extent.
+	embedded [2]device.Buffer // [rows, EmbedDim], likewise.
+	logits   device.Buffer    // [outputs, vocab]
 }
 
-// rows is the activations of all a step's tokens, or of those with an output.
-type rows struct {
-	residual  device.Buffer // [rows, Hidden]
-	attended  device.Buffer // [rows, heads*HeadDim]
-	activated device.Buffer // [rows, ffn]
-}
-
-type layer struct {
-	attention device.Attention
-	mixer     block
-	ffn       block
-}
-
-// A block reads the residual through a layer that is split among the ranks by
-// output, and adds to it through one that is split by input. So the ranks meet once a block.
+// block is an arch.Block on a rank.
 type block struct {
-	in           device.Projection
+	// body is all that differs between kinds of block: it fills inner from the residual.
+	body  func(ops device.Ops, residual device.Buffer)
+	inner device.Buffer
+	// selected, in the last mixer only, takes the rows of inner that have an output.
+	selected device.Buffer
+
 	out, outBias device.Matrix
 	postNorm     device.Norm
 }
 
 // Forward issues one step's operations, which are the same for every batch.
 func (d *Decoder) Forward(ops device.Ops) {
-	x := d.tokens
-	if d.embedded == nil {
-		ops.Embed(x.residual, d.embedding)
+	x := d.residual[layout.PerToken]
+	if embedded := d.embedded[layout.PerToken]; embedded == nil {
+		ops.Embed(x, d.embedding, d.vocab)
 	} else {
-		ops.Embed(d.embedded, d.embedding)
-		ops.Project(x.residual, d.embedded, d.projectIn)
+		ops.Embed(embedded, d.embedding, d.vocab)
+		ops.Project(x, embedded, d.projectIn)
 	}
 	if d.positions != nil {
-		ops.AddPositions(x.residual, d.positions, d.positionOffset)
+		ops.AddPositions(x, d.positions, d.positionOffset)
 	}
 
-	for i := range d.layers {
-		l := &d.layers[i]
-		ops.Project(d.qkv, x.residual, l.mixer.in)
-		ops.Attend(x.attended, d.qkv, l.attention)
-		if i == len(d.layers)-1 { // Every cache is written, so only the rows with an output still matter.
-			ops.Select(d.outputs.residual, x.residual)
-			ops.Select(d.outputs.attended, x.attended)
-			x = d.outputs
+	for i := range d.blocks {
+		b := &d.blocks[i]
+		b.body(ops, x)
+		inner := b.inner
+		if b.selected != nil {
+			ops.Select(d.residual[layout.PerOutput], x)
+			ops.Select(b.selected, inner)
+			x, inner = d.residual[layout.PerOutput], b.selected
 		}
-		l.mixer.add(ops, x.residual, x.attended)
-
-		ops.Project(x.activated, x.residual, l.ffn.in)
-		l.ffn.add(ops, x.residual, x.activated)
+		ops.Accumulate(x, inner, b.out, b.outBias)
+		if b.postNorm.Weight != nil {
+			ops.Normalize(x, b.postNorm)
+		}
 	}
 
-	if d.projected == nil {
-		ops.Project(d.logits, x.residual, d.head)
-	} else {
-		ops.Project(d.projected, x.residual, d.projectOut)
-		ops.Project(d.logits, d.projected, d.head)
+	if projected := d.embedded[layout.PerOutput]; projected != nil {
+		ops.Project(projected, x, d.projectOut)
+		x = projected
 	}
-	ops.Sample(d.logits)
-}
-
-func (b *block) add(ops device.Ops, residual, x device.Buffer) {
-	ops.Accumulate(residual, x, b.out, b.outBias)
-	if b.postNorm.Weight != nil {
-		ops.Normalize(residual, b.postNorm)
-	}
+	ops.Project(d.logits, x, d.head)
+	ops.Sample(d.logits, d.shares)
 }

@@ -3,21 +3,16 @@ package sched
 import (
 	"fmt"
 	"slices"
+
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // audit accounts for every block and every slot.
 func (s *Scheduler) audit() error {
-	users := make([]int, s.config.Blocks)
 	slots, heavy := slices.Clone(s.slots), 0
 	for _, q := range s.running {
 		if q.state != running {
 			continue
-		}
-		if len(q.blocks) != blocksFor(q.computed) {
-			return fmt.Errorf("sequence %d has %d blocks for %d positions", q.ID, len(q.blocks), q.computed)
-		}
-		for _, id := range q.blocks {
-			users[id]++
 		}
 		if slots = append(slots, q.slot); q.Heavy {
 			heavy++
@@ -31,11 +26,33 @@ func (s *Scheduler) audit() error {
 		return fmt.Errorf("the slots, free and held, are %v", slots)
 	}
 	for e := s.waiting.Front(); e != nil; e = e.Next() {
-		if q := e.Value.(*Seq); q.state != waiting || q.blocks != nil {
-			return fmt.Errorf("sequence %d is queued in state %d, with blocks %v", q.ID, q.state, q.blocks)
+		if q := e.Value.(*Seq); q.state != waiting {
+			return fmt.Errorf("sequence %d is queued in state %d", q.ID, q.state)
 		}
 	}
-	return s.cache.audit(users)
+	for group := range s.caches {
+		if err := s.auditGroup(group); err != nil {
+			return fmt.Errorf("cache group %d: %w", group, err)
+		}
+	}
+	return nil
+}
+
+func (s *Scheduler) auditGroup(group int) error {
+	users := make([]int, s.config.Caches[group].Blocks)
+	for _, q := range s.running {
+		if q.state != running {
+			continue
+		}
+		table := q.tables[group]
+		if table.End() != layout.BlocksFor(q.computed) {
+			return fmt.Errorf("sequence %d has blocks up to %d for %d positions", q.ID, table.End(), q.computed)
+		}
+		for _, id := range table.Blocks {
+			users[id]++
+		}
+	}
+	return s.caches[group].audit(users)
 }
 
 func (c *cache) audit(users []int) error {

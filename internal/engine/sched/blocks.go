@@ -4,7 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // A digest names a full block by its tokens and all the tokens before it. It
@@ -22,7 +22,7 @@ func root(salt string, longRotary bool) digest {
 
 // extend gives the digest of the block of tokens that follows d.
 func (d digest) extend(tokens []int) digest {
-	var text [1 + sha256.Size + 4*plan.BlockSize]byte // The leading zero sets it apart from any root's.
+	var text [1 + sha256.Size + 4*layout.BlockSize]byte // The leading zero sets it apart from any root's.
 	copy(text[1:], d[:])
 	for i, token := range tokens {
 		binary.LittleEndian.PutUint32(text[1+sha256.Size+4*i:], uint32(token))
@@ -30,9 +30,11 @@ func (d digest) extend(tokens []int) digest {
 	return sha256.Sum256(text[:])
 }
 
-// cache counts the users of each block of the KV cache. A block with none is
+// cache counts the users of each block of one cache group. A block with none is
 // free, but can be found by its digest until it is taken again.
 type cache struct {
+	window int // As in layout.CacheGroup.
+
 	// The free blocks form a ring, in the order in which they will be taken.
 	// Its head is one more element, after the real blocks.
 	blocks []block
@@ -46,8 +48,8 @@ type block struct {
 	digest     digest // Zero unless it is in the index.
 }
 
-func newCache(size int) *cache {
-	c := &cache{blocks: make([]block, size+1), free: size, index: map[digest]int{}}
+func newCache(size, window int) *cache {
+	c := &cache{window: window, blocks: make([]block, size+1), free: size, index: map[digest]int{}}
 	for i := range c.blocks {
 		c.blocks[i].prev, c.blocks[i].next = (i+size)%(size+1), (i+1)%(size+1)
 	}
@@ -99,5 +101,7 @@ func (c *cache) publish(id int, d digest) {
 	}
 }
 
-// blocksFor gives the number of blocks that hold so many positions.
-func blocksFor(positions int) int { return (positions + plan.BlockSize - 1) / plan.BlockSize }
+// firstBlock gives the first of a sequence's blocks that the token at a position reads.
+func (c *cache) firstBlock(position int) int {
+	return layout.Oldest(position, c.window) / layout.BlockSize
+}

@@ -1,5 +1,7 @@
 package sched
 
+import "github.com/hotseat/hotseat/internal/layout"
+
 // A forecast is how many blocks the running sequences will want as they grow and
 // end. A sequence starts only if it fits the forecast. Room for the next token
 // alone would start sequences only to preempt them, and room for all that each
@@ -8,12 +10,19 @@ package sched
 // It looks ahead in periods of Config.Headroom steps. Every sequence is given the
 // first. A wrong guess about the later ones costs only time.
 type forecast struct {
-	period int
-	room   int   // The free blocks, and those that the sequences will give back.
-	wanted []int // By period, at its end.
+	period   int
+	maxChunk int // The most tokens that a sequence computes in one step.
+	caches   []*cache
+	groups   []demand // One for each of caches.
 
 	reply   float64 // The mean length of the latest replies.
 	replies int     // How many that is of, up to memory.
+}
+
+// demand is the forecast of one cache group.
+type demand struct {
+	room   int   // The free blocks, and those that the sequences will give back.
+	wanted []int // By period, at its end.
 }
 
 // memory is about how many replies the mean is of.
@@ -26,29 +35,39 @@ func (f *forecast) learn(q *Seq) {
 }
 
 // reset makes the forecast of these sequences.
-func (f *forecast) reset(free int, sequences []*Seq) {
-	f.room, f.wanted = free, f.wanted[:0]
+func (f *forecast) reset(sequences []*Seq) {
+	for group, c := range f.caches {
+		d := &f.groups[group]
+		d.room, d.wanted = c.free, d.wanted[:0]
+		for _, q := range sequences {
+			d.room += len(q.tables[group].Blocks) - q.borrowed[group]
+		}
+	}
 	for _, q := range sequences {
-		f.room += len(q.blocks) - q.borrowed
 		f.add(q)
 	}
 }
 
 func (f *forecast) add(q *Seq) {
-	for i := range f.periods(q) {
-		if i == len(f.wanted) {
-			f.wanted = append(f.wanted, 0)
+	for group := range f.groups {
+		d := &f.groups[group]
+		for i := range f.periods(q) {
+			if i == len(d.wanted) {
+				d.wanted = append(d.wanted, 0)
+			}
+			d.wanted[i] += f.size(q, group, i) - q.borrowed[group]
 		}
-		f.wanted[i] += f.size(q, i) - q.borrowed
 	}
 }
 
-// fits reports whether there is room for a sequence that borrows so many blocks.
+// fits reports whether there is room for a sequence that has been looked up.
 // Any fits alone, so periods that no other reaches need no check.
-func (f *forecast) fits(q *Seq, borrowed int) bool {
-	for i := range min(f.periods(q), len(f.wanted)) {
-		if f.wanted[i]+f.size(q, i)-borrowed > f.room {
-			return false
+func (f *forecast) fits(q *Seq) bool {
+	for group, d := range f.groups {
+		for i := range min(f.periods(q), len(d.wanted)) {
+			if d.wanted[i]+f.size(q, group, i)-q.borrowed[group] > d.room {
+				return false
+			}
 		}
 	}
 	return true
@@ -63,7 +82,16 @@ func (f *forecast) periods(q *Seq) int {
 	return 1 + max(end-1-q.length(), 0)/max(f.period, 1)
 }
 
-// size is the number of blocks that a sequence has at the end of period i, if it gets there.
-func (f *forecast) size(q *Seq, i int) int {
-	return blocksFor(min(q.length()+(i+1)*f.period, q.Limit-1))
+// size is the most blocks of a group that a sequence has in period i, if it gets there.
+func (f *forecast) size(q *Seq, group, i int) int {
+	whole, window := layout.BlocksFor(min(q.length()+(i+1)*f.period, q.Limit-1)), f.caches[group].window
+	switch {
+	case window == 0:
+		return whole
+	case i > 0:
+		return min(whole, layout.WindowBlocks(window, 1))
+	}
+	// Until its prompt is computed, a window's blocks come with those of a whole chunk.
+	chunk := min(max(q.target()-q.computed, 1), f.maxChunk)
+	return max(min(whole, layout.WindowBlocks(window, chunk)), len(q.tables[group].Blocks))
 }

@@ -3,6 +3,8 @@ package sched
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // play runs a load to its end, and counts the steps and the tokens computed. replies
@@ -48,7 +50,7 @@ func TestFullCacheWastesLittle(t *testing.T) {
 		{"long chat", 512, 128, 32000, false, 1024, 14600, 0.06},
 	} {
 		t.Run(load.name, func(t *testing.T) {
-			s := New(Config{Blocks: 3400, MaxSeqs: 128, MaxTokens: 1024, MaxOutputs: 128, Headroom: 128, PrefixCache: true})
+			s := New(Config{Caches: plan.Caches{{Blocks: 3400}}, MaxSeqs: 128, MaxTokens: 1024, MaxOutputs: 128, Headroom: 128, PrefixCache: true})
 			replies, needed := make([]int, load.requests), 0
 			for id := range replies {
 				if replies[id] = load.limit; load.mean > 0 {

@@ -2,6 +2,9 @@
 // paged KV cache, with chunked prefill, prefix caching and preemption. It holds
 // only integers.
 //
+// The cache is in groups of layers, each with blocks of its own, and a sequence
+// has a block table for each. A group with a sliding window frees the blocks that have left it.
+//
 // A sequence has a computed length and a target length, so prefill and decode
 // are one case. Both count what has been planned, not what has run, which lets
 // a step be planned while the one before it is in flight. That is sound because
@@ -13,12 +16,13 @@ import (
 	"container/list"
 	"slices"
 
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // Config is what a scheduler has to share out.
 type Config struct {
-	Blocks     int
+	Caches     plan.Caches
 	MaxSeqs    int
 	MaxHeavy   int // Of those, how many may be Heavy.
 	MaxTokens  int // In one step.
@@ -38,18 +42,18 @@ type Chunk struct {
 	Seq        *Seq
 	Slot       int
 	Start, Len int
-	Blocks     []int
+	Tables     []layout.BlockTable // For each cache group.
 	Long       bool
 
-	First  bool      // The slot was another's until now.
-	Scores plan.Span // The positions that score the token after them.
-	Sample bool      // The last position samples a token, to be given to Record.
+	First  bool        // The slot was another's until now.
+	Scores layout.Span // The positions that score the token after them.
+	Sample bool        // The last position samples a token, to be given to Record.
 }
 
 // Stats is a scheduler's present load, and its totals so far.
 type Stats struct {
 	Running, Waiting   int // Sequences.
-	UsedBlocks, Blocks int
+	UsedBlocks, Blocks int // Of the fullest cache group.
 
 	Preemptions               int64
 	PrefixQueries, PrefixHits int64 // Prompt tokens looked for in the cache, and found.
@@ -58,7 +62,7 @@ type Stats struct {
 // Scheduler serves sequences in order of arrival. One goroutine owns it.
 type Scheduler struct {
 	config  Config
-	cache   *cache
+	caches  []*cache  // By group.
 	slots   []int     // The free ones.
 	running []*Seq    // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
 	waiting list.List // Of *Seq.
@@ -74,7 +78,11 @@ type Scheduler struct {
 
 // New gives a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, cache: newCache(config.Blocks), future: forecast{period: config.Headroom}, filling: map[digest]bool{}}
+	s := &Scheduler{config: config, filling: map[digest]bool{}}
+	for _, c := range config.Caches {
+		s.caches = append(s.caches, newCache(c.Blocks, c.Window))
+	}
+	s.future = forecast{period: config.Headroom, maxChunk: config.MaxTokens, caches: s.caches, groups: make([]demand, len(s.caches))}
 	for slot := config.MaxSeqs - 1; slot >= 0; slot-- {
 		s.slots = append(s.slots, slot)
 	}
@@ -110,7 +118,11 @@ func (s *Scheduler) End(q *Seq) {
 func (s *Scheduler) Stats() Stats {
 	stats := s.totals
 	stats.Running, stats.Waiting = s.config.MaxSeqs-len(s.slots), s.waiting.Len()
-	stats.UsedBlocks, stats.Blocks = s.config.Blocks-s.cache.free, s.config.Blocks
+	for group, c := range s.caches {
+		if size := s.config.Caches[group].Blocks; (size-c.free)*stats.Blocks >= stats.UsedBlocks*size {
+			stats.UsedBlocks, stats.Blocks = size-c.free, size
+		}
+	}
 	return stats
 }
 
@@ -122,6 +134,9 @@ func (s *Scheduler) Plan() []Chunk {
 	clear(s.filling)
 	s.step, s.tokens, s.outputs = s.step[:0], s.config.MaxTokens, s.config.MaxOutputs
 	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
+	for _, q := range s.running {
+		s.slide(q)
+	}
 	s.advance()
 	s.admit()
 
@@ -146,7 +161,7 @@ func (s *Scheduler) advance() {
 			continue
 		}
 		chunk := s.nextChunk(q)
-		if blocksFor(chunk.Start+chunk.Len)-len(q.blocks) > s.cache.free {
+		if !s.hasBlocksFor(chunk) {
 			s.restart(len(s.running) - 1)
 			s.totals.Preemptions++
 			continue
@@ -164,7 +179,7 @@ func (s *Scheduler) admit() {
 	if s.waiting.Len() == 0 || len(s.slots) == 0 {
 		return
 	}
-	s.future.reset(s.cache.free, s.running)
+	s.future.reset(s.running)
 	passed := 0
 	for next := s.waiting.Front(); next != nil && len(s.slots) > passed && s.tokens > 0 && s.outputs > 0; {
 		q := next.Value.(*Seq)
@@ -172,16 +187,16 @@ func (s *Scheduler) admit() {
 		if q.pending > 0 {
 			return // Its latest token went with its slot, so wait for Record.
 		}
-		found, borrowed := s.lookUp(q)
-		awaited := len(s.filling) > 0 && len(found) < q.reusable() && s.filling[q.digest(len(found))]
+		prefix := s.cachedPrefix(q)
+		awaited := len(s.filling) > 0 && prefix < q.reusable() && s.filling[q.digest(prefix)]
 		if awaited || q.Heavy && s.heavy == s.config.MaxHeavy {
 			passed++
 			continue
 		}
-		if !s.future.fits(q, borrowed) {
+		if s.lookUp(q, prefix); !s.future.fits(q) {
 			return
 		}
-		s.start(q, found, borrowed)
+		s.start(q)
 		chunk := s.nextChunk(q)
 		chunk.First = true
 		s.commit(chunk)
@@ -189,23 +204,8 @@ func (s *Scheduler) admit() {
 	}
 }
 
-// lookUp gives the cached blocks that a sequence can start from, and how many of them others use.
-func (s *Scheduler) lookUp(q *Seq) (found []int, borrowed int) {
-	for s.config.PrefixCache && len(found) < q.reusable() {
-		id, ok := s.cache.index[q.digest(len(found))]
-		if !ok {
-			break
-		}
-		found = append(found, id)
-		if s.cache.blocks[id].users > 0 {
-			borrowed++
-		}
-	}
-	return found, borrowed
-}
-
-// start gives a waiting sequence a slot and the blocks found for it.
-func (s *Scheduler) start(q *Seq, found []int, borrowed int) {
+// start gives a waiting sequence a slot, and the blocks that lookUp found for it.
+func (s *Scheduler) start(q *Seq) {
 	s.waiting.Remove(q.queued)
 	s.running = append(s.running, q)
 	last := len(s.slots) - 1
@@ -213,12 +213,13 @@ func (s *Scheduler) start(q *Seq, found []int, borrowed int) {
 	if q.Heavy {
 		s.heavy++
 	}
-
-	for _, id := range found {
-		s.cache.hold(id)
+	for group, c := range s.caches {
+		table := &q.tables[group]
+		for _, id := range table.Blocks {
+			c.hold(id)
+		}
+		table.Blocks = slices.Grow(table.Blocks, s.future.size(q, group, 0)-len(table.Blocks))
 	}
-	q.blocks, q.borrowed = slices.Grow(found, s.future.size(q, 0)-len(found)), borrowed
-	q.computed, q.published = len(found)*plan.BlockSize, len(found)
 	if s.config.PrefixCache && q.restarts == 0 {
 		q.cached = q.computed
 		s.totals.PrefixQueries += int64(q.prompt)
@@ -226,10 +227,32 @@ func (s *Scheduler) start(q *Seq, found []int, borrowed int) {
 	}
 }
 
+// slide frees the blocks that have left a running sequence's windows. They stay in the prefix cache until they are taken.
+func (s *Scheduler) slide(q *Seq) {
+	for group, c := range s.caches {
+		for table := &q.tables[group]; table.First < c.firstBlock(q.computed); {
+			s.publish(q)
+			c.release(table.Blocks[0])
+			table.First, table.Blocks = table.First+1, table.Blocks[1:]
+			q.borrowed[group] = max(q.borrowed[group]-1, 0)
+		}
+	}
+}
+
+// hasBlocksFor reports whether every group has enough free blocks for a chunk.
+func (s *Scheduler) hasBlocksFor(chunk Chunk) bool {
+	for group, c := range s.caches {
+		if layout.BlocksFor(chunk.Start+chunk.Len)-chunk.Seq.tables[group].End() > c.free {
+			return false
+		}
+	}
+	return true
+}
+
 // nextChunk gives as much of a sequence as the budgets allow. Neither may be spent.
 func (s *Scheduler) nextChunk(q *Seq) Chunk {
 	end := min(q.target(), q.computed+s.tokens)
-	scores := plan.Span{Start: q.scored}
+	scores := layout.Span{Start: q.scored}
 	if q.unscored() > 0 {
 		end = min(end, q.scored+s.outputs)
 		scores.Len = min(max(end-q.scored, 0), q.unscored())
@@ -251,13 +274,15 @@ func (s *Scheduler) commit(chunk Chunk) {
 		q.pending++
 		s.outputs--
 	}
-	for len(q.blocks) < blocksFor(q.computed) {
-		q.blocks = append(q.blocks, s.cache.take())
+	for group, c := range s.caches {
+		for table := &q.tables[group]; table.End() < layout.BlocksFor(q.computed); {
+			table.Blocks = append(table.Blocks, c.take())
+		}
 	}
 	if s.canPublish(q) {
 		s.filling[q.digest(q.published)] = true
 	}
-	chunk.Blocks = q.blocks
+	chunk.Tables = q.tables
 	s.step = append(s.step, chunk)
 }
 
@@ -278,25 +303,16 @@ func (s *Scheduler) restart(i int) {
 // first to be overwritten, since they are of no use without those before them.
 func (s *Scheduler) vacate(q *Seq) {
 	s.publish(q)
-	for _, id := range slices.Backward(q.blocks) {
-		s.cache.release(id)
+	for group, c := range s.caches {
+		for _, id := range slices.Backward(q.tables[group].Blocks) {
+			c.release(id)
+		}
 	}
-	q.blocks = nil
+	q.tables = nil
 	s.slots = append(s.slots, q.slot)
 	if q.Heavy {
 		s.heavy--
 	}
-}
-
-// publish offers other sequences the blocks that are full, and whose tokens are all known.
-func (s *Scheduler) publish(q *Seq) {
-	for ; s.canPublish(q); q.published++ {
-		s.cache.publish(q.blocks[q.published], q.digest(q.published))
-	}
-}
-
-func (s *Scheduler) canPublish(q *Seq) bool {
-	return s.config.PrefixCache && q.published < min(q.computed, len(q.Tokens))/plan.BlockSize
 }
 
 func (s *Scheduler) isLong(q *Seq) bool {

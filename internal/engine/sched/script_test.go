@@ -6,11 +6,13 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
+
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // TestScripts runs the files in testdata, whose commands are:
 //
-//	new blocks= [seqs=] [tokens=] [outputs=] [headroom=] [long-after=] [no-prefix-cache]
+//	new blocks= [window= window-blocks=] [seqs=] [tokens=] [outputs=] [headroom=] [long-after=] [no-prefix-cache]
 //	add id= prompt= new= [first=] [salt=] [score]   the prompt counts up from first
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
@@ -34,8 +36,15 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 	}
 	switch d.Cmd {
 	case "new":
+		var caches plan.Caches
+		if d.HasArg("blocks") {
+			caches = append(caches, plan.Cache{Blocks: arg("blocks", 0)})
+		}
+		if d.HasArg("window") {
+			caches = append(caches, plan.Cache{Window: arg("window", 0), Blocks: arg("window-blocks", 0)})
+		}
 		*s = script{seqs: map[int]*Seq{}, Scheduler: New(Config{
-			Blocks: arg("blocks", 0), MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
+			Caches: caches, MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
 			Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
 		})}
 	case "add":
@@ -64,7 +73,12 @@ func (s *script) step() string {
 	var out strings.Builder
 	var sampled []*Seq
 	for _, c := range s.Plan() {
-		fmt.Fprintf(&out, "%d: [%d,%d) slot=%d blocks=%v", c.Seq.ID, c.Start, c.Start+c.Len, c.Slot, c.Blocks)
+		fmt.Fprintf(&out, "%d: [%d,%d) slot=%d", c.Seq.ID, c.Start, c.Start+c.Len, c.Slot)
+		for _, table := range c.Tables {
+			if fmt.Fprintf(&out, " blocks=%v", table.Blocks); table.First > 0 {
+				fmt.Fprintf(&out, "@%d", table.First)
+			}
+		}
 		note := func(applies bool, format string, args ...any) {
 			if applies {
 				fmt.Fprintf(&out, " "+format, args...)
@@ -89,8 +103,11 @@ func (s *script) step() string {
 
 func (s *script) status() string {
 	stats := s.Stats()
-	return fmt.Sprintf("running=%d waiting=%d preemptions=%d hits=%d/%d free=%v\n",
-		stats.Running, stats.Waiting, stats.Preemptions, stats.PrefixHits, stats.PrefixQueries, s.cache.freeOrder())
+	out := fmt.Sprintf("running=%d waiting=%d preemptions=%d hits=%d/%d", stats.Running, stats.Waiting, stats.Preemptions, stats.PrefixHits, stats.PrefixQueries)
+	for _, c := range s.caches {
+		out += fmt.Sprintf(" free=%v", c.freeOrder())
+	}
+	return out + "\n"
 }
 
 func count(first, n int) []int {

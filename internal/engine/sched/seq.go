@@ -3,7 +3,7 @@ package sched
 import (
 	"container/list"
 
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // Seq is one sequence. Its owner sets the exported fields before Add, and only reads them afterwards.
@@ -27,11 +27,13 @@ type Seq struct {
 	queued *list.Element // While it waits.
 
 	// While it runs.
+	// tables has one for each cache group. Steps in flight hold slices of their
+	// blocks, so those are only appended to, cut from the front, or dropped.
+	tables    []layout.BlockTable
+	borrowed  []int // For each group, the blocks that were in use by others when it started.
 	slot      int
-	blocks    []int // Steps in flight hold slices of this, so it is only appended to, or dropped.
-	borrowed  int   // Blocks that were in use by others when it started.
-	computed  int   // Positions that planned steps put in the cache.
-	published int   // Blocks offered to other sequences.
+	computed  int // Positions that planned steps put in the cache.
+	published int // Blocks offered to other sequences.
 
 	long    bool     // It is past Config.LongAfter.
 	digests []digest // Of its first blocks, under that rotation.
@@ -67,9 +69,9 @@ func (q *Seq) unscored() int {
 // are cached: those before the first position whose logits are wanted.
 func (q *Seq) reusable() int {
 	if q.unscored() > 0 {
-		return q.scored / plan.BlockSize
+		return q.scored / layout.BlockSize
 	}
-	return (q.target() - 1) / plan.BlockSize
+	return (q.target() - 1) / layout.BlockSize
 }
 
 // digest names block i, whose tokens must all be known.
@@ -81,7 +83,7 @@ func (q *Seq) digest(i int) digest {
 		} else {
 			before = q.digests[n-1]
 		}
-		q.digests = append(q.digests, before.extend(q.Tokens[n*plan.BlockSize:][:plan.BlockSize]))
+		q.digests = append(q.digests, before.extend(q.Tokens[n*layout.BlockSize:][:layout.BlockSize]))
 	}
 	return q.digests[i]
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -14,8 +15,8 @@ import (
 // notices any block that is read before it is filled, or after it is overwritten.
 type simulation struct {
 	*Scheduler
-	kv      [][plan.BlockSize]uint64
-	latest  []int // Each slot's last sampled token.
+	kv      [][][layout.BlockSize]uint64 // By group and block.
+	latest  []int                        // Each slot's last sampled token.
 	scored  map[*Seq]int
 	over    map[*Seq]bool
 	flying  []sample
@@ -31,11 +32,15 @@ type sample struct {
 }
 
 func newSimulation(config Config) *simulation {
-	return &simulation{
+	s := &simulation{
 		Scheduler: New(config), stop: -1,
-		kv: make([][plan.BlockSize]uint64, config.Blocks), latest: make([]int, config.MaxSeqs),
+		latest: make([]int, config.MaxSeqs),
 		scored: map[*Seq]int{}, over: map[*Seq]bool{},
 	}
+	for _, c := range config.Caches {
+		s.kv = append(s.kv, make([][layout.BlockSize]uint64, c.Blocks))
+	}
+	return s
 }
 
 func key(before uint64, token int) uint64 {
@@ -120,10 +125,15 @@ func (s *simulation) compute(c Chunk) (last uint64, err error) {
 	last = firstKey(q, c.Long)
 	for position, token := range tokens[:end] {
 		last = key(last, token)
-		if cell := &s.kv[c.Blocks[position/plan.BlockSize]][position%plan.BlockSize]; position >= c.Start {
-			*cell = last
-		} else if *cell != last {
-			return 0, fmt.Errorf("position %d holds another's key", position)
+		for group, table := range c.Tables {
+			if window := s.config.Caches[group].Window; window > 0 && position <= c.Start-window {
+				continue
+			}
+			if cell := &s.kv[group][table.Block(position)][position%layout.BlockSize]; position >= c.Start {
+				*cell = last
+			} else if *cell != last {
+				return 0, fmt.Errorf("position %d of group %d holds another's key", position, group)
+			}
 		}
 	}
 	return last, nil
@@ -157,7 +167,7 @@ func (s *simulation) alone(q *Seq) []int {
 
 func TestRandomWorkloads(t *testing.T) {
 	var preemptions, hits int64
-	for seed := range uint64(250) {
+	for seed := range uint64(600) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			stats := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)))
 			preemptions, hits = preemptions+stats.Preemptions, hits+stats.PrefixHits
@@ -170,10 +180,21 @@ func TestRandomWorkloads(t *testing.T) {
 
 func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 	config := Config{
-		Blocks: 2 + r.IntN(14), MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
+		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
 		MaxHeavy: 2, Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
 	}
 	config.MaxOutputs = config.MaxSeqs + r.IntN(20)
+	longest := 120 + r.IntN(2)*100
+	for _, windowed := range [][]bool{{false}, {true}, {false, true}, {true, true, false}}[r.IntN(4)] {
+		c := plan.Cache{Blocks: 2 + r.IntN(14)}
+		if windowed { // Often no more than the least that a plan gives it.
+			c.Window = 1 + r.IntN(50)
+			c.Blocks = layout.WindowBlocks(c.Window, config.MaxTokens) + r.IntN(2)*r.IntN(10)
+		} else {
+			longest = min(longest, c.Blocks*layout.BlockSize)
+		}
+		config.Caches = append(config.Caches, c)
+	}
 	s := newSimulation(config)
 	s.stop = 0
 
@@ -182,7 +203,7 @@ func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 	for len(seqs) < 20 {
 		switch action := r.IntN(20); {
 		case action < 5:
-			seqs = append(seqs, randomSeq(r, seqs, min(config.Blocks*plan.BlockSize, 120)))
+			seqs = append(seqs, randomSeq(r, seqs, longest))
 			s.Add(seqs[len(seqs)-1])
 		case action == 5 && len(seqs) > 0:
 			q := seqs[r.IntN(len(seqs))]

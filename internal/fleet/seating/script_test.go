@@ -254,7 +254,7 @@ func (s *script) perform(a Action) {
 		for _, r := range a.Plan.Ranks {
 			placements = append(placements, r.Device.Name)
 		}
-		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Blocks, strings.Join(placements, ","))
+		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Caches.Blocks(), strings.Join(placements, ","))
 		if err := s.machine.take(booking{id: s.state.HolderID(a.Worker), app: a.App, plan: a.Plan}); err != nil {
 			s.say("%s finds its devices taken", s.names[a.Worker])
 			s.state.Exited(a.Worker, err)

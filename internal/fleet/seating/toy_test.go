@@ -35,7 +35,7 @@ func (m *toy) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	if bytes < m.least {
 		return plan.Plan{}, plan.Busy(fmt.Sprint("it needs ", m.least), devices)
 	}
-	p := plan.Plan{Blocks: int(bytes), Cramped: bytes < wanted}
+	p := plan.Plan{Caches: plan.Caches{{Blocks: int(bytes)}}, Cramped: bytes < wanted}
 	slices.SortFunc(best, func(a, b plan.Device) int { return cmp.Compare(a.Name, b.Name) })
 	for _, d := range best {
 		p.Ranks = append(p.Ranks, plan.Rank{Device: d, Booked: bytes})

@@ -59,7 +59,7 @@ func TestSpellings(t *testing.T) {
 		}
 		for _, spelling := range older {
 			if got := mustParse(t, spelling); !reflect.DeepEqual(got, want) {
-				t.Errorf("%s gives %+v, but %s gives %+v", spelling, got.Rotary, today, want.Rotary)
+				t.Errorf("%s gives %+v, but %s gives %+v", spelling, got.Layers[0].Mixer.Attention.Rotary, today, want.Layers[0].Mixer.Attention.Rotary)
 			}
 		}
 	}
@@ -103,7 +103,11 @@ func TestWindows(t *testing.T) {
 		qwen + `true`:                                     {0, 7, 7},
 		qwen + `true, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]`: {7, 0, 7},
 	} {
-		if got := mustParse(t, changes).Windows; !slices.Equal(got, want) {
+		var got []int
+		for _, layer := range mustParse(t, changes).Layers {
+			got = append(got, layer.Mixer.Attention.Window)
+		}
+		if !slices.Equal(got, want) {
 			t.Errorf("%s gives %v, want %v", changes, got, want)
 		}
 	}
@@ -149,9 +153,9 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, p := range c.Params() {
-			if place := c.Place(p); slices.Min(place.Shape) <= 0 {
-				t.Fatalf("%+v is in %+v", p, place)
+		for _, place := range c.Places() {
+			if slices.Min(place.Shape) <= 0 {
+				t.Fatalf("an empty tensor: %+v", place)
 			}
 		}
 		if _, err := json.Marshal(c); err != nil {

@@ -1,6 +1,6 @@
 // Package arch describes the supported architectures. Each is a reading of its
-// config.json and a list of its tensor names, which reduce it to one Config
-// over the decoder's shared blocks.
+// config.json and a list of its tensor names, which reduce it to one Config: a
+// list of layers, each made of blocks that all architectures share.
 package arch
 
 import "github.com/hotseat/hotseat/internal/dtype"
@@ -11,33 +11,34 @@ type Config struct {
 	Name  string     // The architecture, such as LlamaForCausalLM.
 	DType dtype.Type // What config.json says the weights are; zero if it doesn't.
 
-	Layers       int
-	Hidden       int
-	FFN          int
-	Heads        int
-	KVHeads      int
-	HeadDim      int
+	Hidden       int // The width of the residual.
 	Vocab        int
 	EmbedDim     int // Hidden, unless the model projects into and out of its layers.
 	MaxPositions int // The longest context, after any rotary scaling.
 
-	Norm      NormKind
-	NormEps   float32
-	NormBias  bool
-	PostNorm  bool // Each norm follows its residual addition, instead of leading its block.
-	FinalNorm bool
-	QKNorm    bool // An RMS norm on each query and key head, before the rotation.
+	LearnedPositions bool // A table's row for each position is added to the embedding.
+	PositionOffset   int  // The row of that table that holds position 0.
 
-	Activation Activation
-	Gated      bool // The FFN is down(act(gate(x)) * up(x)), not down(act(up(x))).
-	QKVBias    bool
-	OutBias    bool
-	FFNBias    bool
-	TiedHead   bool // The embedding is the output head too.
+	Layers    []Layer
+	FinalNorm Norm
+	TiedHead  bool // The embedding is the output head too.
+}
 
-	Rotary         *Rotary // Nil for learned positions.
-	PositionOffset int     // The row of the learned table that holds position 0.
-	Windows        []int   // Per layer, how many of the latest positions a token sees, its own included; 0 for all.
+// LongAfter is the length past which a sequence is rotated differently at all of its positions, or 0 if none is.
+func (c *Config) LongAfter() (length int) {
+	for _, layer := range c.Layers {
+		if a := layer.Mixer.Attention; a != nil && a.Rotary != nil {
+			length = max(length, a.Rotary.LongAfter)
+		}
+	}
+	return length
+}
+
+// Norm is a normalization with a learned weight. The zero value is none.
+type Norm struct {
+	Kind    NormKind
+	Epsilon float32
+	Bias    bool
 }
 
 // NormKind is a way to normalize a vector.
@@ -45,7 +46,8 @@ type NormKind uint8
 
 // The norms.
 const (
-	RMSNorm NormKind = iota
+	NoNorm NormKind = iota
+	RMSNorm
 	LayerNorm
 )
 

@@ -3,8 +3,6 @@ package arch
 import (
 	"cmp"
 	"encoding/json"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -17,7 +15,7 @@ type family struct {
 	read      func(*keys, *Config)
 
 	// modules names the module that holds each role's weight and bias, with #
-	// for the layer. Roles that name one module are stacked in it, in Role order.
+	// for the layer. Roles that name one module are stacked in it, in the order of Tensors.
 	modules map[Role]string
 	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
 	prefix string
@@ -57,18 +55,23 @@ func Parse(values map[string]json.RawMessage) (Config, error) {
 	}
 	c := Config{Name: f.name}
 	f.read(k, &c)
-	if c.Heads%c.KVHeads != 0 {
-		k.fail("the %d attention heads are not a multiple of the %d key-value heads", c.Heads, c.KVHeads)
-	}
-	if c.Heads*c.HeadDim > maxSize {
-		k.fail("%d heads of size %d are more than the limit of %d values", c.Heads, c.HeadDim, maxSize)
-	}
-	if c.Windows == nil {
-		c.Windows = make([]int, c.Layers)
+	for _, layer := range c.Layers {
+		if a := layer.Mixer.Attention; a != nil {
+			k.checkHeads(a)
+		}
 	}
 	// Anything else, such as "auto", leaves the choice to the tensors' own type.
 	c.DType, _ = dtype.Parse(strings.TrimPrefix(get(k, "dtype", get(k, "torch_dtype", "")), "torch."))
 	return c, k.err
+}
+
+func (k *keys) checkHeads(a *Attention) {
+	if a.Heads%a.KVHeads != 0 {
+		k.fail("the %d attention heads are not a multiple of the %d key-value heads", a.Heads, a.KVHeads)
+	}
+	if a.Heads*a.HeadDim > maxSize {
+		k.fail("%d heads of size %d are more than the limit of %d values", a.Heads, a.HeadDim, maxSize)
+	}
 }
 
 func identify(k *keys) *family {
@@ -96,58 +99,10 @@ func identify(k *keys) *family {
 	return nil
 }
 
-// Place is where a checkpoint keeps a parameter.
-type Place struct {
-	Tensor     string  // The name that transformers writes today.
-	Shape      []int64 // Of the whole tensor, as stored.
-	First      int     // How many rows (for a bias, values) of other parameters come before this one's.
-	Transposed bool    // The tensor is [columns, rows].
-}
-
-// Place says which tensor holds one of Params.
-func (c *Config) Place(p Param) Place {
-	f := find(c.Name)
-	module := f.modules[p.Role]
-	place := Place{Tensor: strings.Replace(module, "#", strconv.Itoa(p.Layer), 1)}
-	if p.Role != Head {
-		place.Tensor = f.prefix + place.Tensor
-	}
-	var stacked int
-	for role, other := range f.modules {
-		if other != module {
-			continue
-		}
-		rows, _ := c.Shape(Param{Role: role})
-		if stacked += rows; role < p.Role {
-			place.First += rows
-		}
-	}
-	_, cols := c.Shape(Param{Role: p.Role})
-	switch {
-	case slices.Contains([]Role{AttentionNorm, FFNNorm, FinalNorm, QueryNorm, KeyNorm}, p.Role):
-		place.Shape = []int64{int64(cols)}
-	case p.Bias:
-		place.Shape = []int64{int64(stacked)}
-	case f.transposed && strings.Contains(module, "#"):
-		place.Shape, place.Transposed = []int64{int64(cols), int64(stacked)}, true
-	default:
-		place.Shape = []int64{int64(stacked), int64(cols)}
-	}
-	if p.Bias {
-		place.Tensor += ".bias"
-	} else {
-		place.Tensor += ".weight"
-	}
-	return place
-}
-
-// Bare gives a tensor's name without the prefix that only some checkpoints have.
-func (c *Config) Bare(tensor string) string { return strings.TrimPrefix(tensor, find(c.Name).prefix) }
-
 // windows gives each layer's sliding window. Unless layer_types says which
 // layers have one, those from first onwards do.
-func (k *keys) windows(c *Config, fallback, first int) []int {
-	windows := make([]int, c.Layers)
+func (k *keys) windows(layers, fallback, first int) []int {
+	windows := make([]int, layers)
 	if _, stated := k.values["sliding_window"]; stated {
 		fallback = 0 // Here alone, null differs from absent.
 	}
@@ -156,8 +111,8 @@ func (k *keys) windows(c *Config, fallback, first int) []int {
 	}
 	size := k.size("sliding_window", fallback)
 	types := get[[]string](k, "layer_types", nil)
-	if types != nil && len(types) != c.Layers {
-		k.fail("layer_types has %d entries for %d layers", len(types), c.Layers)
+	if types != nil && len(types) != layers {
+		k.fail("layer_types has %d entries for %d layers", len(types), layers)
 		return windows
 	}
 	for layer := range windows {

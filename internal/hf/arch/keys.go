@@ -121,9 +121,9 @@ func (k *keys) activation(name, fallback string) Activation {
 }
 
 // evenHeads gives the head size of a family that can't state one.
-func (k *keys) evenHeads(c *Config) int {
-	if c.Hidden%c.Heads != 0 {
-		k.fail("the hidden size, %d, is not a multiple of the %d attention heads", c.Hidden, c.Heads)
+func (k *keys) evenHeads(hidden, heads int) int {
+	if hidden%heads != 0 {
+		k.fail("the hidden size, %d, is not a multiple of the %d attention heads", hidden, heads)
 	}
-	return c.Hidden / c.Heads
+	return hidden / heads
 }

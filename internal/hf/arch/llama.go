@@ -8,26 +8,28 @@ var (
 		name: "LlamaForCausalLM", modelType: "llama", prefix: "model.", modules: llamaModules,
 		read: func(k *keys, c *Config) {
 			// The first conversions had another name for the context length.
-			readLlama(k, c, llamaDefaults{positions: k.size("max_sequence_length", 2048), eps: 1e-6})
-			c.QKVBias = get(k, "attention_bias", false)
-			c.OutBias = c.QKVBias
-			c.FFNBias = get(k, "mlp_bias", false)
+			s := readLlama(k, c, llamaDefaults{positions: k.size("max_sequence_length", 2048), eps: 1e-6})
+			s.Attention.In.Bias, s.Dense.In.Bias = get(k, "attention_bias", false), get(k, "mlp_bias", false)
+			s.Attention.Out, s.Dense.Out = s.Attention.In, s.Dense.In
+			c.Layers = s.Layers()
 		},
 	}
 
 	mistral = family{
 		name: "MistralForCausalLM", modelType: "mistral", prefix: "model.", modules: llamaModules,
 		read: func(k *keys, c *Config) {
-			readLlama(k, c, llamaDefaults{positions: 131072, eps: 1e-6})
-			c.Windows = k.windows(c, 4096, 0)
+			s := readLlama(k, c, llamaDefaults{positions: 131072, eps: 1e-6})
+			s.Windows = k.windows(s.Depth, 4096, 0)
+			c.Layers = s.Layers()
 		},
 	}
 
 	qwen2 = family{
 		name: "Qwen2ForCausalLM", modelType: "qwen2", prefix: "model.", modules: llamaModules,
 		read: func(k *keys, c *Config) {
-			readQwen(k, c, 0)
-			c.QKVBias = true
+			s := readQwen(k, c, 0)
+			s.Attention.In.Bias = true
+			c.Layers = s.Layers()
 		},
 	}
 
@@ -38,10 +40,11 @@ var (
 			KeyNorm:   "layers.#.self_attn.k_norm",
 		}),
 		read: func(k *keys, c *Config) {
-			readQwen(k, c, 128)
-			c.QKNorm = true
-			c.QKVBias = get(k, "attention_bias", false)
-			c.OutBias = c.QKVBias
+			s := readQwen(k, c, 128)
+			s.Attention.QKNorm = s.Norm
+			s.Attention.In.Bias = get(k, "attention_bias", false)
+			s.Attention.Out = s.Attention.In
+			c.Layers = s.Layers()
 		},
 	}
 
@@ -55,25 +58,26 @@ var (
 			Up:    "layers.#.mlp.gate_up_proj",
 		}),
 		read: func(k *keys, c *Config) {
-			readLlama(k, c, llamaDefaults{positions: 4096, eps: 1e-5})
-			c.Windows = k.windows(c, 0, 0)
+			s := readLlama(k, c, llamaDefaults{positions: 4096, eps: 1e-5})
+			s.Windows = k.windows(s.Depth, 0, 0)
+			c.Layers = s.Layers()
 		},
 	}
 )
 
 var llamaModules = map[Role]string{
-	Embedding:     "embed_tokens",
-	AttentionNorm: "layers.#.input_layernorm",
-	Query:         "layers.#.self_attn.q_proj",
-	Key:           "layers.#.self_attn.k_proj",
-	Value:         "layers.#.self_attn.v_proj",
-	AttentionOut:  "layers.#.self_attn.o_proj",
-	FFNNorm:       "layers.#.post_attention_layernorm",
-	Gate:          "layers.#.mlp.gate_proj",
-	Up:            "layers.#.mlp.up_proj",
-	Down:          "layers.#.mlp.down_proj",
-	FinalNorm:     "norm",
-	Head:          "lm_head",
+	Embedding:    "embed_tokens",
+	MixerNorm:    "layers.#.input_layernorm",
+	Query:        "layers.#.self_attn.q_proj",
+	Key:          "layers.#.self_attn.k_proj",
+	Value:        "layers.#.self_attn.v_proj",
+	AttentionOut: "layers.#.self_attn.o_proj",
+	FFNNorm:      "layers.#.post_attention_layernorm",
+	Gate:         "layers.#.mlp.gate_proj",
+	Up:           "layers.#.mlp.up_proj",
+	Down:         "layers.#.mlp.down_proj",
+	FinalNorm:    "norm",
+	Head:         "lm_head",
 }
 
 func with(base, changes map[Role]string) map[Role]string {
@@ -89,30 +93,33 @@ type llamaDefaults struct {
 	headDim   int // 0 for an even share of the hidden size.
 }
 
-func readLlama(k *keys, c *Config, defaults llamaDefaults) {
-	c.Layers = k.sizeUpTo("num_hidden_layers", required, maxLayers)
+// readLlama sets all of c but its layers, and gives those as a stack for the family to adjust.
+func readLlama(k *keys, c *Config, defaults llamaDefaults) Stack {
+	s := Stack{Depth: k.sizeUpTo("num_hidden_layers", required, maxLayers)}
+	a := &s.Attention
 	c.Hidden = k.size("hidden_size", required)
-	c.FFN = k.size("intermediate_size", required)
-	c.Heads = k.size("num_attention_heads", required)
-	c.KVHeads = k.size("num_key_value_heads", c.Heads)
+	s.Dense.Width = k.size("intermediate_size", required)
+	a.Heads = k.size("num_attention_heads", required)
+	a.KVHeads = k.size("num_key_value_heads", a.Heads)
 	if defaults.headDim == 0 && !k.has("head_dim") {
-		defaults.headDim = k.evenHeads(c)
+		defaults.headDim = k.evenHeads(c.Hidden, a.Heads)
 	}
-	c.HeadDim = k.sizeUpTo("head_dim", defaults.headDim, maxHeadDim)
+	a.HeadDim = k.sizeUpTo("head_dim", defaults.headDim, maxHeadDim)
 	c.Vocab = k.size("vocab_size", required)
 	c.EmbedDim = c.Hidden
 	c.MaxPositions = k.size("max_position_embeddings", defaults.positions)
 
-	c.Norm, c.FinalNorm = RMSNorm, true
-	c.NormEps = float32(k.positive("rms_norm_eps", defaults.eps))
-	c.Activation, c.Gated = k.activation("hidden_act", "silu"), true
-	c.TiedHead = get(k, "tie_word_embeddings", false)
-	readRotary(k, c)
+	s.Norm = Norm{Kind: RMSNorm, Epsilon: float32(k.positive("rms_norm_eps", defaults.eps))}
+	s.Dense.Activation, s.Dense.Gated = k.activation("hidden_act", "silu"), true
+	c.FinalNorm, c.TiedHead = s.Norm, get(k, "tie_word_embeddings", false)
+	a.Rotary = readRotary(k, c, a.HeadDim)
+	return s
 }
 
-func readQwen(k *keys, c *Config, headDim int) {
-	readLlama(k, c, llamaDefaults{positions: 32768, eps: 1e-6, headDim: headDim})
+func readQwen(k *keys, c *Config, headDim int) Stack {
+	s := readLlama(k, c, llamaDefaults{positions: 32768, eps: 1e-6, headDim: headDim})
 	if get(k, "use_sliding_window", false) {
-		c.Windows = k.windows(c, 4096, get(k, "max_window_layers", 28))
+		s.Windows = k.windows(s.Depth, 4096, get(k, "max_window_layers", 28))
 	}
+	return s
 }

@@ -14,8 +14,8 @@ type rope struct {
 	original int // The context that the model was trained on before scaling.
 }
 
-// readRotary sets c.Rotary, and extends c.MaxPositions as vLLM does.
-func readRotary(k *keys, c *Config) {
+// readRotary gives the rotation of a head, and extends c.MaxPositions as vLLM does.
+func readRotary(k *keys, c *Config, headDim int) *Rotary {
 	key := "rope_scaling"
 	if len(get[map[string]json.RawMessage](k, key, nil)) == 0 {
 		key = "rope_parameters"
@@ -28,10 +28,10 @@ func readRotary(k *keys, c *Config) {
 	k.only("rope_interleaved", false)
 
 	share := r.positive("partial_rotary_factor", k.positive("partial_rotary_factor", 1))
-	width := int(float64(c.HeadDim) * min(share, 1))
+	width := int(float64(headDim) * min(share, 1))
 	if share > 1 || width == 0 || width%2 != 0 {
-		k.fail("partial_rotary_factor %v of a head of %d must give an even number of its values", share, c.HeadDim)
-		return
+		k.fail("partial_rotary_factor %v of a head of %d must give an even number of its values", share, headDim)
+		return nil
 	}
 	r.InvFreq = make([]float32, width/2)
 	for i := range r.InvFreq {
@@ -50,7 +50,7 @@ func readRotary(k *keys, c *Config) {
 			k.fail("%s: %w", key, err)
 		}
 	}
-	c.Rotary = &r.Rotary
+	return &r.Rotary
 }
 
 func (r *rope) scale(c *Config) {

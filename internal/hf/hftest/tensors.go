@@ -32,22 +32,20 @@ type Tensor struct {
 
 func (m Model) tensors(config *arch.Config) []Tensor {
 	var tensors []Tensor
-	for i, p := range config.Params() {
-		place := config.Place(p)
+	for i, place := range config.Places() {
 		if place.First > 0 {
 			continue
 		}
-		t := Tensor{Name: place.Tensor, Shape: place.Shape, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
-		_, cols := config.Shape(p)
+		t := Tensor{Name: place.Name, Shape: place.Shape, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
 		switch {
-		case p.Bias:
+		case place.Bias:
 			t.Spread = 0.2
-		case len(place.Shape) == 1:
+		case place.Vector:
 			t.Mean, t.Spread = 1, 0.3
 		default: // A product has about one and a half times its input's deviation.
-			t.Spread = float32(2.6 / math.Sqrt(float64(cols)))
+			t.Spread = float32(2.6 / math.Sqrt(float64(place.Cols.Len())))
 		}
-		if p.Role == arch.Head {
+		if place.Role == arch.Head {
 			t.ZeroRows = []int{EOS}
 		}
 		tensors = append(tensors, t)

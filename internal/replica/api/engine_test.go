@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
@@ -29,7 +30,7 @@ func served(t *testing.T, contextLen, blocks int) *client.Client {
 	var err error
 	cfg.Plan, err = plan.Make(&cfg.Manifest.Config, opts, []plan.Device{{Name: "cpu", Kind: plan.CPU, Usable: 8 << 30}})
 	must(t, err)
-	cfg.Plan.Blocks = blocks
+	cfg.Plan.Caches[0].Blocks = blocks
 	cfg.Engine, err = engine.Start(t.Context(), engine.Config{Manifest: cfg.Manifest, Plan: cfg.Plan, Options: opts})
 	must(t, err)
 	t.Cleanup(func() { must(t, cfg.Engine.Close()) })
@@ -111,7 +112,7 @@ func TestStreamsSurviveHangUpsAndPreemption(t *testing.T) {
 
 func TestHangingUpCancelsRunningAndQueuedWork(t *testing.T) {
 	const contextLen = 1 << 16 // Work for hours, if nothing cancels it.
-	c := served(t, contextLen, contextLen/plan.BlockSize)
+	c := served(t, contextLen, contextLen/layout.BlockSize)
 	request := greedy(contextLen-1, strings.Split(strings.Repeat("x", 100), "")...)
 	for name, call := range map[string]func(context.Context) error{
 		"plain": func(ctx context.Context) error {

@@ -40,11 +40,6 @@ func (a *arena) allocate(bytes int) ([]byte, error) {
 	return memory, nil
 }
 
-func (a *arena) floats(n int) ([]float32, error) {
-	memory, err := a.allocate(4 * n)
-	return kernel.View[float32](memory), err
-}
-
 // release unmaps everything that was allocated.
 func (a *arena) release() (err error) {
 	a.mu.Lock()

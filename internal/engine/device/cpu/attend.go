@@ -1,25 +1,22 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
-	"github.com/hotseat/hotseat/internal/hf/arch"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
-// layer is one rank's attention in one layer, in three phases: store the new
+// attention is one rank's attention in one layer, in three phases: store the new
 // keys and values, attend, and finish whatever was split.
 //
 // A task is the queries of one piece that share a KV head. When a step has too
 // few to keep the team busy, as one long sequence does, each is split into its
 // spans. They are merged in the same order either way, to the same bits.
-type layer struct {
+type attention struct {
 	*rank
 	out, qkv           *buffer
-	cache              *cache
-	window             int
+	cache              layerCache
+	rotary             *rotary // Like the norms, nil if there is none.
 	queryNorm, keyNorm *norm
 	queries            int // For each KV head.
 
@@ -31,20 +28,17 @@ type layer struct {
 // splitBelow is the number of tasks a thread below which they are split.
 const splitBelow = 8
 
-// splitBytes is room for the spans of a few long sequences. With more, there are enough tasks.
-const splitBytes = 1 << 20
-
 func (r *rank) Attend(out, qkv device.Buffer, a device.Attention) {
-	dim, heads, kvHeads := r.model.HeadDim, r.shard.Heads.Len, r.shard.KVHeads.Len
-	l := &layer{
-		rank: r, out: out.(*buffer), qkv: qkv.(*buffer), cache: a.Cache.(*cache), window: a.Window,
-		queryNorm: r.newNorm(arch.RMSNorm, device.Norm{Weight: a.QueryNorm}, dim),
-		keyNorm:   r.newNorm(arch.RMSNorm, device.Norm{Weight: a.KeyNorm}, dim),
-		queries:   heads / kvHeads,
+	c := a.Cache.(*cache)
+	l := &attention{
+		rank: r, out: out.(*buffer), qkv: qkv.(*buffer), cache: layerCache{c, a.Layer},
+		queryNorm: r.newNorm(a.QueryNorm, c.HeadDim), keyNorm: r.newNorm(a.KeyNorm, c.HeadDim),
+		queries: c.Heads / c.KVHeads,
 	}
-	r.require(l.qkv.cols == (heads+2*kvHeads)*dim && l.out.cols == heads*dim,
-		"Attend: from %d columns to %d, with %d query and %d KV heads of %d", l.qkv.cols, l.out.cols, heads, kvHeads, dim)
-	r.stagedBytes = max(r.stagedBytes, splitBytes)
+	l.rotary, _ = a.Rotary.(*rotary)
+	r.require(l.qkv.cols == (c.Heads+2*c.KVHeads)*c.HeadDim && l.out.cols == c.Heads*c.HeadDim,
+		"Attend: from %d columns to %d, with %d query and %d KV heads of %d", l.qkv.cols, l.out.cols, c.Heads, c.KVHeads, c.HeadDim)
+	r.require(a.Layer < c.Layers, "Attend: layer %d of a cache of %d", a.Layer, c.Layers)
 	r.record(
 		phase{tasks: func() int { return len(r.step.pieces) }, do: l.store},
 		phase{tasks: l.split, do: l.attend},
@@ -52,67 +46,44 @@ func (r *rank) Attend(out, qkv device.Buffer, a device.Attention) {
 	)
 }
 
-// recordAngles starts the program by working out each token's rotation, once for all layers and ranks.
-func (r *rank) recordAngles() {
-	rotary := r.model.Rotary
-	if rotary == nil {
-		return
-	}
-	half := len(rotary.InvFreq)
-	p := r.eachRow(device.PerToken, func(_ *worker, i int) {
-		token, frequencies, angles := r.step.rows[i], rotary.InvFreq, r.angles.row(i)
-		if token.seq.LongRotary {
-			frequencies = rotary.LongInvFreq
-		}
-		for j, frequency := range frequencies {
-			sin, cos := math.Sincos(float64(float32(token.position) * frequency))
-			angles[j], angles[half+j] = float32(cos)*rotary.Scale, float32(sin)*rotary.Scale
-		}
-	})
-	if r == r.ranks[0] {
-		r.angles = buffer{cols: 2 * half, stride: 2 * half, data: make([]float32, r.plan.MaxTokens*2*half)}
-	}
-	r.record(r.firstRankOnly(p))
-}
-
 // head gives one of the heads in a row of a buffer.
-func (l *layer) head(b *buffer, row, head int) []float32 {
-	return b.row(row)[head*l.model.HeadDim:][:l.model.HeadDim]
+func (l *attention) head(b *buffer, row, head int) []float32 {
+	return b.row(row)[head*l.cache.HeadDim:][:l.cache.HeadDim]
 }
 
 // store prepares a piece's queries, and puts its keys and values in the cache.
-func (l *layer) store(w *worker, task int) {
-	p, heads, kvHeads := l.step.pieces[task], l.shard.Heads.Len, l.shard.KVHeads.Len
-	block := p.seq.Blocks[p.position/plan.BlockSize]
+func (l *attention) store(w *worker, task int) {
+	p, heads, kvHeads := l.step.pieces[task], l.cache.Heads, l.cache.KVHeads
+	block := l.table(p).Block(p.position)
 	for i := range p.size {
-		row, position := p.first+i, (p.position+i)%plan.BlockSize
+		row, position := p.first+i, (p.position+i)%layout.BlockSize
 		for h := range heads {
-			l.turn(l.head(l.qkv, row, h), l.queryNorm, row)
+			l.rotate(l.head(l.qkv, row, h), l.queryNorm, row)
 		}
 		for h := range kvHeads {
 			key, value := l.head(l.qkv, row, heads+h), l.head(l.qkv, row, heads+kvHeads+h)
-			l.turn(key, l.keyNorm, row)
+			l.rotate(key, l.keyNorm, row)
 			l.cache.setKey(h, block, position, l.kernels.Encode(w.encoded, key, l.plan.DType))
 			l.cache.setValue(h, block, position, l.kernels.Encode(w.encoded, value, l.plan.DType))
 		}
 	}
 }
 
-// turn normalizes and rotates a query or a key, as far as the model does either.
-func (l *layer) turn(head []float32, n *norm, row int) {
+// rotate normalizes and rotates a query or a key, as far as the model does either.
+func (l *attention) rotate(head []float32, n *norm, row int) {
 	if n != nil {
 		n.apply(head, head)
 	}
-	if half := l.angles.cols / 2; half > 0 {
-		angles := l.angles.row(row)
+	if l.rotary != nil {
+		half, angles := len(l.rotary.InvFreq), l.rotary.angles.row(row)
 		l.kernels.Rotate(head[:half], head[half:], angles[:half], angles[half:])
 	}
 }
 
-func (l *layer) tasks() int { return len(l.step.pieces) * l.shard.KVHeads.Len }
+func (l *attention) tasks() int { return len(l.step.pieces) * l.cache.KVHeads }
 
 // split decides whether to split the step's tasks, and gives how many that makes.
-func (l *layer) split() int {
+func (l *attention) split() int {
 	l.spans = 0
 	tasks := l.tasks()
 	if len(l.workers) == 1 || tasks*len(l.ranks) >= splitBelow*len(l.workers) {
@@ -123,7 +94,7 @@ func (l *layer) split() int {
 		first, end := l.spansOf(p)
 		spans, tokens = max(spans, end-first), max(tokens, p.size)
 	}
-	l.spanFloats = tokens * l.queries * resultStride(l.model.HeadDim)
+	l.spanFloats = tokens * l.queries * resultStride(l.cache.HeadDim)
 	if spans < 2 || 4*tasks*spans*l.spanFloats > len(l.staged) {
 		return tasks
 	}
@@ -132,30 +103,28 @@ func (l *layer) split() int {
 }
 
 // spansOf gives the range of spans that a piece's tokens see.
-func (l *layer) spansOf(p piece) (first, end int) {
+func (l *attention) spansOf(p piece) (first, end int) {
 	return l.oldest(p.position) / spanPositions, p.position/spanPositions + 1
 }
 
 // oldest is the first position that a token sees.
-func (l *layer) oldest(position int) int {
-	if l.window == 0 {
-		return 0
-	}
-	return max(0, position+1-l.window)
-}
+func (l *attention) oldest(position int) int { return layout.Oldest(position, l.cache.Window) }
+
+// table gives the blocks of a piece's sequence.
+func (l *attention) table(p piece) layout.BlockTable { return p.seq.Tables[l.cache.Group] }
 
 // locate gives a task's piece and KV head. A head's tasks are consecutive, so a
 // thread keeps to the keys and values that it has just read.
-func (l *layer) locate(task int) (p piece, kvHead int) {
+func (l *attention) locate(task int) (p piece, kvHead int) {
 	return l.step.pieces[task%len(l.step.pieces)], task / len(l.step.pieces)
 }
 
 // saved is where a split task keeps the results of its nth span.
-func (l *layer) saved(task, n int) []float32 {
+func (l *attention) saved(task, n int) []float32 {
 	return kernel.View[float32](l.staged)[(task*l.spans+n)*l.spanFloats:][:l.spanFloats]
 }
 
-func (l *layer) attend(w *worker, task int) {
+func (l *attention) attend(w *worker, task int) {
 	if l.spans > 0 {
 		task, n := task/l.spans, task%l.spans
 		p, kvHead := l.locate(task)
@@ -173,7 +142,7 @@ func (l *layer) attend(w *worker, task int) {
 	})
 }
 
-func (l *layer) finish(w *worker, task int) {
+func (l *attention) finish(w *worker, task int) {
 	p, kvHead := l.locate(task)
 	first, _ := l.spansOf(p)
 	l.merge(w, p, kvHead, func(span int) []float32 { return l.saved(task, span-first) })

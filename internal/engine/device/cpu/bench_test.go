@@ -12,26 +12,35 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/model"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
 func llama(layers, hidden, ffn, heads, kvHeads, vocab int) *arch.Config {
-	return &arch.Config{
-		Layers: layers, Hidden: hidden, EmbedDim: hidden, FFN: ffn, Heads: heads, KVHeads: kvHeads, HeadDim: 64, Vocab: vocab,
-		NormEps: 1e-5, FinalNorm: true, Activation: arch.SiLU, Gated: true, TiedHead: true,
-		Rotary: &arch.Rotary{InvFreq: slices.Repeat([]float32{0.01}, 32), Scale: 1},
-	}
+	norm := arch.Norm{Kind: arch.RMSNorm, Epsilon: 1e-5}
+	rotary := &arch.Rotary{InvFreq: slices.Repeat([]float32{0.01}, 32), Scale: 1}
+	return &arch.Config{Hidden: hidden, EmbedDim: hidden, Vocab: vocab, FinalNorm: norm, TiedHead: true, Layers: arch.Stack{
+		Depth: layers, Norm: norm,
+		Attention: arch.Attention{Heads: heads, KVHeads: kvHeads, HeadDim: 64, Rotary: rotary},
+		Dense:     arch.Dense{Width: ffn, Activation: arch.SiLU, Gated: true},
+	}.Layers()}
+}
+
+// setup is a model, and the config of a device to run it on.
+type setup struct {
+	device.Config
+	model *layout.Model
 }
 
 // configure plans a model in bfloat16, with room for 16 sequences and no limit on bytes.
-func configure(tb testing.TB, c *arch.Config, ranks int) device.Config {
-	shards, err := plan.Split(c, ranks)
-	must(tb, err)
-	p := plan.Plan{DType: dtype.BFloat16, MaxModelLen: 4096, MaxSeqs: 16, MaxTokens: 512, MaxOutputs: 16, Blocks: 256}
-	for _, shard := range shards {
-		p.Ranks = append(p.Ranks, plan.Rank{Shard: shard, Weights: 1 << 40})
+func configure(c *arch.Config, ranks int) setup {
+	m := layout.New(c)
+	p := plan.Plan{DType: dtype.BFloat16, MaxModelLen: 4096, MaxSeqs: 16, MaxTokens: 512, MaxOutputs: 16, Caches: plan.Caches{{Blocks: 256}}}
+	for rank := range ranks {
+		widths := m.Footprint(layout.CPU{DType: p.DType}, layout.Shard{Rank: rank, Ranks: ranks}).Widths
+		p.Ranks = append(p.Ranks, plan.Rank{Widths: widths, Weights: 1 << 40, KV: 1 << 40, Workspace: 1 << 40})
 	}
-	return device.Config{Model: c, Plan: p, Local: plan.Span{Len: ranks}, Env: environ.Current()}
+	return setup{device.Config{Plan: p, Local: plan.Span{Len: ranks}, Env: environ.Current()}, m}
 }
 
 func must(tb testing.TB, err error) {
@@ -42,8 +51,8 @@ func must(tb testing.TB, err error) {
 }
 
 // open gives a decoder whose weights and cache are noise, and its forward function.
-func open(tb testing.TB, config device.Config) (device.Group, func(int, device.Ops)) {
-	g, err := Open(config)
+func open(tb testing.TB, config setup) (device.Group, func(int, device.Ops)) {
+	g, err := Open(config.Config)
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, g.Close()) })
 	noise := make([]byte, 1<<16)
@@ -57,7 +66,7 @@ func open(tb testing.TB, config device.Config) (device.Group, func(int, device.O
 	}
 	var decoders []*model.Decoder
 	for i, rank := range g.Ranks() {
-		decoder, parts, err := model.New(config.Model, config.Plan.Ranks[config.Local.Start+i].Shard, rank)
+		decoder, parts, err := model.New(config.model, config.Plan.Shard(config.Local.Start+i), rank)
 		must(tb, err)
 		decoders = append(decoders, decoder)
 		for _, part := range parts {
@@ -68,7 +77,7 @@ func open(tb testing.TB, config device.Config) (device.Group, func(int, device.O
 				fill(m.data)
 			}
 		}
-		fill(g.(*group).ranks[i].lastCache.data)
+		fill(g.(*group).ranks[i].caches[0].data)
 	}
 	return g, func(rank int, ops device.Ops) { decoders[rank].Forward(ops) }
 }
@@ -77,9 +86,9 @@ func open(tb testing.TB, config device.Config) (device.Group, func(int, device.O
 func newBatch(seqs, cached, fresh int) *device.Batch {
 	b, block := new(device.Batch), 0
 	for slot := range seqs {
-		seq := device.Seq{Slot: slot, Start: cached, Len: fresh}
-		for ; len(seq.Blocks)*plan.BlockSize < cached+fresh; block++ {
-			seq.Blocks = append(seq.Blocks, block)
+		seq := device.Seq{Tables: make([]layout.BlockTable, 1), Slot: slot, Start: cached, Len: fresh}
+		for ; len(seq.Tables[0].Blocks)*layout.BlockSize < cached+fresh; block++ {
+			seq.Tables[0].Blocks = append(seq.Tables[0].Blocks, block)
 		}
 		for range fresh {
 			b.Tokens = append(b.Tokens, len(b.Tokens))
@@ -114,7 +123,7 @@ func BenchmarkStep(b *testing.B) {
 		config *arch.Config
 	}{{"135M", llama(30, 576, 1536, 9, 3, 49152)}, {"1B", llama(16, 2048, 8192, 32, 8, 128256)}} {
 		b.Run(m.name, func(b *testing.B) {
-			g, forward := open(b, configure(b, m.config, 1))
+			g, forward := open(b, configure(m.config, 1))
 			step := func(name string, batch *device.Batch) {
 				b.Run(name, func(b *testing.B) {
 					fastest(b, float64(len(batch.Tokens)), "tokens/s", func() { runStep(b, g, batch, forward) })
@@ -151,9 +160,9 @@ func BenchmarkPeak(b *testing.B) {
 
 func BenchmarkPut(b *testing.B) {
 	const cols = 2048
-	g, _ := open(b, tiny(b, 1))
+	g, _ := open(b, tiny(1))
 	tile := device.Tile{Rows: device.StageBytes / 2 / cols, Cols: cols, Stride: cols}
-	dst, err := g.Ranks()[0].Matrix(tile.Rows, cols, device.Plain)
+	dst, err := g.Ranks()[0].Matrix(layout.Shape{Rows: tile.Rows, Cols: cols})
 	must(b, err)
 	uploader, err := g.Uploader()
 	must(b, err)

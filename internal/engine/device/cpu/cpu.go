@@ -25,7 +25,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
 	"github.com/hotseat/hotseat/internal/environ"
-	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -41,8 +41,8 @@ var errClosed = errors.New("the CPU device is closed")
 // on the leader goroutine owns the ranks and the workers, and a step belongs to
 // whoever last received it from a channel.
 type group struct {
-	model      *arch.Config
 	plan       plan.Plan
+	rules      layout.CPU
 	kernels    *kernel.Set
 	multiplier kernel.Multiplier
 	world      *collective.Group
@@ -72,8 +72,8 @@ func Open(config device.Config) (device.Group, error) {
 		return nil, fmt.Errorf("a plan of %d ranks has no ranks %d to %d", world, local.Start, local.Start+local.Len-1)
 	}
 	g := &group{
-		model:      config.Model,
 		plan:       config.Plan,
+		rules:      layout.CPU{DType: config.Plan.DType},
 		kernels:    kernels,
 		multiplier: kernels.Multiplier(config.Plan.DType),
 		world:      collective.New(local, world, config.Peers),
@@ -82,8 +82,13 @@ func Open(config device.Config) (device.Group, error) {
 		finished:   make(chan *step, inFlight),
 	}
 	for i := local.Start; i < local.Start+local.Len; i++ {
-		g.ranks = append(g.ranks, &rank{group: g, index: i, shard: config.Plan.Ranks[i].Shard})
+		r := &rank{group: g, index: i, Budget: device.Budget{Plan: config.Plan.Ranks[i]}}
+		if err := r.allocScratch(); err != nil {
+			return nil, errors.Join(err, g.memory.release())
+		}
+		g.ranks = append(g.ranks, r)
 	}
+	g.slots = newSlots(g.ranks[0].scratch[layout.Histories], g.plan.MaxSeqs, g.vocab())
 	return g, nil
 }
 
@@ -110,6 +115,8 @@ func chooseKernels(env environ.Env) (*kernel.Set, error) {
 // threads is the least of what the affinity mask, GOMAXPROCS and the cgroups' quotas allow.
 func threads() int { return min(runtime.NumCPU(), runtime.GOMAXPROCS(0), cgroup.CPUs(os.DirFS("/"))) }
 
+func (g *group) vocab() int { return g.ranks[0].Plan.Widths.Vocab }
+
 func (g *group) Ranks() []device.Rank {
 	ranks := make([]device.Rank, len(g.ranks))
 	for i, r := range g.ranks {
@@ -126,7 +133,7 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 		return fmt.Errorf("%d steps are already uncollected", inFlight)
 	}
 	s := &g.steps[g.submitted%len(g.steps)]
-	if err := s.prepare(batch, g.model, &g.plan); err != nil {
+	if err := s.prepare(batch, g.vocab(), &g.plan); err != nil {
 		return fmt.Errorf("a step that the plan doesn't allow: %w", err)
 	}
 	if g.submitted == 0 {

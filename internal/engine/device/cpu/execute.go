@@ -7,6 +7,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // phase is one rank's part in a stretch of work whose tasks are independent.
@@ -24,8 +25,8 @@ type phase struct {
 type executor struct {
 	step   *step
 	parts  [][]float32
-	angles buffer // Each token's rotary cosines, then its sines.
 	slots  slots
+	shares []layout.Span // Each rank's, of the vocabulary.
 
 	workers []*worker
 	widest  int // The most columns of a row that a worker must hold.
@@ -40,12 +41,11 @@ type worker struct {
 	product  kernel.Product
 	row      []float32 // executor.widest values.
 	gate, up []float32 // A task's product, before its activation.
-	attention
+	attentionScratch
 }
 
-// compile records every rank's program, and allocates what they turn out to need.
+// compile records every rank's program, and gives each thread the scratch space that they need.
 func (g *group) compile(forward func(rank int, ops device.Ops)) error {
-	var err error
 	for i, r := range g.ranks {
 		r.recordAngles()
 		forward(i, r)
@@ -55,23 +55,17 @@ func (g *group) compile(forward func(rank int, ops device.Ops)) error {
 		if r.misuse != nil {
 			return fmt.Errorf("rank %d: %w", r.index, r.misuse)
 		}
-		if r.staged, err = g.memory.allocate(r.stagedBytes); err != nil {
-			return err
-		}
-		if r.partial, err = g.memory.floats(r.partialFloats); err != nil {
-			return err
-		}
 	}
 	for range threads() {
 		g.workers = append(g.workers, &worker{
-			row:       make([]float32, g.widest),
-			gate:      make([]float32, bandRows*kernel.Width),
-			up:        make([]float32, bandRows*kernel.Width),
-			attention: g.newAttention(),
+			row:              make([]float32, g.widest),
+			gate:             make([]float32, bandRows*kernel.Width),
+			up:               make([]float32, bandRows*kernel.Width),
+			attentionScratch: g.newAttentionScratch(),
 		})
 	}
 	g.ends, g.shared = make([]int, len(g.ranks)), make([][]float32, len(g.ranks))
-	return g.slots.allocate(&g.memory, g.plan.MaxSeqs, g.model.Vocab)
+	return nil
 }
 
 // lead runs the queued steps until the group closes.
@@ -136,7 +130,7 @@ func (g *group) do(member, task int) {
 const rowsPerTask = 4
 
 // eachRow makes a phase that treats each row of an extent by itself.
-func (r *rank) eachRow(extent device.Extent, do func(w *worker, row int)) phase {
+func (r *rank) eachRow(extent layout.Extent, do func(w *worker, row int)) phase {
 	return phase{
 		tasks: func() int { return divideUp(r.step.count(extent), rowsPerTask) },
 		do: func(w *worker, task int) {

@@ -14,12 +14,11 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
-func tiny(tb testing.TB, ranks int) device.Config {
-	return configure(tb, llama(2, 64, 128, 4, 2, 600), ranks)
-}
+func tiny(ranks int) setup { return configure(llama(2, 64, 128, 4, 2, 600), ranks) }
 
 func wantError(t *testing.T, err error, want string) {
 	t.Helper()
@@ -29,7 +28,7 @@ func wantError(t *testing.T, err error, want string) {
 }
 
 func TestStepAllocatesNothing(t *testing.T) {
-	g, forward := open(t, tiny(t, 2))
+	g, forward := open(t, tiny(2))
 	batch := newBatch(3, 300, 1)
 	batch.Outputs[1].Logprobs, batch.Outputs[1].Top = true, device.MaxTop
 	batch.Outputs[2].Sampling = device.Sampling{Repetition: 1.1, Temperature: 1, TopK: 40, TopP: 0.9, Draw: 0.5}
@@ -42,17 +41,17 @@ func TestStepAllocatesNothing(t *testing.T) {
 }
 
 func TestAStepReportsItsProgress(t *testing.T) {
-	config, reports := tiny(t, 1), 0
+	config, reports := tiny(1), 0
 	config.Advanced = func() { reports++ }
 	g, forward := open(t, config)
 	runStep(t, g, newBatch(1, 0, 1), forward)
-	if reports < config.Model.Layers {
-		t.Errorf("%d reports for %d layers", reports, config.Model.Layers)
+	if reports < len(config.model.Layers) {
+		t.Errorf("%d reports for %d layers", reports, len(config.model.Layers))
 	}
 }
 
 func TestCloseUnmapsEverything(t *testing.T) {
-	g, forward := open(t, tiny(t, 2))
+	g, forward := open(t, tiny(2))
 	batch := newBatch(1, 0, 512)
 	must(t, g.Submit(batch, forward))
 	must(t, g.Submit(batch, forward))
@@ -73,7 +72,7 @@ func (p silentPeers) Exchange([]byte) ([][]byte, error) {
 
 func TestCollectNamesTheSilentRanks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		config, peers := tiny(t, 4), make(silentPeers)
+		config, peers := tiny(4), make(silentPeers)
 		defer close(peers)
 		config.Local, config.Peers = plan.Span{Start: 1, Len: 2}, peers
 		g, forward := open(t, config)
@@ -87,15 +86,17 @@ func TestCollectNamesTheSilentRanks(t *testing.T) {
 }
 
 func TestBadBatchesAreRefused(t *testing.T) {
-	g, forward := open(t, tiny(t, 1))
+	g, forward := open(t, tiny(1))
 	for want, spoil := range map[string]func(*device.Batch){
-		"a token is 600, outside -1 to 599":      func(b *device.Batch) { b.Tokens[1] = 600 },
-		"a block is 256, outside 0 to 255":       func(b *device.Batch) { b.Seqs[0].Blocks[0] = 256 },
-		"a sequence's end is 22, outside":        func(b *device.Batch) { b.Seqs[0].Blocks = b.Seqs[0].Blocks[:1] },
-		"a sequence's end is 4097, outside":      func(b *device.Batch) { b.Seqs[0].Start, b.Seqs[0].Blocks = 4095, make([]int, 300) },
-		"the sum of the sequences' lengths is 2": func(b *device.Batch) { b.Tokens = append(b.Tokens, 0) },
-		"an output's row is 2":                   func(b *device.Batch) { b.Outputs[0].Row = 2 },
-		"a biased token is -1":                   func(b *device.Batch) { b.Outputs[0].Sampling.Bias = []device.Bias{{Token: -1}} },
+		"a token is 600, outside -1 to 599":          func(b *device.Batch) { b.Tokens[1] = 600 },
+		"a block is 256, outside 0 to 255":           func(b *device.Batch) { b.Seqs[0].Tables[0].Blocks[0] = 256 },
+		"a sequence's end is 22, outside":            func(b *device.Batch) { b.Seqs[0].Tables[0].Blocks = b.Seqs[0].Tables[0].Blocks[:1] },
+		"a sequence's end is 4097, outside":          func(b *device.Batch) { b.Seqs[0].Start, b.Seqs[0].Tables[0].Blocks = 4095, make([]int, 300) },
+		"the sum of the sequences' lengths is 2":     func(b *device.Batch) { b.Tokens = append(b.Tokens, 0) },
+		"a table's first block is 1, outside 0 to 0": func(b *device.Batch) { b.Seqs[0].Tables[0].First = 1 },
+		"the number of block tables is 0":            func(b *device.Batch) { b.Seqs[0].Tables = nil },
+		"an output's row is 2":                       func(b *device.Batch) { b.Outputs[0].Row = 2 },
+		"a biased token is -1":                       func(b *device.Batch) { b.Outputs[0].Sampling.Bias = []device.Bias{{Token: -1}} },
 	} {
 		batch := newBatch(1, 20, 2)
 		spoil(batch)
@@ -104,9 +105,9 @@ func TestBadBatchesAreRefused(t *testing.T) {
 }
 
 func TestMismatchedShapesAreRefused(t *testing.T) {
-	g, _ := open(t, tiny(t, 1))
-	weight, _ := g.Ranks()[0].Matrix(64, 128, device.Plain)
-	x, _ := g.Ranks()[0].Buffer(device.PerToken, 64, device.Wide)
+	g, _ := open(t, tiny(1))
+	weight, _ := g.Ranks()[0].Matrix(layout.Shape{Rows: 64, Cols: 128})
+	x, _ := g.Ranks()[0].Buffer(layout.PerToken, 64, layout.Wide)
 	err := g.Submit(newBatch(1, 0, 1), func(_ int, ops device.Ops) { ops.Project(x, x, device.Projection{Weight: weight}) })
 	wantError(t, err, "rank 0: a [64, 128] weight from 64 columns to 64")
 
@@ -140,8 +141,8 @@ func TestDescribe(t *testing.T) {
 	if got, want := Describe(environ.Env{}.With(isaVariable+"=portable")), "portable kernels, 1 thread"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	config := tiny(t, 1)
+	config := tiny(1)
 	config.Env = config.Env.With(isaVariable + "=sse9")
-	_, err := Open(config)
+	_, err := Open(config.Config)
 	wantError(t, err, `HOTSEAT_CPU_ISA: this processor has no instruction set "sse9": use one of `)
 }

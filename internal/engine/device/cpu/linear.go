@@ -24,9 +24,9 @@ var (
 func (r *rank) Project(out, x device.Buffer, p device.Projection) {
 	dst, src := out.(*buffer), x.(*buffer)
 	l := r.newLinear(dst, src, p.Weight.(*matrix))
-	l.norm = r.newNorm(r.model.Norm, p.Norm, src.cols)
+	l.norm = r.newNorm(p.Norm, src.cols)
 	l.bias = r.vectorData(p.Bias, l.weight.rows)
-	l.out = &dst.data
+	l.out = dst.data
 	switch p.Activation {
 	case arch.SiLU:
 		l.activate = r.kernels.SiLU
@@ -41,7 +41,7 @@ func (r *rank) Project(out, x device.Buffer, p device.Projection) {
 
 func (r *rank) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
 	dst := residual.(*buffer)
-	r.newLinear(dst, x.(*buffer), weight.(*matrix)).out = &r.partial
+	r.newLinear(dst, x.(*buffer), weight.(*matrix)).out = r.partial
 	once := r.vectorData(bias, dst.cols)
 	r.recordSum(dst, func(row, sum []float32) {
 		if once != nil {
@@ -64,7 +64,7 @@ type linear struct {
 	bias     []float32
 	activate func(x []float32)
 
-	out       *[]float32 // A rank's partial doesn't exist until all is recorded.
+	out       []float32
 	outStride int
 	stride    int // Of the staged rows, in bytes.
 }
@@ -79,9 +79,8 @@ func (r *rank) newLinear(dst, x *buffer, weight *matrix) *linear {
 		"a [%d, %d] weight from %d columns to %d", weight.rows, weight.cols, x.cols, dst.cols)
 
 	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride}
-	// An odd number of lines a row spreads the rows over the cache's sets.
-	l.stride = (divideUp(x.stride*r.multiplier.Operand.Size(), kernel.LineBytes) | 1) * kernel.LineBytes
-	r.stagedBytes = max(r.stagedBytes, r.capacity(x.extent)*l.stride)
+	l.stride = r.rules.StagedStride(x.cols, r.multiplier.Operand.Size())
+	r.require(r.plan.Batch().Rows(x.extent)*l.stride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
 	r.widest = max(r.widest, x.cols)
 	r.record(r.eachRow(x.extent, l.stage), phase{tasks: l.tasks, do: l.multiply})
 	return l
@@ -107,7 +106,7 @@ func (l *linear) multiply(w *worker, task int) {
 	band, bands, column := task/columns, divideUp(all, bandRows), task%columns
 	first := band * all / bands
 	rows := (band+1)*all/bands - first
-	out := (*l.out)[first*l.outStride+column*kernel.Width:]
+	out := l.out[first*l.outStride+column*kernel.Width:]
 	if l.activate == nil && !l.weight.gated {
 		l.product(w, out, l.outStride, column, first, rows)
 		return

@@ -6,6 +6,7 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // matrix is weights in panels of kernel.Width rows. A panel is two strips whose
@@ -40,14 +41,6 @@ func place(i, n int, gated bool) int {
 	return (i/kernel.Width*2+half)*kernel.Width + i%kernel.Width
 }
 
-// panels is how many panels n rows fill.
-func panels(n int, gated bool) int {
-	if gated {
-		return 2 * divideUp(n/2, kernel.Width)
-	}
-	return divideUp(n, kernel.Width)
-}
-
 func (m *matrix) panel(i int) []byte { return m.data[i*m.lines*panelStep:][:m.lines*panelStep] }
 
 // find gives the strip that holds a row, and the row's lane in it.
@@ -78,23 +71,12 @@ func (m *matrix) write(row, col int, tile device.Tile) {
 	}
 }
 
-func (r *rank) Matrix(rows, cols int, use device.Use) (device.Matrix, error) {
-	if use == device.Vector || use == device.GatedVector {
-		v := &vector{cols: cols, gated: use == device.GatedVector}
-		n := panels(cols, v.gated) * kernel.Width
-		err := r.charge(4 * n)
-		if err == nil {
-			v.data, err = r.memory.floats(n)
-		}
-		return v, err
+func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
+	data, err := r.allocate(device.Weights, r.rules.MatrixBytes(s))
+	if s.Use.IsVector() {
+		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, data: kernel.View[float32](data)}, err
 	}
-	m := &matrix{dtype: r.plan.DType, rows: rows, cols: cols, gated: use == device.Gated, lines: kernel.Lines(r.plan.DType, cols)}
-	bytes := panels(rows, m.gated) * m.lines * panelStep
-	err := r.charge(bytes)
-	if err == nil {
-		m.data, err = r.memory.allocate(bytes)
-	}
-	return m, err
+	return &matrix{dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, gated: s.Use == layout.Gated, lines: kernel.Lines(r.plan.DType, s.Cols), data: data}, err
 }
 
 // uploader packs each tile as it is put, so one stage is all that it needs.

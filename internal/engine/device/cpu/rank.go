@@ -5,41 +5,53 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
+)
+
+// The layout package counts bytes by the kernels' sizes. These compile only if the two agree.
+var (
+	_ [layout.CacheLine]struct{} = [kernel.LineBytes]struct{}{}
+	_ [layout.Lanes]struct{}     = [kernel.Lanes]struct{}{}
+	_ [layout.PanelRows]struct{} = [kernel.Width]struct{}{}
 )
 
 // rank is one rank's memory and, once forward has been recorded, its program.
 type rank struct {
 	*group
+	device.Budget
 	index int // Among all the plan's ranks.
-	shard plan.Shard
-	used  int64 // Bytes asked for so far.
 
-	lastCache cache // The next is the layer after it.
+	scratch  [layout.Regions][]byte
+	staged   []byte    // The Input region: a product's left side, or attention's partial results.
+	partial  []float32 // The Terms region: this rank's term of a sum over all ranks.
+	caches   []*cache
+	rotaries []*rotary
 
 	program []phase
 	misuse  error // The first operation that was recorded with the wrong arguments.
-
-	// Scratch space, of the greatest size that an operation of the program wants.
-	staged        []byte    // A product's left side; or attention's partial results.
-	partial       []float32 // This rank's term of a sum over all ranks.
-	stagedBytes   int
-	partialFloats int
 }
 
-// charge counts bytes against what the plan gave the rank.
-func (r *rank) charge(bytes int) error {
-	p := r.plan.Ranks[r.index]
-	if budget := p.Weights + p.Workspace + p.KV; r.used+int64(bytes) > budget {
-		return fmt.Errorf("rank %d asks for %d more bytes, but has used %d of the %d in its plan", r.index, bytes, r.used, budget)
+// allocate gives zeroed memory, if the plan has room for it.
+func (r *rank) allocate(category device.Category, bytes int) ([]byte, error) {
+	if err := r.Charge(category, bytes); err != nil {
+		return nil, fmt.Errorf("rank %d: %w", r.index, err)
 	}
-	r.used += int64(bytes)
+	return r.memory.allocate(bytes)
+}
+
+func (r *rank) allocScratch() (err error) {
+	for region, bytes := range r.rules.Scratch(r.Plan.Widths, r.plan.Batch()) {
+		if r.scratch[region], err = r.allocate(device.Workspace, bytes); err != nil {
+			return err
+		}
+	}
+	r.staged, r.partial = r.scratch[layout.Input], kernel.View[float32](r.scratch[layout.Terms])
 	return nil
 }
 
 // buffer is float32 activations, whatever precision was asked for.
 type buffer struct {
-	extent device.Extent
+	extent layout.Extent
 	cols   int
 	stride int // A whole number of a product's widths.
 	data   []float32
@@ -47,22 +59,13 @@ type buffer struct {
 
 func (b *buffer) row(i int) []float32 { return b.data[i*b.stride:][:b.cols] }
 
-func (r *rank) Buffer(extent device.Extent, cols int, _ device.Precision) (device.Buffer, error) {
-	b := &buffer{extent: extent, cols: cols, stride: roundUp(cols, kernel.Width)}
-	n := r.capacity(extent) * b.stride
-	err := r.charge(4 * n)
-	if err == nil {
-		b.data, err = r.memory.floats(n)
-	}
-	return b, err
+func (r *rank) Buffer(extent layout.Extent, cols int, precision layout.Precision) (device.Buffer, error) {
+	return r.newBuffer(extent, cols, r.rules.BufferBytes(r.plan.Batch().Rows(extent), cols, precision))
 }
 
-// capacity is the most rows that an extent can have.
-func (r *rank) capacity(extent device.Extent) int {
-	if extent == device.PerOutput {
-		return r.plan.MaxOutputs
-	}
-	return r.plan.MaxTokens
+func (r *rank) newBuffer(extent layout.Extent, cols, bytes int) (*buffer, error) {
+	memory, err := r.allocate(device.Workspace, bytes)
+	return &buffer{extent: extent, cols: cols, stride: r.rules.Stride(cols), data: kernel.View[float32](memory)}, err
 }
 
 func (r *rank) Write(dst device.Buffer, values []float32) error {

@@ -6,17 +6,18 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
-func (r *rank) Embed(out device.Buffer, table device.Matrix) {
+func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
 	dst, m := out.(*buffer), table.(*matrix)
-	r.require(m.cols == dst.cols && m.rows >= r.shard.Vocab.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, r.shard.Vocab.Len, dst.cols)
-	r.record(r.eachRow(device.PerToken, func(_ *worker, i int) {
+	r.require(m.cols == dst.cols && m.rows >= tokens.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, tokens.Len, dst.cols)
+	r.record(r.eachRow(layout.PerToken, func(_ *worker, i int) {
 		token, term := r.step.Tokens[i], r.partial[i*dst.stride:][:dst.cols]
 		if token == device.Pending {
 			token = r.slots.last[r.step.rows[i].seq.Slot]
 		}
-		if token -= r.shard.Vocab.Start; 0 <= token && token < r.shard.Vocab.Len {
+		if token -= tokens.Start; 0 <= token && token < tokens.Len {
 			m.read(term, token)
 		} else {
 			clear(term)
@@ -28,7 +29,7 @@ func (r *rank) Embed(out device.Buffer, table device.Matrix) {
 // recordSum adds up every rank's partial, which has the shape of dst, and gives
 // use each row of the sum beside that of dst.
 func (r *rank) recordSum(dst *buffer, use func(row, sum []float32)) {
-	r.partialFloats = max(r.partialFloats, len(dst.data))
+	r.require(len(dst.data) <= len(r.partial), "a sum of %d columns, more than the plan's widths", dst.cols)
 	r.widest = max(r.widest, dst.cols)
 	p := r.eachRow(dst.extent, func(w *worker, i int) {
 		sum := w.row[:dst.cols]
@@ -47,7 +48,7 @@ func (r *rank) AddPositions(x device.Buffer, table device.Matrix, offset int) {
 	r.require(m.cols == dst.cols && m.rows >= offset+r.plan.MaxModelLen,
 		"AddPositions: a [%d, %d] table for %d positions and %d columns", m.rows, m.cols, offset+r.plan.MaxModelLen, dst.cols)
 	r.widest = max(r.widest, dst.cols)
-	r.record(r.eachRow(device.PerToken, func(w *worker, i int) {
+	r.record(r.eachRow(layout.PerToken, func(w *worker, i int) {
 		m.read(w.row, r.step.rows[i].position+offset)
 		r.kernels.Add(dst.row(i), w.row)
 	}))
@@ -56,14 +57,14 @@ func (r *rank) AddPositions(x device.Buffer, table device.Matrix, offset int) {
 func (r *rank) Select(out, x device.Buffer) {
 	dst, src := out.(*buffer), x.(*buffer)
 	r.require(dst.cols == src.cols, "Select: from %d columns to %d", src.cols, dst.cols)
-	r.record(r.eachRow(device.PerOutput, func(_ *worker, i int) {
+	r.record(r.eachRow(layout.PerOutput, func(_ *worker, i int) {
 		copy(dst.row(i), src.row(r.step.Outputs[i].Row))
 	}))
 }
 
 func (r *rank) Normalize(x device.Buffer, weights device.Norm) {
 	dst := x.(*buffer)
-	n := r.newNorm(r.model.Norm, weights, dst.cols)
+	n := r.newNorm(weights, dst.cols)
 	r.record(r.eachRow(dst.extent, func(_ *worker, i int) { n.apply(dst.row(i), dst.row(i)) }))
 }
 
@@ -76,11 +77,11 @@ type norm struct {
 }
 
 // newNorm gives nil if there is no weight.
-func (r *rank) newNorm(kind arch.NormKind, n device.Norm, cols int) *norm {
+func (r *rank) newNorm(n device.Norm, cols int) *norm {
 	if n.Weight == nil {
 		return nil
 	}
-	return &norm{r.kernels, kind, r.model.NormEps, r.vectorData(n.Weight, cols), r.vectorData(n.Bias, cols)}
+	return &norm{r.kernels, n.Kind, n.Epsilon, r.vectorData(n.Weight, cols), r.vectorData(n.Bias, cols)}
 }
 
 // vectorData gives the data of a vector, or nil if there is none.

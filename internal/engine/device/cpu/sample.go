@@ -6,18 +6,19 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // Nothing here sorts the vocabulary. Each rule keeps the tokens above some
-// floor, and a floor is found by bisection, with a vector pass for each bit.
+// threshold, and a threshold is found by bisection, with a vector pass for each bit.
 
 // stretch is how many tokens are summed or passed over at once.
 const stretch = 512
 
-func (r *rank) Sample(logits device.Buffer) {
+func (r *rank) Sample(logits device.Buffer, shares []layout.Span) {
 	mine := logits.(*buffer)
-	r.require(mine.cols == r.shard.Vocab.Len, "Sample: %d logits for %d tokens", mine.cols, r.shard.Vocab.Len)
-	r.widest = max(r.widest, r.model.Vocab)
+	r.require(mine.cols == shares[r.index].Len, "Sample: %d logits for %d tokens", mine.cols, shares[r.index].Len)
+	r.widest, r.shares = max(r.widest, r.vocab()), shares
 	r.record(r.firstRankOnly(phase{
 		share: func() []float32 { return mine.data[:len(r.step.Outputs)*mine.stride] },
 		tasks: func() int { return len(r.step.Outputs) },
@@ -50,10 +51,10 @@ func (g *group) answer(w *worker, i int) {
 // logits joins the ranks' shares of output i in the worker's row.
 func (g *group) logits(w *worker, i int) []float32 {
 	for rank, part := range g.parts {
-		vocab := g.plan.Ranks[rank].Shard.Vocab
+		vocab := g.shares[rank]
 		copy(w.row[vocab.Start:][:vocab.Len], part[i*len(part)/len(g.step.Outputs):])
 	}
-	return w.row[:g.model.Vocab]
+	return w.row[:g.vocab()]
 }
 
 // describe adds the logprobs to a result. It overwrites logits.
@@ -99,7 +100,7 @@ func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
 	}
 	if 0 < s.TopK && s.TopK < len(logits) {
 		// The least logit with fewer than k above it is the kth.
-		kth := bisect(minusInfinity, best.Logprob, func(floor float32) bool { return k.CountAbove(logits, floor) < s.TopK })
+		kth := bisect(minusInfinity, best.Logprob, func(threshold float32) bool { return k.CountAbove(logits, threshold) < s.TopK })
 		for i, logit := range logits {
 			if logit < kth {
 				logits[i] = minusInfinity
@@ -108,29 +109,29 @@ func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
 	}
 	// The likeliest token's weight is now exactly 1.
 	exponentiate(k, logits, best.Logprob, min(1/s.Temperature, math.MaxFloat32))
-	weights, floor := logits, max(below(min(s.MinP, 1)), 0)
+	weights, threshold := logits, max(below(min(s.MinP, 1)), 0)
 	if s.TopP < 1 {
-		share := float64(s.TopP) * mass(k, weights, floor)
-		floor = max(floor, below(bisect(floor, 1, func(floor float32) bool { return mass(k, weights, floor) < share })))
+		share := float64(s.TopP) * mass(k, weights, threshold)
+		threshold = max(threshold, below(bisect(threshold, 1, func(threshold float32) bool { return mass(k, weights, threshold) < share })))
 	}
-	if token, ok := draw(k, weights, floor, float64(s.Draw)*mass(k, weights, floor)); ok {
+	if token, ok := draw(k, weights, threshold, float64(s.Draw)*mass(k, weights, threshold)); ok {
 		return token
 	}
 	return best.Token
 }
 
-// draw finds the first weight above floor at which their running sum exceeds target.
-func draw(k *kernel.Set, weights []float32, floor float32, target float64) (token int, ok bool) {
+// draw finds the first weight above threshold at which their running sum exceeds target.
+func draw(k *kernel.Set, weights []float32, threshold float32, target float64) (token int, ok bool) {
 	sum := 0.0
 	for start := 0; start < len(weights) && !ok; start += stretch {
 		some := weights[start:min(start+stretch, len(weights))]
-		if next := sum + float64(k.SumAbove(some, floor)); next <= target {
+		if next := sum + float64(k.SumAbove(some, threshold)); next <= target {
 			sum = next
 			continue
 		}
 		// If rounding keeps this sum short of the target, the last weight is the one.
 		for i := 0; i < len(some) && sum <= target; i++ {
-			if some[i] > floor {
+			if some[i] > threshold {
 				token, ok, sum = start+i, true, sum+float64(some[i])
 			}
 		}
@@ -146,10 +147,10 @@ func exponentiate(k *kernel.Set, x []float32, shift, scale float32) (sum float64
 	return sum
 }
 
-// mass is the sum of the weights above floor, added as draw adds them.
-func mass(k *kernel.Set, weights []float32, floor float32) (sum float64) {
+// mass is the sum of the weights above threshold, added as draw adds them.
+func mass(k *kernel.Set, weights []float32, threshold float32) (sum float64) {
 	for some := range slices.Chunk(weights, stretch) {
-		sum += float64(k.SumAbove(some, floor))
+		sum += float64(k.SumAbove(some, threshold))
 	}
 	return sum
 }

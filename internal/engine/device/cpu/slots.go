@@ -18,10 +18,8 @@ const (
 	maxCount = inPrompt - 1
 )
 
-func (s *slots) allocate(from *arena, slots, vocab int) error {
-	memory, err := from.allocate(2 * slots * vocab)
-	s.last, s.histories, s.vocab = make([]int, slots), kernel.View[uint16](memory), vocab
-	return err
+func newSlots(histories []byte, count, vocab int) slots {
+	return slots{last: make([]int, count), histories: kernel.View[uint16](histories), vocab: vocab}
 }
 
 func (s *slots) history(slot int) []uint16 { return s.histories[slot*s.vocab:][:s.vocab] }

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // A query attends to its context a span at a time, with a softmax of the span's
@@ -12,7 +12,7 @@ import (
 // context. Spans start at fixed positions, whatever the batch.
 const (
 	spanBlocks    = 32
-	spanPositions = spanBlocks * plan.BlockSize
+	spanPositions = spanBlocks * layout.BlockSize
 
 	// scoreStride, an odd number of lines, spreads the rows over the cache's sets.
 	scoreStride = spanPositions + kernel.Lanes
@@ -30,8 +30,8 @@ func resultStride(headDim int) int { return roundUp(headDim, kernel.Width) + ker
 // have beside it. The sum is 0 if there are none.
 type softmax struct{ peak, sum float32 }
 
-// attention is a worker's scratch space for one task.
-type attention struct {
+// attentionScratch is a worker's scratch space for one task.
+type attentionScratch struct {
 	encoded     []byte // One head.
 	queries     []byte // The task's, as the product takes them.
 	queryStride int
@@ -42,47 +42,50 @@ type attention struct {
 	totals      []softmax // Of the spans merged so far.
 }
 
-func (g *group) newAttention() attention {
-	rows := 0
+func (g *group) newAttentionScratch() attentionScratch {
+	rows, headDim := 0, 0
 	for _, r := range g.ranks {
-		rows = max(rows, plan.BlockSize*r.shard.Heads.Len/max(r.shard.KVHeads.Len, 1))
+		for _, c := range r.caches {
+			rows, headDim = max(rows, layout.BlockSize*c.Heads/c.KVHeads), max(headDim, c.HeadDim)
+		}
 	}
-	queryStride := roundUp(g.model.HeadDim, kernel.Lanes) * g.multiplier.Operand.Size()
-	return attention{
-		encoded:     make([]byte, 4*g.model.HeadDim),
+	queryStride := roundUp(headDim, kernel.Lanes) * g.multiplier.Operand.Size()
+	return attentionScratch{
+		encoded:     make([]byte, 4*headDim),
 		queries:     make([]byte, rows*queryStride),
 		queryStride: queryStride,
 		scores:      make([]float32, g.multiplier.Rows()*scoreStride),
 		weights:     make([]byte, g.multiplier.Rows()*scoreStride*4),
-		results:     make([]float32, rows*resultStride(g.model.HeadDim)),
+		results:     make([]float32, rows*resultStride(headDim)),
 		totals:      make([]softmax, rows),
 	}
 }
 
 // scale multiplies the scores. It is applied in the exponent, where it costs nothing.
-func (l *layer) scale() float32 { return float32(1 / math.Sqrt(float64(l.model.HeadDim))) }
+func (l *attention) scale() float32 { return float32(1 / math.Sqrt(float64(l.cache.HeadDim))) }
 
 // query gives the head, in qkv or out, of a task's ith query. They are in order of token.
-func (l *layer) query(b *buffer, p piece, kvHead, i int) []float32 {
+func (l *attention) query(b *buffer, p piece, kvHead, i int) []float32 {
 	return l.head(b, p.first+i/l.queries, kvHead*l.queries+i%l.queries)
 }
 
-func (l *layer) stageQueries(w *worker, p piece, kvHead int) {
+func (l *attention) stageQueries(w *worker, p piece, kvHead int) {
 	for i := range p.size * l.queries {
 		l.kernels.Encode(w.queries[i*w.queryStride:], l.query(l.qkv, p, kvHead, i), l.multiplier.Operand)
 	}
 }
 
 // attendSpan writes the results of the staged queries for one span.
-func (l *layer) attendSpan(w *worker, results []float32, p piece, kvHead, span int) {
-	first := max(span*spanBlocks, l.oldest(p.position)/plan.BlockSize)
-	end := min((span+1)*spanBlocks, p.position/plan.BlockSize+1)
+func (l *attention) attendSpan(w *worker, results []float32, p piece, kvHead, span int) {
+	first := max(span*spanBlocks, l.oldest(p.position)/layout.BlockSize)
+	end := min((span+1)*spanBlocks, p.position/layout.BlockSize+1)
 	keyRuns, valueRuns := w.runs[keys][:end-first], w.runs[values][:end-first]
-	for i, block := range p.seq.Blocks[first:end] {
+	table := l.table(p)
+	for i, block := range table.Blocks[first-table.First : end-table.First] {
 		keyRuns[i], valueRuns[i] = l.cache.offset(keys, kvHead, block), l.cache.offset(values, kvHead, block)
 	}
-	stride, operand := resultStride(l.model.HeadDim), l.multiplier.Operand
-	start, size := first*plan.BlockSize, (end-first)*plan.BlockSize
+	stride, operand := resultStride(l.cache.HeadDim), l.multiplier.Operand
+	start, size := first*layout.BlockSize, (end-first)*layout.BlockSize
 
 	rows := p.size * l.queries
 	for row, passes := 0, divideUp(rows, l.multiplier.Rows()); passes > 0; passes-- {
@@ -100,23 +103,23 @@ func (l *layer) attendSpan(w *worker, results []float32, p piece, kvHead, span i
 }
 
 // score multiplies n queries by the keys of two blocks at a time.
-func (l *layer) score(w *worker, runs []int, row, n int) {
+func (l *attention) score(w *worker, runs []int, row, n int) {
 	p := &w.product
 	*p = kernel.Product{
 		OutStride: scoreStride, Bias: &noBias,
 		X: w.queries[row*w.queryStride:], XStride: w.queryStride,
-		W: l.cache.data, Lines: kernel.Lines(l.plan.DType, l.model.HeadDim),
-		Step: kernel.LineBytes, Ahead: blocksAhead * l.cache.blockBytes,
+		W: l.cache.data, Lines: kernel.Lines(l.plan.DType, l.cache.HeadDim),
+		Step: kernel.LineBytes, Ahead: blocksAhead * l.cache.headBytes,
 	}
 	for i := 0; i < len(runs); i += 2 {
 		// An odd block out is scored twice, into room that is to spare.
-		p.Out, p.Runs, p.Second = w.scores[i*plan.BlockSize:], runs[i:i+1], runs[min(i+1, len(runs)-1)]-runs[i]
+		p.Out, p.Runs, p.Second = w.scores[i*layout.BlockSize:], runs[i:i+1], runs[min(i+1, len(runs)-1)]-runs[i]
 		l.multiplier.Multiply(p, n)
 	}
 }
 
 // weigh turns scores into weights. Those outside [from, to) are not seen, and get 0.
-func (l *layer) weigh(scores []float32, from, to int) softmax {
+func (l *attention) weigh(scores []float32, from, to int) softmax {
 	if from == to {
 		clear(scores)
 		return softmax{}
@@ -132,17 +135,17 @@ func (l *layer) weigh(scores []float32, from, to int) softmax {
 }
 
 // sumValues multiplies n rows of weights by the values, two strips at a time.
-func (l *layer) sumValues(w *worker, results []float32, runs []int, n int) {
+func (l *attention) sumValues(w *worker, results []float32, runs []int, n int) {
 	p, strip := &w.product, l.cache.valueStripBytes()
 	*p = kernel.Product{
-		OutStride: resultStride(l.model.HeadDim), Bias: &noBias,
+		OutStride: resultStride(l.cache.HeadDim), Bias: &noBias,
 		X: w.weights, XStride: scoreStride * l.multiplier.Operand.Size(),
 		Runs: runs, Lines: strip / kernel.LineBytes,
-		Step: kernel.LineBytes, Second: strip, Ahead: blocksAhead * l.cache.blockBytes,
+		Step: kernel.LineBytes, Second: strip, Ahead: blocksAhead * l.cache.headBytes,
 	}
-	for dim := 0; dim < l.model.HeadDim; dim += kernel.Width {
+	for dim := 0; dim < l.cache.HeadDim; dim += kernel.Width {
 		p.Out, p.W = results[dim:], l.cache.data[dim/kernel.Lanes*strip:]
-		if dim+kernel.Lanes >= l.model.HeadDim {
+		if dim+kernel.Lanes >= l.cache.HeadDim {
 			p.Second = 0
 		}
 		l.multiplier.Multiply(p, n)
@@ -150,8 +153,8 @@ func (l *layer) sumValues(w *worker, results []float32, runs []int, n int) {
 }
 
 // merge writes a task's output from the results of each of its spans in turn.
-func (l *layer) merge(w *worker, p piece, kvHead int, resultsOf func(span int) []float32) {
-	totals, stride, scale := w.totals[:p.size*l.queries], resultStride(l.model.HeadDim), l.scale()
+func (l *attention) merge(w *worker, p piece, kvHead int, resultsOf func(span int) []float32) {
+	totals, stride, scale := w.totals[:p.size*l.queries], resultStride(l.cache.HeadDim), l.scale()
 	clear(totals)
 	for span, end := l.spansOf(p); span < end; span++ {
 		results := resultsOf(span)

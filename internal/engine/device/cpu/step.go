@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
-	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -31,22 +31,22 @@ type piece struct {
 }
 
 // count is how many rows an extent has in this step.
-func (s *step) count(extent device.Extent) int {
-	if extent == device.PerOutput {
+func (s *step) count(extent layout.Extent) int {
+	if extent == layout.PerOutput {
 		return len(s.Outputs)
 	}
 	return len(s.Tokens)
 }
 
-func (s *step) prepare(batch *device.Batch, model *arch.Config, p *plan.Plan) error {
-	if err := check(batch, model.Vocab, p); err != nil {
+func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
+	if err := check(batch, vocab, p); err != nil {
 		return err
 	}
 	s.Batch, s.rows, s.pieces = batch, s.rows[:0], s.pieces[:0]
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		for position := seq.Start; position < seq.Start+seq.Len; position++ {
-			if position == seq.Start || position%plan.BlockSize == 0 {
+			if position == seq.Start || position%layout.BlockSize == 0 {
 				s.pieces = append(s.pieces, piece{row: row{seq, position}, first: len(s.rows)})
 			}
 			s.pieces[len(s.pieces)-1].size++
@@ -78,9 +78,14 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 	for _, seq := range b.Seqs {
 		tokens += seq.Len
 		within("a slot", seq.Slot, 0, p.MaxSeqs-1)
-		within("a sequence's end", seq.Start+seq.Len, seq.Start, min(len(seq.Blocks)*plan.BlockSize, p.MaxModelLen))
+		within("a sequence's end", seq.Start+seq.Len, seq.Start, p.MaxModelLen)
 		within("a sequence's start", seq.Start, 0, p.MaxModelLen-1)
-		indexes("a block", seq.Blocks, p.Blocks)
+		within("the number of block tables", len(seq.Tables), len(p.Caches), len(p.Caches))
+		for group, table := range seq.Tables[:min(len(seq.Tables), len(p.Caches))] {
+			within("a table's first block", table.First, 0, layout.Oldest(seq.Start, p.Caches[group].Window)/layout.BlockSize)
+			within("a sequence's end", seq.Start+seq.Len, 0, table.End()*layout.BlockSize)
+			indexes("a block", table.Blocks, p.Caches[group].Blocks)
+		}
 	}
 	within("the sum of the sequences' lengths", tokens, len(b.Tokens), len(b.Tokens))
 	for _, h := range b.Histories {

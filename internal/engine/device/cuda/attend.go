@@ -2,10 +2,60 @@ package cuda
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
+
+// cache is a cache group's keys and values: each layer's in turn, as paging.cuh lays them out.
+type cache struct {
+	layout.Cache
+	*attentionKernels
+	at         nvidia.Address
+	layerBytes int
+}
+
+// Cache doesn't clear the memory, since attention reads no position before it is written.
+func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
+	if err := rules.Check(r.Plan.Widths, shape); err != nil {
+		return nil, err
+	}
+	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
+	c.limits[shape.Group].include(shape, c.gpu.Multiprocessors)
+	kv := &cache{Cache: shape, attentionKernels: c.kernelsFor(shape.HeadDim), layerBytes: bytes / shape.Layers}
+	kv.at, err = r.allocate(device.KV, bytes, c.take)
+	return kv, err
+}
+
+// rotary is a rotation's frequencies, and its angles in the current step.
+type rotary struct {
+	layout.Rotary
+	kernels         *attentionKernels
+	angles, invFreq nvidia.Address
+}
+
+func (r *rank) Rotary(rotation layout.Rotary) (_ device.Rotary, err error) {
+	c, tokens := r.card, r.card.group.config.Plan.MaxTokens
+	made := &rotary{Rotary: rotation, kernels: c.kernelsFor(rotation.HeadDim)}
+	r.rotaries = append(r.rotaries, made)
+	made.angles, err = r.allocate(device.Workspace, rules.RotaryBytes(rotation, tokens), func(bytes int) nvidia.Address {
+		at := c.take(bytes)
+		made.invFreq = at.Plus(rules.AnglesBytes(rotation, tokens))
+		c.stream.Write(made.invFreq, bytesOf(slices.Concat(rotation.InvFreq, rotation.LongInvFreq)))
+		return at
+	})
+	return made, err
+}
+
+// launchAngles starts a step by working out each token's rotations, once for all layers.
+func (o *ops) launchAngles() {
+	for _, r := range o.rotaries {
+		o.card.launch(r.kernels.angles, nvidia.Grid{X: o.card.shape.rows[layout.PerToken], Threads: r.HeadDim},
+			r.angles, r.invFreq, len(r.InvFreq), len(r.LongInvFreq), r.Scale)
+	}
+}
 
 // attention is attention.cuh's Attention.
 type attention struct {
@@ -13,48 +63,38 @@ type attention struct {
 	outStride, stride, group, kvHeads, window int32
 }
 
-// groupSize is how many of the rank's query heads share a KV head.
-func (r *rank) groupSize() int { return r.plan.Shard.Heads.Len / r.plan.Shard.KVHeads.Len }
-
-func (c *card) launchAngles() {
-	if model := c.group.config.Model; model.Rotary != nil {
-		c.launch(c.angles, nvidia.Grid{X: c.shape.rows[device.PerToken], Threads: model.HeadDim},
-			c.scratch.angles, c.scratch.invFreq, len(model.Rotary.InvFreq), model.Rotary.Scale)
-	}
-}
-
 func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
-	o.settleDebt()
-	c, to, from := o.card, out.(*buffer), qkv.(*buffer)
-	o.rotate(from, a)
+	o.flushSum()
+	c, to, from, kv := o.card, out.(*buffer), qkv.(*buffer), a.Cache.(*cache)
+	paging, layerCache, group := c.input.at.Plus(pagingOffset(kv.Group)), kv.at.Plus(a.Layer*kv.layerBytes), kv.Heads/kv.KVHeads
+	o.rotate(from, paging, layerCache, a)
 
-	heads, kvHeads, group := o.plan.Shard.Heads.Len, o.plan.Shard.KVHeads.Len, o.groupSize()
 	layer := bytesOf([]attention{{
-		out: to.at, qkv: from.at, cache: a.Cache.(nvidia.Address), parts: c.scratch.parts,
+		out: to.at, qkv: from.at, cache: layerCache, parts: c.scratch[layout.Partials].at,
 		outStride: int32(to.stride), stride: int32(from.stride),
-		group: int32(group), kvHeads: int32(kvHeads), window: int32(cmp.Or(a.Window, 1<<30)),
+		group: int32(group), kvHeads: int32(kv.KVHeads), window: int32(cmp.Or(kv.Window, 1<<30)),
 	}})
-	prefills := c.shape.prefills * kvHeads * ceilDiv(group, prefillRows(c.group.config.Model.HeadDim))
-	decodes := c.shape.decodes * kvHeads * ceilDiv(group, decodeHeads)
+	tasks := c.encoder.tasks(kv.Group, c.shape)
+	prefills := tasks.prefills * kv.KVHeads * ceilDiv(group, prefillRows(kv.HeadDim))
+	decodes := tasks.decodes * kv.KVHeads * ceilDiv(group, decodeHeads)
 	if prefills > 0 {
-		c.launch(c.prefill, nvidia.Grid{X: prefills + ceilDiv(decodes, prefillWarps), Threads: prefillWarps * warp}, layer)
+		c.launchWith(paging, kv.prefill, nvidia.Grid{X: prefills + ceilDiv(decodes, prefillWarps), Threads: prefillWarps * warp}, layer)
 	} else {
-		c.launch(c.decode, nvidia.Grid{X: decodes, Threads: warp}, layer)
+		c.launchWith(paging, kv.decode, nvidia.Grid{X: decodes, Threads: warp}, layer)
 	}
-	c.launch(c.merge, nvidia.Grid{X: min(c.shape.merges*heads, 4*c.gpu.Multiprocessors), Threads: mergeThreads}, layer)
+	c.launchWith(paging, kv.merge, nvidia.Grid{X: min(tasks.merges*kv.Heads, 4*c.gpu.Multiprocessors), Threads: mergeThreads}, layer)
 }
 
-// rotate readies the queries, and adds the keys and values to the cache.
-func (o *ops) rotate(qkv *buffer, a device.Attention) {
-	c, model := o.card, o.card.group.config.Model
-	heads, kvHeads, pairs := o.plan.Shard.Heads.Len, o.plan.Shard.KVHeads.Len, 0
-	if model.Rotary != nil {
-		pairs = len(model.Rotary.InvFreq)
+// rotate readies the queries, and adds the keys and values to a layer's cache.
+func (o *ops) rotate(qkv *buffer, paging, layerCache nvidia.Address, a device.Attention) {
+	kv, angles, pairs := a.Cache.(*cache), nvidia.Address(0), 0
+	if r, rotates := a.Rotary.(*rotary); rotates {
+		angles, pairs = r.angles, len(r.InvFreq)
 	}
-	grid := nvidia.Grid{X: o.rows(qkv), Y: ceilDiv(heads+2*kvHeads, rotateThreads/(model.HeadDim/8)), Threads: rotateThreads}
+	grid := nvidia.Grid{X: o.rows(qkv), Y: ceilDiv(kv.Heads+2*kv.KVHeads, rotateThreads/(kv.HeadDim/8)), Threads: rotateThreads}
 	if grid.X > maxReplayedRows { // The card is full anyway, and longer blocks keep more loads in flight.
 		grid.Y = ceilDiv(grid.Y, rotateRuns)
 	}
-	c.launch(c.rotate, grid, qkv.at, qkv.stride, heads, kvHeads, a.Cache.(nvidia.Address),
-		addressOf(a.QueryNorm), addressOf(a.KeyNorm), model.NormEps, c.scratch.angles, pairs)
+	o.card.launch(kv.rotate, grid, paging, qkv.at, qkv.stride, kv.Heads, kv.KVHeads, layerCache,
+		addressOf(a.QueryNorm.Weight), addressOf(a.KeyNorm.Weight), a.QueryNorm.Epsilon, angles, pairs)
 }

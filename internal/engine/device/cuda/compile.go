@@ -37,7 +37,7 @@ type variant struct {
 	arch    int
 	virtual bool // PTX, which the driver finishes for a card newer than arch.
 	dtype   dtype.Type
-	headDim int
+	headDim int // For the attention kernels only.
 }
 
 // hopper reports whether the instructions that only that generation has may be used.

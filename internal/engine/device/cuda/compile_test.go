@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -40,7 +41,7 @@ func TestKernelsCompile(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("sm_%d/%s/%d", v.arch, v.dtype, v.headDim), func(t *testing.T) {
 			t.Parallel()
-			for _, m := range append(new(kernels).modules(v), module{file: "limits.cu"}) {
+			for _, m := range slices.Concat(new(kernels).modules(v), new(attentionKernels).modules(v), []module{{file: "limits.cu"}}) {
 				source := readSources(m.file)[0]
 				_, log, err := nvrtc.Compile(source, readSources("*.cuh"), append(v.options(), "--ptxas-options=-v"))
 				if err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/nvidia"
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // stepsInFlight is how many steps device.Group allows to be uncollected.
@@ -31,20 +32,21 @@ const stepsInFlight = 2
 type group struct {
 	config   device.Config
 	settings settings
+	compiler *compiler
 	cards    []*card
 	ranks    []device.Rank
 	host     *collective.Group // Where cards sum through host memory.
 
 	submitted int
-	running   []*job // Oldest first.
+	running   []*step // Oldest first.
 	results   results
 	failed    bool
 
 	background sync.WaitGroup // Preparation, and each card's goroutines.
 }
 
-// job is one step, which every card runs.
-type job struct {
+// step is one batch, which every card runs.
+type step struct {
 	batch    *device.Batch
 	forward  func(rank int, ops device.Ops)
 	turn     int          // Which of each card's mailboxes it uses.
@@ -59,7 +61,7 @@ type outcome struct {
 // Open starts the config's local ranks. Kernels and cuBLAS go on loading in the
 // background, beside the weights.
 func Open(config device.Config) (_ device.Group, err error) {
-	if err := supports(config); err != nil {
+	if err := check(config.Plan); err != nil {
 		return nil, err
 	}
 	g := &group{config: config}
@@ -79,8 +81,8 @@ func Open(config device.Config) (_ device.Group, err error) {
 		return nil, err
 	}
 	cuBLAS := meanwhile(&g.background, func() (*nvidia.CuBLAS, error) { return nvidia.OpenCuBLAS(libraries.CuBLAS.Path) })
-	compiler := newCompiler(libraries.NVRTC.Path, g.settings.cacheDir)
-	err = g.eachCard(func(c *card) error { return c.open(driver.Version, compiler, cuBLAS) })
+	g.compiler = newCompiler(libraries.NVRTC.Path, g.settings.cacheDir)
+	err = g.eachCard(func(c *card) error { return c.open(driver.Version, cuBLAS) })
 	if err == nil {
 		err = g.connect(libraries.NCCL)
 	}
@@ -120,22 +122,12 @@ func meanwhile[T any](owner *sync.WaitGroup, f func() (T, error)) func() (T, err
 	}
 }
 
-// The widest row that the settle kernel holds in registers, and the most tokens that sample can sum.
-const (
-	maxHidden = 16384
-	maxVocab  = 1 << 19
-)
-
-func supports(config device.Config) error {
-	switch m := config.Model; {
-	case config.Plan.DType == dtype.Float32:
-		return errors.New("a GPU computes in bfloat16 or float16: choose one with --dtype, or add --devices cpu")
-	case m.HeadDim%16 != 0 || m.HeadDim > 256:
-		return fmt.Errorf("the model's head size is %d, and a GPU needs a multiple of 16 up to 256: add --devices cpu", m.HeadDim)
-	case m.Hidden > maxHidden || m.Vocab > maxVocab:
-		return fmt.Errorf("the model has a hidden size of %d and %d tokens, and a GPU allows %d and %d", m.Hidden, m.Vocab, maxHidden, maxVocab)
+// check refuses what no plan should have asked for.
+func check(p plan.Plan) error {
+	if p.DType == dtype.Float32 {
+		return errors.New("a GPU computes in bfloat16 or float16, not float32")
 	}
-	return nil
+	return rules.Check(p.Ranks[0].Widths)
 }
 
 // dealCards puts neighbouring ranks that are on one GPU together.
@@ -156,7 +148,7 @@ func (g *group) dealCards(driver *nvidia.Driver) error {
 			g.cards = append(g.cards, &card{group: g, index: len(g.cards), gpu: gpus[found], private: taken})
 		}
 		c := g.cards[len(g.cards)-1]
-		r := &rank{card: c, index: i, seat: len(c.ranks), plan: planned}
+		r := &rank{card: c, index: i, onCard: len(c.ranks), Budget: device.Budget{Plan: planned}}
 		c.ranks, g.ranks = append(c.ranks, r), append(g.ranks, r)
 	}
 	return nil
@@ -166,7 +158,7 @@ func (g *group) dealCards(driver *nvidia.Driver) error {
 func (g *group) eachCard(f func(*card) error) error {
 	var all errgroup.Group
 	for _, c := range g.cards {
-		all.Go(func() error { return c.blame(f(c)) })
+		all.Go(func() error { return c.annotate(f(c)) })
 	}
 	return all.Wait()
 }
@@ -177,11 +169,11 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 	if len(g.running) == stepsInFlight {
 		return fmt.Errorf("%d steps are already uncollected", stepsInFlight)
 	}
-	j := &job{batch: batch, forward: forward, turn: g.submitted % stepsInFlight, finished: make(chan outcome, len(g.cards))}
+	s := &step{batch: batch, forward: forward, turn: g.submitted % stepsInFlight, finished: make(chan outcome, len(g.cards))}
 	g.submitted++
-	g.running = append(g.running, j)
+	g.running = append(g.running, s)
 	for _, c := range g.cards {
-		c.jobs <- j
+		c.steps <- s
 	}
 	return nil
 }
@@ -190,13 +182,13 @@ func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 	if len(g.running) == 0 {
 		return nil, errors.New("no step is running")
 	}
-	j := g.running[0]
+	s := g.running[0]
 	for waiting := slices.Clone(g.cards); len(waiting) > 0; {
 		select {
-		case done := <-j.finished:
+		case done := <-s.finished:
 			if done.err != nil {
 				g.failed = true
-				return nil, done.card.blame(done.err)
+				return nil, done.card.annotate(done.err)
 			}
 			waiting = slices.DeleteFunc(waiting, func(c *card) bool { return c == done.card })
 		case <-ctx.Done():
@@ -209,7 +201,7 @@ func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 		}
 	}
 	g.running = slices.Delete(g.running, 0, 1)
-	return g.results.read(j.batch.Outputs, g.cards[0].mailboxes[j.turn].results), nil
+	return g.results.read(s.batch.Outputs, g.cards[0].mailboxes[s.turn].results), nil
 }
 
 // Close frees everything, unless a step failed. Then a card may be waiting for
@@ -219,8 +211,8 @@ func (g *group) Close() error {
 		g.host.Abort(errors.New("the model was closed"))
 	}
 	for _, c := range g.cards {
-		if c.jobs != nil {
-			close(c.jobs)
+		if c.steps != nil {
+			close(c.steps)
 		}
 	}
 	if g.failed {

@@ -8,7 +8,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/devicetest"
 	"github.com/hotseat/hotseat/internal/environ"
-	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -38,16 +38,17 @@ func TestConformance(t *testing.T) {
 func TestRefusalsNeedNoDriver(t *testing.T) {
 	for want, c := range map[string]struct {
 		dtype   dtype.Type
-		headDim int
+		hidden  int
 		setting string
 	}{
-		"--dtype":                 {dtype.Float32, 64, ""},
-		"head size is 72":         {dtype.Float16, 72, ""},
+		"not float32":             {dtype.Float32, 64, ""},
+		"hidden size is 20000":    {dtype.Float16, 20000, ""},
 		"HOTSEAT_CUDA_COLLECTIVE": {dtype.Float16, 64, "HOTSEAT_CUDA_COLLECTIVE=mpi"},
 		"HOTSEAT_CUDA_ARCH":       {dtype.Float16, 64, "HOTSEAT_CUDA_ARCH=75"},
 	} {
 		_, err := Open(device.Config{
-			Model: &arch.Config{HeadDim: c.headDim}, Plan: plan.Plan{DType: c.dtype}, Env: environ.Env{Vars: []string{c.setting}},
+			Plan: plan.Plan{DType: c.dtype, Ranks: []plan.Rank{{Widths: layout.Widths{Residual: c.hidden}}}},
+			Env:  environ.Env{Vars: []string{c.setting}},
 		})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

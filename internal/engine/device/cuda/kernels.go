@@ -3,8 +3,8 @@ package cuda
 import (
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
-	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // Shapes that the kernels fix and their launches must match.
@@ -39,7 +39,7 @@ func residentDecodes(headDim int) int {
 }
 
 // stagedPageBytes is the size of decode.cuh's StagedPage.
-func stagedPageBytes(headDim int) int { return 2 * plan.BlockSize * (headDim + 8) * narrowBytes }
+func stagedPageBytes(headDim int) int { return 2 * layout.BlockSize * (headDim + 8) * narrowBytes }
 
 // prefillRows is how many query rows a block of prefill takes.
 func prefillRows(headDim int) int {
@@ -49,48 +49,56 @@ func prefillRows(headDim int) int {
 	return 64
 }
 
-// partBytes is the size of attention.cuh's Part.
-func partBytes(headDim int) int { return (headDim + 4) * 4 }
-
-// kernels is the kernels of one context.
+// kernels is the kernels that serve every model of one dtype.
 type kernels struct {
-	embed, addPositions, copyOutputs       *nvidia.Kernel
-	settle, normalize, fold                *nvidia.Kernel
-	skinny, finish                         *nvidia.Kernel
-	swiglu                                 *nvidia.Kernel // Only on Hopper.
+	embed, addPositions, copyOutputs *nvidia.Kernel
+	addNorm, normalize, sumTerms     *nvidia.Kernel
+	skinny, finish                   *nvidia.Kernel
+	swiglu                           *nvidia.Kernel // Only on Hopper.
+	setHistory, sample               *nvidia.Kernel
+}
+
+// attentionKernels is the kernels that are compiled for one head size.
+type attentionKernels struct {
 	angles, rotate, prefill, decode, merge *nvidia.Kernel
-	remember, sample                       *nvidia.Kernel
 }
 
 // module is a file of kernels, and where each is kept once it is loaded.
 type module struct {
 	file        string
 	sharedBytes int // The dynamic shared memory of each.
-	kernels     map[string]**nvidia.Kernel
+	kernels     named
 }
+
+type named = map[string]**nvidia.Kernel
 
 // modules lists the files that a variant uses.
 func (k *kernels) modules(v variant) []module {
-	type named = map[string]**nvidia.Kernel
-	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
-	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
-		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
-	}
 	modules := []module{
 		{"rows.cu", 0, named{
 			"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs,
-			"settle": &k.settle, "normalize": &k.normalize, "fold": &k.fold,
+			"addNorm": &k.addNorm, "normalize": &k.normalize, "sumTerms": &k.sumTerms,
 		}},
 		{"linear.cu", 0, named{"skinny": &k.skinny, "finish": &k.finish}},
-		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
-		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},
-		{"sample.cu", 0, named{"remember": &k.remember, "sample": &k.sample}},
-		prefill,
+		{"sample.cu", 0, named{"setHistory": &k.setHistory, "sample": &k.sample}},
 	}
 	if v.hopper() {
 		modules = append(modules, module{"hopper_swiglu.cu", swigluShared, named{"swiglu": &k.swiglu}})
 	}
 	return modules
+}
+
+// modules lists the files that a variant uses.
+func (k *attentionKernels) modules(v variant) []module {
+	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
+	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
+		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
+	}
+	return []module{
+		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
+		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},
+		prefill,
+	}
 }
 
 // load compiles or recalls the files, side by side, and loads them.

@@ -42,7 +42,7 @@ func Measure(env environ.Env, uuid string) (speeds device.Speeds, err error) {
 	defer func() { err = errors.Join(err, context.Close()) }()
 
 	m := meter{context: context, speeds: device.Speeds{Name: gpus[found].Name}}
-	file := module{file: "limits.cu", kernels: map[string]**nvidia.Kernel{"scatterValues": &m.scatter, "readAll": &m.read}}
+	file := module{file: "limits.cu", kernels: named{"scatterValues": &m.scatter, "readAll": &m.read}}
 	v := variant{arch: gpus[found].Arch, dtype: dtype.BFloat16}
 	if err = load(context, newCompiler(libraries.NVRTC.Path, settings.cacheDir), v, file); err == nil {
 		err = context.Do(func() error { return m.run(cuBLAS) })

@@ -2,56 +2,52 @@ package cuda
 
 import (
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
-	"github.com/hotseat/hotseat/internal/plan"
 )
 
-// narrowBytes is the size of a value of either dtype that a card computes in.
-const narrowBytes = 2
+const narrowBytes = layout.NarrowBytes
+
+// rules gives the bytes of everything that a rank allocates.
+var rules layout.CUDA
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
 func roundUp(n, d int) int { return ceilDiv(n, d) * d }
 
-// padded is a dimension as it is stored. The padding holds zeros, so kernels
-// and cuBLAS see only aligned sizes, however unevenly a model was split.
-func padded(n int) int { return roundUp(n, 64) }
-
-// arena is all the memory that the plan gives a card, taken in one allocation.
+// arena is all the memory that the plan gives a card's ranks, taken in one allocation.
 type arena struct {
-	base       nvidia.Address
-	size, used int
+	base nvidia.Address
+	used int
 }
 
-func (c *card) reserve() (err error) {
-	for _, r := range c.ranks {
-		c.memory.size += r.budget()
-	}
+func (c *card) allocArena() (err error) {
 	if c.group.settings.guard {
 		return nil
 	}
-	if c.memory.base, err = c.context.Alloc(c.memory.size); err != nil {
-		return fmt.Errorf("can't allocate the planned %s, so another program may have taken memory since: %w", bytesize.Format(int64(c.memory.size)), err)
+	var bytes int64
+	for _, r := range c.ranks {
+		bytes += r.Plan.Weights + r.Plan.Workspace + r.Plan.KV
+	}
+	if c.memory.base, err = c.context.Alloc(int(bytes)); err != nil {
+		return fmt.Errorf("can't allocate the planned %s, so another program may have taken memory since: %w", bytesize.Format(bytes), err)
 	}
 	return nil
 }
 
-// take gives memory with anything in it. If there is none, the stream fails.
+// take gives memory with anything in it, which the ranks' budgets have been charged for.
 func (c *card) take(bytes int) nvidia.Address {
-	at := c.memory.base.Plus(c.memory.used)
-	if c.memory.used += roundUp(bytes, 256); c.memory.used > c.memory.size {
-		c.stream.Fail(overBudget(c.memory.used, c.memory.size))
-	} else if c.group.settings.guard {
-		var err error
-		at, err = c.context.Alloc(bytes)
+	if c.group.settings.guard && bytes > 0 {
+		at, err := c.context.Alloc(bytes)
 		c.stream.Fail(err)
+		return at
 	}
-	return at
+	c.memory.used += bytes
+	return c.memory.base.Plus(c.memory.used - bytes)
 }
 
 func (c *card) takeZeroed(bytes int) nvidia.Address {
@@ -61,59 +57,38 @@ func (c *card) takeZeroed(bytes int) nvidia.Address {
 	return at
 }
 
-func overBudget(needed, planned int) error {
-	return fmt.Errorf("%d bytes are needed, and the plan's budget is %d", needed, planned)
-}
-
-// region is memory that is taken when a step first needs it.
+// region is a stretch of the card's memory.
 type region struct {
 	at    nvidia.Address
 	bytes int
 }
 
-func (c *card) fit(r *region, bytes int) nvidia.Address {
-	if bytes > r.bytes {
-		*r = region{c.take(bytes), bytes}
+// allocScratch takes each region of scratch space. A card's ranks pool theirs.
+func (c *card) allocScratch() error {
+	for _, r := range c.ranks {
+		for i, bytes := range rules.Scratch(r.Plan.Widths, c.group.config.Plan.Batch()) {
+			if err := r.Charge(device.Workspace, bytes); err != nil {
+				return err
+			}
+			c.scratch[i].bytes += bytes
+		}
 	}
-	return r.at
+	for i := range layout.Regions {
+		take := c.take
+		if i == layout.Histories || i == layout.LastTokens || i == layout.WarmUp { // These may be read before they are written.
+			take = c.takeZeroed
+		}
+		c.scratch[i].at = take(c.scratch[i].bytes)
+	}
+	return nil
 }
 
-// scratch is the memory that a card's ranks share.
-type scratch struct {
-	normed  region // The narrow input of a projection.
-	product region // A gate and its partner, before they are multiplied.
-	logits  region // The whole vocabulary's, where several ranks have a share.
-
-	// Each rank's term of a sum. A rank may write its next term before another
-	// has read the last, so sums alternate between two sets.
-	terms [2]region
-
-	angles, invFreq, parts nvidia.Address
-	histories, lastSampled nvidia.Address
-	cuBLAS, warmUp         nvidia.Address
-}
-
-// partsBytes is the room for attention's partial results.
-const partsBytes = 48 << 20
-
-// The side of the square matrices that warm cuBLAS up, and room for two.
-const (
-	warmUpSize  = 256
-	warmUpBytes = 2 * warmUpSize * warmUpSize * narrowBytes
-)
-
-// furnish takes the scratch memory whose size the plan already fixes.
-func (c *card) furnish() {
-	model, p, s := c.group.config.Model, &c.group.config.Plan, &c.scratch
-	s.cuBLAS, s.warmUp = c.take(nvidia.WorkspaceBytes), c.takeZeroed(warmUpBytes)
-	s.histories = c.takeZeroed(p.MaxSeqs * padded(model.Vocab) * 2)
-	s.lastSampled, s.parts = c.takeZeroed(p.MaxSeqs*4), c.take(partsBytes)
-	if model.Rotary == nil {
-		return
+// scratchFor gives a region for an operation that needs so many bytes. If it is too small, the stream fails.
+func (c *card) scratchFor(i layout.Region, bytes int) nvidia.Address {
+	if bytes > c.scratch[i].bytes {
+		c.stream.Fail(fmt.Errorf("an operation needs %d bytes of scratch region %d, and the plan's widths give it %d", bytes, i, c.scratch[i].bytes))
 	}
-	both := slices.Concat(model.Rotary.InvFreq, model.Rotary.LongInvFreq)
-	s.angles, s.invFreq = c.take(p.MaxTokens*model.HeadDim*8), c.take(4*len(both))
-	c.stream.Write(s.invFreq, bytesOf(both))
+	return c.scratch[i].at
 }
 
 func bytesOf[T any](values []T) []byte {
@@ -123,25 +98,22 @@ func bytesOf[T any](values []T) []byte {
 
 // rank is a device.Rank.
 type rank struct {
-	card  *card
-	index int // In the group.
-	seat  int // On the card.
-	plan  plan.Rank
-	used  int
+	device.Budget
+	card     *card
+	index    int // In the group.
+	onCard   int // Its index among the card's ranks.
+	rotaries []*rotary
 }
 
-func (r *rank) budget() int { return int(r.plan.Weights + r.plan.Workspace + r.plan.KV) }
-
-func (r *rank) allocate(bytes int, take func(int) nvidia.Address) (at nvidia.Address, err error) {
-	if r.used+bytes > r.budget() {
-		return 0, r.card.blame(overBudget(r.used+bytes, r.budget()))
+// allocate charges the rank's budget, and then calls take with the card's context current.
+func (r *rank) allocate(category device.Category, bytes int, take func(int) nvidia.Address) (at nvidia.Address, err error) {
+	if err = r.Charge(category, bytes); err == nil {
+		err = r.card.context.Do(func() error {
+			at = take(bytes)
+			return r.card.stream.Err()
+		})
 	}
-	r.used += bytes
-	err = r.card.context.Do(func() error {
-		at = take(bytes)
-		return r.card.stream.Err()
-	})
-	return at, r.card.blame(err)
+	return at, r.card.annotate(err)
 }
 
 // matrix is [rows, stride] narrow values. The two halves of a gated matrix, or
@@ -150,22 +122,19 @@ type matrix struct {
 	card         *card
 	at           nvidia.Address
 	rows, stride int
-	use          device.Use
+	use          layout.Use
 	half         int // The unpadded size of each half, or 0.
 }
 
-func (r *rank) Matrix(rows, cols int, use device.Use) (device.Matrix, error) {
-	m := &matrix{card: r.card, rows: padded(rows), stride: padded(cols), use: use}
-	switch use {
-	case device.Gated:
-		m.half, m.rows = rows/2, 2*padded(rows/2)
-	case device.Vector:
-		m.rows = 1
-	case device.GatedVector:
-		m.half, m.rows, m.stride = cols/2, 1, 2*padded(cols/2)
+func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {
+	m := &matrix{card: r.card, use: s.Use}
+	switch m.rows, m.stride = rules.Stored(s); s.Use {
+	case layout.Gated:
+		m.half = s.Rows / 2
+	case layout.GatedVector:
+		m.half = s.Cols / 2
 	}
-	var err error
-	m.at, err = r.allocate(m.rows*m.stride*narrowBytes, r.card.takeZeroed)
+	m.at, err = r.allocate(device.Weights, rules.MatrixBytes(s), r.card.takeZeroed)
 	return m, err
 }
 
@@ -180,30 +149,19 @@ func addressOf(m device.Matrix) nvidia.Address {
 // buffer is [capacity, stride] values.
 type buffer struct {
 	at                     nvidia.Address
-	extent                 device.Extent
+	extent                 layout.Extent
 	capacity, cols, stride int
 	dtype                  dtype.Type
 }
 
 func (b *buffer) wide() bool { return b.dtype == dtype.Float32 }
 
-func (r *rank) Buffer(extent device.Extent, cols int, precision device.Precision) (device.Buffer, error) {
+func (r *rank) Buffer(extent layout.Extent, cols int, precision layout.Precision) (_ device.Buffer, err error) {
 	p := &r.card.group.config.Plan
-	b := &buffer{extent: extent, capacity: p.MaxTokens, cols: cols, stride: padded(cols), dtype: p.DType}
-	if extent == device.PerOutput {
-		b.capacity = p.MaxOutputs
-	}
-	if precision == device.Wide {
+	b := &buffer{extent: extent, capacity: p.Batch().Rows(extent), cols: cols, stride: layout.Padded(cols), dtype: p.DType}
+	if precision == layout.Wide {
 		b.dtype = dtype.Float32
 	}
-	var err error
-	b.at, err = r.allocate(b.capacity*b.stride*b.dtype.Size(), r.card.takeZeroed)
+	b.at, err = r.allocate(device.Workspace, rules.BufferBytes(b.capacity, cols, precision), r.card.takeZeroed)
 	return b, err
-}
-
-// Cache gives an address. Attention reads no position before it is written, so
-// the memory needn't be cleared.
-func (r *rank) Cache() (device.Cache, error) {
-	config := &r.card.group.config
-	return r.allocate(config.Plan.Blocks*r.plan.Shard.KVHeads.Len*2*plan.BlockSize*config.Model.HeadDim*narrowBytes, r.card.take)
 }

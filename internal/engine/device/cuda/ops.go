@@ -1,26 +1,25 @@
 package cuda
 
 import (
-	"math/bits"
-
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
 // ops is one rank's device.Ops for one step.
 type ops struct {
 	*rank
-	// meet waits until every rank of the card has called it. One of their functions then runs.
-	meet func(collective func()) bool
-	sums int // How many there have been.
-	debt debt
+	// barrier waits until every rank of the card has called it. One of their functions then runs.
+	barrier func(collective func()) bool
+	sums    int // How many there have been.
+	pending pendingSum
 }
 
-// debt is a sum over ranks that a buffer has yet to take in. It waits because
+// pendingSum is a sum over ranks that has yet to be added to a buffer. It waits because
 // the next operation is nearly always a norm of that buffer, and one kernel does both.
-type debt struct {
+type pendingSum struct {
 	to          *buffer
 	replace     bool
 	terms, bias nvidia.Address
@@ -34,103 +33,105 @@ func (o *ops) rowGrid(b *buffer, perThread int) nvidia.Grid {
 	return nvidia.Grid{X: o.rows(b), Threads: min(roundUp(ceilDiv(b.stride, perThread), warp), 1024)}
 }
 
-func (o *ops) Embed(out device.Buffer, table device.Matrix) {
-	c, to, ids := o.card, out.(*buffer), o.plan.Shard.Vocab
-	o.sum(debt{to: to, replace: true}, func(term nvidia.Address) {
-		c.launch(c.embed, o.rowGrid(to, 8), term, addressOf(table), to.stride, ids.Start, ids.Len, c.scratch.lastSampled)
+func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
+	c, to := o.card, out.(*buffer)
+	o.sum(pendingSum{to: to, replace: true}, func(term nvidia.Address) {
+		c.launch(c.embed, o.rowGrid(to, 8), term, addressOf(table), to.stride, tokens.Start, tokens.Len, c.scratch[layout.LastTokens].at)
 	})
 }
 
 func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
 	c, to := o.card, residual.(*buffer)
-	if rows := o.rows(to); len(c.ranks) == 1 && c.line == nil && rows > maxReplayedRows {
+	if rows := o.rows(to); len(c.ranks) == 1 && c.allReducer == nil && rows > maxReplayedRows {
 		// With no other term to wait for, cuBLAS can add its own, and the next norm moves half as much.
-		o.settleDebt()
+		o.flushSum()
 		c.multiply(nvidia.Product{Out: to.at, OutType: to.dtype, X: x.(*buffer).at, Rows: rows, Add: true}, weight.(*matrix))
 		if bias != nil {
-			o.debt = debt{to: to, bias: addressOf(bias)}
+			o.pending = pendingSum{to: to, bias: addressOf(bias)}
 		}
 		return
 	}
-	o.sum(debt{to: to, bias: addressOf(bias)}, func(at nvidia.Address) {
+	o.sum(pendingSum{to: to, bias: addressOf(bias)}, func(at nvidia.Address) {
 		term := *to
 		term.at, term.dtype = at, c.group.config.Plan.DType
 		o.linear(&term, x.(*buffer).at, device.Projection{Weight: weight})
 	})
 }
 
-// sum has this rank write its term, and leaves the sum of every rank's as a debt.
-func (o *ops) sum(d debt, write func(term nvidia.Address)) {
-	o.settleDebt()
+// sum has this rank write its term, and leaves the sum of every rank's pending.
+func (o *ops) sum(d pendingSum, write func(term nvidia.Address)) {
+	o.flushSum()
 	if o.rows(d.to) == 0 {
 		return
 	}
 	c, values := o.card, d.to.capacity*d.to.stride
 	d.count = len(c.ranks)
-	d.terms = c.fit(&c.scratch.terms[o.sums%2], d.count*values*narrowBytes)
+	// A rank may write its next term before another has read the last, so sums alternate between the region's halves.
+	d.terms = c.scratchFor(layout.Terms, 2*d.count*values*narrowBytes).Plus(o.sums % 2 * c.scratch[layout.Terms].bytes / 2)
 	o.sums++
-	write(d.terms.Plus(o.seat * values * narrowBytes))
-	o.meet(func() {
-		if c.line == nil {
+	write(d.terms.Plus(o.onCard * values * narrowBytes))
+	o.barrier(func() {
+		if c.allReducer == nil {
 			return
 		}
 		used := o.rows(d.to) * d.to.stride
 		if len(c.ranks) > 1 {
-			c.launchFold(d.terms, false, d.terms, false, len(c.ranks), values, used)
+			c.launchSum(d.terms, false, d.terms, false, len(c.ranks), values, used)
 		}
-		c.line.sum(d.terms, used, c.group.config.Plan.DType)
+		c.allReducer.sum(d.terms, used, c.group.config.Plan.DType)
 	})
-	if o.debt = d; c.line != nil {
-		o.debt.count = 1
+	if o.pending = d; c.allReducer != nil {
+		o.pending.count = 1
 	}
 }
 
-func (c *card) launchFold(out nvidia.Address, outWide bool, terms nvidia.Address, termsWide bool, count, stride, values int) {
+func (c *card) launchSum(out nvidia.Address, outWide bool, terms nvidia.Address, termsWide bool, count, stride, values int) {
 	const threads = 256
-	c.stream.Launch(c.fold, nvidia.Grid{X: ceilDiv(values, 8*threads), Threads: threads}, out, outWide, terms, termsWide, count, stride, values)
+	c.stream.Launch(c.sumTerms, nvidia.Grid{X: ceilDiv(values, 8*threads), Threads: threads}, out, outWide, terms, termsWide, count, stride, values)
 }
 
-func (o *ops) settleDebt() {
-	if o.debt.to != nil {
-		o.settle(o.debt.to, device.Norm{}, 0)
+// flushSum adds the pending sum, if there is one, by itself.
+func (o *ops) flushSum() {
+	if o.pending.to != nil {
+		o.addNorm(o.pending.to, device.Norm{}, 0)
 	}
 }
 
-// settle pays any debt, and writes the norm of x to out, or else in place.
-func (o *ops) settle(x *buffer, norm device.Norm, out nvidia.Address) {
-	if o.debt.to != x {
-		o.settleDebt()
+// addNorm adds any pending sum, and writes the norm of x to out, or else in place.
+func (o *ops) addNorm(x *buffer, norm device.Norm, out nvidia.Address) {
+	if o.pending.to != x {
+		o.flushSum()
 	}
-	c, model, d := o.card, o.card.group.config.Model, o.debt
-	o.debt = debt{}
+	c, d := o.card, o.pending
+	o.pending = pendingSum{}
 	if d.to == nil && norm.Weight != nil && out != 0 {
 		c.launch(c.normalize, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride,
-			addressOf(norm.Weight), addressOf(norm.Bias), model.Norm == arch.LayerNorm, model.NormEps, out)
+			addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out)
 		return
 	}
-	c.launch(c.settle, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride, d.replace, d.terms, d.count, x.capacity*x.stride, d.bias,
-		addressOf(norm.Weight), addressOf(norm.Bias), model.Norm == arch.LayerNorm, model.NormEps, out, out == 0)
+	c.launch(c.addNorm, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride, d.replace, d.terms, d.count, x.capacity*x.stride, d.bias,
+		addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out, out == 0)
 }
 
 func (o *ops) AddPositions(x device.Buffer, table device.Matrix, offset int) {
-	o.settleDebt()
+	o.flushSum()
 	b := x.(*buffer)
 	o.card.launch(o.card.addPositions, o.rowGrid(b, 8), b.at, addressOf(table), b.stride, offset)
 }
 
-func (o *ops) Normalize(x device.Buffer, norm device.Norm) { o.settle(x.(*buffer), norm, 0) }
+func (o *ops) Normalize(x device.Buffer, norm device.Norm) { o.addNorm(x.(*buffer), norm, 0) }
 
 func (o *ops) Project(out, x device.Buffer, p device.Projection) {
 	from := x.(*buffer)
-	normed := o.card.fit(&o.card.scratch.normed, from.capacity*from.stride*narrowBytes)
-	o.settle(from, p.Norm, normed)
+	normed := o.card.scratchFor(layout.Input, from.capacity*from.stride*narrowBytes)
+	o.addNorm(from, p.Norm, normed)
 	o.linear(out.(*buffer), normed, p)
 }
 
 // linear is Project for an x that is narrow and needs no norm.
 func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	c, weight, rows := o.card, p.Weight.(*matrix), o.rows(out)
-	up := padded(weight.half)
+	up := layout.Padded(weight.half)
 	if rows == 0 {
 		return
 	}
@@ -147,7 +148,7 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	}
 	product := out.at
 	if up > 0 {
-		product = c.fit(&c.scratch.product, out.capacity*weight.rows*out.dtype.Size())
+		product = c.scratchFor(layout.Product, out.capacity*weight.rows*out.dtype.Size())
 	}
 	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: min(usualRows(rows), out.capacity)}, weight)
 	if up > 0 || p.Bias != nil || p.Activation != arch.Identity {
@@ -157,28 +158,8 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	}
 }
 
-// usualRows rounds a small count up to one of a few. Reading the weights takes the
-// same time either way, and cuBLAS stalls the card to load a kernel for each new size.
-func usualRows(rows int) int {
-	if rows > maxReplayedRows {
-		return rows
-	}
-	return min(1<<bits.Len(uint(rows-1)), roundUp(rows, 64))
-}
-
-// multiply has cuBLAS make a product with these weights.
-func (c *card) multiply(p nvidia.Product, weight *matrix) {
-	multiplier, err := c.multiplier()
-	if err != nil {
-		c.stream.Fail(err)
-		return
-	}
-	p.Weight, p.N, p.K, p.Type = weight.at, weight.rows, weight.stride, c.group.config.Plan.DType
-	multiplier.Multiply(c.stream, p)
-}
-
 func (o *ops) Select(out, x device.Buffer) {
-	o.settleDebt()
+	o.flushSum()
 	from := *x.(*buffer)
 	from.stride = from.stride * from.dtype.Size() / 4 // Narrow values go as pairs.
 	from.cols = from.stride
@@ -188,30 +169,30 @@ func (o *ops) Select(out, x device.Buffer) {
 func (o *ops) copyOutputs(out nvidia.Address, stride int, x *buffer) {
 	const threads, perThread = 256, 8
 	c := o.card
-	c.launch(c.copyOutputs, nvidia.Grid{X: c.shape.rows[device.PerOutput], Y: ceilDiv(x.cols, threads*perThread), Threads: threads},
-		out, stride, x.at, x.stride, x.cols, x.extent == device.PerToken)
+	c.launch(c.copyOutputs, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Y: ceilDiv(x.cols, threads*perThread), Threads: threads},
+		out, stride, x.at, x.stride, x.cols, x.extent == layout.PerToken)
 }
 
 // Sample puts the ranks' logits side by side, and each card samples from them all.
-func (o *ops) Sample(logits device.Buffer) {
-	o.settleDebt()
+func (o *ops) Sample(logits device.Buffer, shares []layout.Span) {
+	o.flushSum()
 	c, mine := o.card, logits.(*buffer)
-	vocab, rows, all := c.group.config.Model.Vocab, o.rows(mine), mine.at
+	vocab, rows, all := c.vocab(), o.rows(mine), mine.at
 	if rows == 0 {
 		return
 	}
-	if len(c.group.config.Plan.Ranks) > 1 {
-		all = c.fit(&c.scratch.logits, mine.capacity*padded(vocab)*4)
-		if c.line != nil && o.seat == 0 {
-			c.stream.Zero(all, rows*padded(vocab)*4) // So that a sum gathers the other cards' columns.
+	if len(shares) > 1 {
+		all = c.scratchFor(layout.AllLogits, mine.capacity*layout.Padded(vocab)*4)
+		if c.allReducer != nil && o.onCard == 0 {
+			c.stream.Zero(all, rows*layout.Padded(vocab)*4) // So that a sum gathers the other cards' columns.
 			c.stream.Overlap = false
 		}
-		o.copyOutputs(all.Plus(o.plan.Shard.Vocab.Start*4), padded(vocab), mine)
+		o.copyOutputs(all.Plus(shares[c.group.config.Local.Start+o.index].Start*4), layout.Padded(vocab), mine)
 	}
-	o.meet(func() {
-		if c.line != nil {
-			c.line.sum(all, rows*padded(vocab), dtype.Float32)
+	o.barrier(func() {
+		if c.allReducer != nil {
+			c.allReducer.sum(all, rows*layout.Padded(vocab), dtype.Float32)
 		}
-		c.launch(c.sample, nvidia.Grid{X: rows, Threads: sampleThreads}, all, padded(vocab), vocab, c.scratch.histories, c.scratch.lastSampled)
+		c.launch(c.sample, nvidia.Grid{X: rows, Threads: sampleThreads}, all, layout.Padded(vocab), vocab, c.scratch[layout.Histories].at, c.scratch[layout.LastTokens].at)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -41,7 +42,7 @@ func (g *group) Uploader() (device.Uploader, error) {
 func (u *uploader) eachLane(f func(*card, *lane) error) error {
 	var failures error
 	for i, c := range u.cards {
-		failures = errors.Join(failures, c.blame(c.context.Do(func() error { return f(c, &u.lanes[i]) })))
+		failures = errors.Join(failures, c.annotate(c.context.Do(func() error { return f(c, &u.lanes[i]) })))
 	}
 	return failures
 }
@@ -73,9 +74,9 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 				from.Plus(((top-row)*tile.Stride+left-col)*narrowBytes), tile.Stride*narrowBytes, (right-left)*narrowBytes, bottom-top)
 		}
 	}
-	return m.card.blame(m.card.context.Do(func() error {
-		bottom, right, gap := row+tile.Rows, col+tile.Cols, padded(m.half)-m.half
-		if m.use == device.GatedVector {
+	return m.card.annotate(m.card.context.Do(func() error {
+		bottom, right, gap := row+tile.Rows, col+tile.Cols, layout.Padded(m.half)-m.half
+		if m.use == layout.GatedVector {
 			put(row, bottom, col, min(right, m.half), 0)
 			put(row, bottom, max(col, m.half), right, gap)
 		} else {

@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -8,13 +9,14 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 type attentionCase struct {
 	heads, kvHeads, dim, ranks int
-	rotated                    int // How many of a head's elements turn.
-	window                     int // The second layer's. The first has none.
+	rotated                    int            // How many of a head's elements turn.
+	window                     int            // The second layer's. The first has none.
+	first                      *attentionCase // The first layer's heads and rotation, if they differ.
 	long, qkNorm               bool
 	everyType                  bool // Otherwise it runs in one dtype, to spare compiling.
 }
@@ -29,6 +31,7 @@ var attentionCases = []attentionCase{
 	{heads: 20, kvHeads: 1, dim: 64, ranks: 1, rotated: 64, window: 33},
 	{heads: 2, kvHeads: 1, dim: 256, ranks: 1, rotated: 256, window: 64},
 	{heads: 36, kvHeads: 9, dim: 128, ranks: 1, rotated: 128, window: 50, qkNorm: true},
+	{heads: 8, kvHeads: 4, dim: 128, ranks: 3, rotated: 128, window: 90, qkNorm: true, first: &attentionCase{heads: 8, kvHeads: 1, dim: 256, rotated: 64}},
 }
 
 // hostAttentionCases have heads that only the CPU takes.
@@ -47,16 +50,15 @@ func (s suite) attend(t *testing.T) {
 	t.Run("after a sequence that overflowed", func(t *testing.T) { s.newAttention(t, attentionCases[0]).reuseBlocks() })
 }
 
-func (c attentionCase) model() arch.Config {
-	m := llama(64, 64, 64)
-	if c.rotated == 0 {
-		m = opt(64, 64, 64)
-	} else {
-		m.Rotary = newRotary(c.rotated, c.long)
+func (c attentionCase) layer() arch.Attention {
+	a := arch.Attention{Heads: c.heads, KVHeads: c.kvHeads, HeadDim: c.dim, Window: c.window}
+	if c.rotated > 0 {
+		a.Rotary = newRotary(c.rotated, c.long)
 	}
-	m.Layers, m.Windows = 2, []int{0, c.window}
-	m.Heads, m.KVHeads, m.HeadDim, m.QKNorm = c.heads, c.kvHeads, c.dim, c.qkNorm
-	return m
+	if c.qkNorm {
+		a.QKNorm = arch.Norm{Kind: arch.RMSNorm, Epsilon: 1e-5}
+	}
+	return a
 }
 
 func newRotary(rotated int, long bool) *arch.Rotary {
@@ -71,54 +73,72 @@ func newRotary(rotated int, long bool) *arch.Rotary {
 	return rotary
 }
 
-// attention is a rig whose program is two layers' attention over the same qkv.
+// attention is a rig whose program is the attention of two layers, each in a cache group of its own.
 type attention struct {
 	*rig
-	in, out            [2]*buffer
-	queryNorm, keyNorm tensor
+	groups [2]attentionGroup
+}
+
+type attentionGroup struct {
+	arch.Attention
+	in, out            *buffer
+	queryNorm, keyNorm norm
 	free               []int // Blocks.
 }
 
-// sequence is the reference's cache: each position's qkv, normalized and rotated.
+// sequence is the reference's cache: for each group, each position's qkv, normalized and rotated.
 type sequence struct {
-	device.Seq
-	past [][]float32
+	slot   int
+	long   bool
+	blocks [2][]int
+	past   [2][][]float32
 }
 
 func (s suite) newAttention(t *testing.T, c attentionCase) *attention {
-	context := sized(s, 640, 4608)
-	r := s.newRig(t, shape{model: c.model(), ranks: c.ranks, context: context, blocks: 3*context/plan.BlockSize + 8*maxSeqs})
-	a := &attention{rig: r, free: r.random.Perm(r.plan.Blocks)}
-	if c.qkNorm {
-		a.queryNorm, a.keyNorm = r.normal(1, c.dim, 1.5, 0.2, r.dtype), r.normal(1, c.dim, 1.5, 0.2, r.dtype)
-	}
-	queryNorms, keyNorms := r.vector(a.queryNorm), r.vector(a.keyNorm)
-	for layer, window := range r.model.Windows {
-		a.in[layer], a.out[layer] = r.buffer(device.PerToken, device.Narrow, r.qkv()), r.buffer(device.PerToken, device.Narrow, r.heads())
-		caches := r.caches()
+	context, layers := sized(s, 640, 4608), []arch.Attention{cmp.Or(c.first, &c).layer(), c.layer()}
+	layers[0].Window = 0
+	m := llama(64, 64, 64)
+	m.Attention = layers[0]
+	r := s.newRig(t, shape{model: m, layers: layers, ranks: c.ranks, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs})
+	a := &attention{rig: r}
+	for group, layer := range layers {
+		g, attentions := &a.groups[group], r.attentions(group)
+		*g = attentionGroup{
+			Attention: layer, free: r.random.Perm(r.plan.Caches[group].Blocks),
+			in: r.buffer(layout.PerToken, layout.Narrow, r.qkv(layer)), out: r.buffer(layout.PerToken, layout.Narrow, r.heads(layer)),
+			queryNorm: r.newNorm(layer.QKNorm, layer.HeadDim, 1.5), keyNorm: r.newNorm(layer.QKNorm, layer.HeadDim, 1.5),
+		}
 		r.issue(func(rank int, ops device.Ops) {
-			ops.Attend(a.out[layer].on[rank], a.in[layer].on[rank],
-				device.Attention{Cache: caches[rank], Window: window, QueryNorm: queryNorms.on(rank), KeyNorm: keyNorms.on(rank)})
+			attention := attentions[rank]
+			attention.QueryNorm, attention.KeyNorm = g.queryNorm.on(rank), g.keyNorm.on(rank)
+			ops.Attend(g.out.on[rank], g.in.on[rank], attention)
 		})
 	}
 	r.ready()
 	return a
 }
 
-func (r *rig) caches() (caches []device.Cache) {
-	for _, rank := range r.ranks {
-		cache, err := rank.Cache()
+// attentions allocates a layer's cache and rotation on each rank.
+func (r *rig) attentions(group int) []device.Attention {
+	attentions, layer := make([]device.Attention, len(r.ranks)), r.layers[group]
+	for i, rank := range r.ranks {
+		a := &attentions[i]
+		var err error
+		a.Cache, err = rank.Cache(r.cacheOn(i, group))
 		r.must(err)
-		caches = append(caches, cache)
+		if a.Layer = 1; layer.Rotary != nil {
+			a.Rotary, err = rank.Rotary(layout.Rotary{Rotary: layer.Rotary, HeadDim: layer.HeadDim})
+			r.must(err)
+		}
 	}
-	return caches
+	return attentions
 }
 
 // serve runs the kinds of step that a scheduler makes.
 func (a *attention) serve() {
 	seqs := make([]*sequence, sized(a.suite, 17, maxSeqs))
 	for i, slot := range a.random.Perm(a.plan.MaxSeqs)[:len(seqs)] {
-		seqs[i] = &sequence{Seq: device.Seq{Slot: slot, LongRotary: a.model.Rotary != nil && a.model.Rotary.LongInvFreq != nil && i%3 != 2}}
+		seqs[i] = &sequence{slot: slot, long: a.model.Rotary != nil && a.model.Rotary.LongInvFreq != nil && i%3 != 2}
 	}
 	// Prompts of every small length, by themselves and beside others.
 	a.advance(seqs[2:3], 1)
@@ -132,8 +152,10 @@ func (a *attention) serve() {
 		a.advance([]*sequence{seqs[2], long, seqs[3]}, 1, min(left, room), 1)
 	}
 	// One that finds half of that prompt cached.
-	shared := len(long.past) / plan.BlockSize / 2
-	seqs[1].Blocks, seqs[1].past = slices.Clone(long.Blocks[:shared]), slices.Clone(long.past[:shared*plan.BlockSize])
+	for group := range a.groups {
+		shared := len(long.past[group]) / layout.BlockSize / 2
+		seqs[1].blocks[group], seqs[1].past[group] = slices.Clone(long.blocks[group][:shared]), slices.Clone(long.past[group][:shared*layout.BlockSize])
+	}
 	a.advance(seqs[1:2], 19)
 	// Decoding, long enough to replay and to cross into new blocks.
 	for _, n := range a.rowCounts() {
@@ -151,13 +173,15 @@ func (a *attention) serve() {
 func (a *attention) reuseBlocks() {
 	const blocks = 8
 	batch := new(device.Batch)
-	a.add(batch, device.Seq{Len: blocks * plan.BlockSize, Blocks: a.free[:blocks]})
-	for _, in := range a.in {
-		a.write(in, notNumbers(len(batch.Tokens), a.qkvCols()))
+	seq := device.Seq{Len: blocks * layout.BlockSize}
+	for _, g := range a.groups {
+		seq.Tables = append(seq.Tables, layout.BlockTable{Blocks: g.free[:blocks]})
+		a.write(g.in, notNumbers(seq.Len, qkvCols(g.Attention)))
 	}
+	a.add(batch, seq)
 	a.step(batch)
 
-	seqs := []*sequence{{}, {Seq: device.Seq{Slot: 1}}, {Seq: device.Seq{Slot: 2}}}
+	seqs := []*sequence{{}, {slot: 1}, {slot: 2}}
 	a.advance(seqs, 1, 16, 21)
 	a.advance(seqs, 1, 1, 1)
 }
@@ -166,46 +190,57 @@ func (a *attention) reuseBlocks() {
 func (a *attention) advance(seqs []*sequence, lengths ...int) {
 	batch := new(device.Batch)
 	for i, seq := range seqs {
-		seq.Start, seq.Len = len(seq.past), lengths[i]
-		for len(seq.Blocks)*plan.BlockSize < seq.Start+seq.Len {
-			seq.Blocks, a.free = append(seq.Blocks, a.free[0]), a.free[1:]
+		next := device.Seq{Slot: seq.slot, LongRotary: seq.long, Start: len(seq.past[0]), Len: lengths[i]}
+		for group := range a.groups {
+			next.Tables = append(next.Tables, a.groups[group].table(&seq.blocks[group], next))
 		}
-		a.add(batch, seq.Seq)
+		a.add(batch, next)
 	}
-	// Scores spread this widely let a few positions dominate, so a wrong one shows in any context.
-	qkv := a.normal(len(batch.Tokens), a.qkvCols(), 0, 1.5, a.dtype)
-	for layer := range a.in {
-		a.write(a.in[layer], qkv)
-		a.write(a.out[layer], notNumbers(qkv.rows, a.model.Heads*a.model.HeadDim))
+	var qkv [len(a.groups)]tensor
+	for group, g := range a.groups {
+		// Scores spread this widely let a few positions dominate, so a wrong one shows in any context.
+		qkv[group] = a.normal(len(batch.Tokens), qkvCols(g.Attention), 0, 1.5, a.dtype)
+		a.write(g.in, qkv[group])
+		a.write(g.out, notNumbers(len(batch.Tokens), g.Heads*g.HeadDim))
 	}
 	a.step(batch)
 
-	var contexts [][][]float32 // For each token, the sequence up to it.
-	for _, seq := range seqs {
-		for range seq.Len {
-			seq.past = append(seq.past, a.prepare(qkv.row(len(contexts)), seq))
-			contexts = append(contexts, seq.past)
+	for group, g := range a.groups {
+		var contexts [][][]float32 // For each token, the sequence up to it.
+		for i, seq := range seqs {
+			for past := &seq.past[group]; len(*past) < batch.Seqs[i].Start+lengths[i]; contexts = append(contexts, *past) {
+				*past = append(*past, a.prepare(&g, qkv[group].row(len(contexts)), len(*past), seq.long))
+			}
 		}
-	}
-	for layer, window := range a.model.Windows {
 		// An error in a score is an error of the same share in a weight, and scores are several units.
-		a.check(fmt.Sprintf("Attend with window %d", window), batch, a.out[layer], a.reference(contexts, window), 4*a.narrow())
+		a.check(fmt.Sprintf("Attend with window %d", g.Window), batch, g.out, a.reference(g.Attention, contexts), 4*a.narrow())
 	}
 }
 
-// prepare normalizes and rotates the queries and keys of a sequence's next token.
-func (a *attention) prepare(qkv []float32, seq *sequence) []float32 {
-	m := a.model
-	for h := range m.Heads + m.KVHeads {
-		head, weight := qkv[h*m.HeadDim:][:m.HeadDim], a.queryNorm
-		if h >= m.Heads {
-			weight = a.keyNorm
+// table gives a sequence blocks for its new tokens. Like a scheduler's, it lacks those that have left the window.
+func (g *attentionGroup) table(blocks *[]int, seq device.Seq) layout.BlockTable {
+	for len(*blocks)*layout.BlockSize < seq.Start+seq.Len {
+		*blocks, g.free = append(*blocks, g.free[0]), g.free[1:]
+	}
+	first := 0
+	if g.Window > 0 {
+		first = max(0, seq.Start-g.Window+1) / layout.BlockSize
+	}
+	return layout.BlockTable{First: first, Blocks: (*blocks)[first:]}
+}
+
+// prepare normalizes and rotates the queries and keys of a token.
+func (a *attention) prepare(g *attentionGroup, qkv []float32, position int, long bool) []float32 {
+	for h := range g.Heads + g.KVHeads {
+		head, n := qkv[h*g.HeadDim:][:g.HeadDim], g.queryNorm
+		if h >= g.Heads {
+			n = g.keyNorm
 		}
-		if m.QKNorm {
-			normalize(head, head, arch.RMSNorm, m.NormEps, weight, tensor{})
+		if n.Kind != arch.NoNorm {
+			normalize(head, head, n.Kind, n.Epsilon, n.weight, n.bias)
 		}
-		if m.Rotary != nil {
-			rotate(head, m.Rotary, seq.LongRotary, len(seq.past))
+		if g.Rotary != nil {
+			rotate(head, g.Rotary, long, position)
 		}
 		for i, x := range head { // The cache and the tensor cores take only the dtype.
 			head[i] = a.dtype.Round(x)
@@ -216,15 +251,14 @@ func (a *attention) prepare(qkv []float32, seq *sequence) []float32 {
 
 // reference attends for each token. To save time it leaves out most rows of a
 // large step that have a long context, at a stride that no tile size shares.
-func (a *attention) reference(contexts [][][]float32, window int) tensor {
-	m := a.model
+func (a *attention) reference(m arch.Attention, contexts [][][]float32) tensor {
 	want := notNumbers(len(contexts), m.Heads*m.HeadDim)
 	parallel(want.rows*m.Heads, func(n int) {
 		i, h := n/m.Heads, n%m.Heads
 		past := contexts[i]
 		query := past[len(past)-1][h*m.HeadDim:][:m.HeadDim]
-		if window > 0 {
-			past = past[max(0, len(past)-window):]
+		if m.Window > 0 {
+			past = past[max(0, len(past)-m.Window):]
 		}
 		if len(past) > sized(a.suite, 50, 400) && want.rows > 64 && i%11 != 0 && i != want.rows-1 {
 			return

@@ -15,6 +15,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -70,27 +71,37 @@ func (s suite) rowCounts() []int {
 	return sized(s, []int{1, 2, 5, 8, 9, 17, 33, 130}, []int{1, 2, 3, 5, 8, 9, 16, 17, 33, 64, 130, 450})
 }
 
+// model is the sizes that a test's operations have.
+type model struct {
+	Hidden, FFN, Vocab int
+	arch.Attention
+	Norm       arch.Norm
+	Activation arch.Activation
+	Gated      bool
+}
+
 // A device may compile kernels for each dtype, head size, number of queries a KV
 // head and kind of norm. So all but the attention tests keep to these two models.
 
-func llama(hidden, ffn, vocab int) arch.Config {
-	return arch.Config{
-		Layers: 1, Hidden: hidden, EmbedDim: hidden, FFN: ffn, Vocab: vocab, Heads: 9, KVHeads: 3, HeadDim: 64,
-		Norm: arch.RMSNorm, NormEps: 1e-5, Activation: arch.SiLU, Gated: true, Windows: []int{0},
+func llama(hidden, ffn, vocab int) model {
+	return model{
+		Hidden: hidden, FFN: ffn, Vocab: vocab, Attention: arch.Attention{Heads: 9, KVHeads: 3, HeadDim: 64},
+		Norm: arch.Norm{Kind: arch.RMSNorm, Epsilon: 1e-5}, Activation: arch.SiLU, Gated: true,
 	}
 }
 
-func opt(hidden, ffn, vocab int) arch.Config {
-	return arch.Config{
-		Layers: 1, Hidden: hidden, EmbedDim: hidden, FFN: ffn, Vocab: vocab, Heads: 5, KVHeads: 5, HeadDim: 80,
-		Norm: arch.LayerNorm, NormEps: 1e-5, NormBias: true, Activation: arch.ReLU, Windows: []int{0},
+func opt(hidden, ffn, vocab int) model {
+	return model{
+		Hidden: hidden, FFN: ffn, Vocab: vocab, Attention: arch.Attention{Heads: 5, KVHeads: 5, HeadDim: 80},
+		Norm: arch.Norm{Kind: arch.LayerNorm, Epsilon: 1e-5, Bias: true}, Activation: arch.ReLU,
 	}
 }
 
 // shape is a model on some ranks, and the limits of its plan.
 type shape struct {
-	model arch.Config
-	ranks int
+	model  model
+	layers []arch.Attention // Each is a cache group of its own.
+	ranks  int
 
 	tokens, context, blocks int // Each has a default.
 }
@@ -109,26 +120,26 @@ func (s suite) each(t *testing.T, shapes []shape, test func(*rig)) {
 // budget asks for more than the plan has, of each kind of memory.
 func (s suite) budget(t *testing.T) {
 	const rowBytes = 4096 * 2
-	for name, ask := range map[string]func(r *rig, bytes int) error{
-		"Matrix": func(r *rig, bytes int) error {
-			_, err := r.ranks[0].Matrix(bytes/rowBytes+1, 4096, device.Plain)
+	for category, ask := range map[device.Category]func(r *rig, bytes int) error{
+		device.Weights: func(r *rig, bytes int) error {
+			_, err := r.ranks[0].Matrix(layout.Shape{Rows: bytes/rowBytes + 1, Cols: 4096})
 			return err
 		},
-		"Buffer": func(r *rig, bytes int) error {
-			_, err := r.ranks[0].Buffer(device.PerToken, bytes/4/r.plan.MaxTokens+1, device.Wide)
+		device.Workspace: func(r *rig, bytes int) error {
+			_, err := r.ranks[0].Buffer(layout.PerToken, bytes/4/r.plan.MaxTokens+1, layout.Wide)
 			return err
 		},
-		"Cache": func(r *rig, bytes int) (err error) {
-			for asked := 0; asked <= bytes && err == nil; asked += int(r.plan.Ranks[0].KV) {
-				_, err = r.ranks[0].Cache()
-			}
+		device.KV: func(r *rig, _ int) error {
+			cache := r.cacheOn(0, 0)
+			cache.Layers++
+			_, err := r.ranks[0].Cache(cache)
 			return err
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := s.newRig(t, shape{model: llama(64, 64, 64), ranks: 1, blocks: 4096})
-			p := r.plan.Ranks[0]
-			if bytes := int(p.Weights + p.Workspace + p.KV); ask(r, bytes) == nil {
+		t.Run(category.String(), func(t *testing.T) {
+			m := llama(64, 64, 64)
+			r := s.newRig(t, shape{model: m, layers: []arch.Attention{m.Attention}, ranks: 1})
+			if bytes := int(category.Planned(r.plan.Ranks[0])); ask(r, bytes) == nil {
 				t.Errorf("asking for more than the plan's %d bytes gave no error", bytes)
 			}
 		})

@@ -7,6 +7,7 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // linear tests Project and Accumulate in each of the ways that a model uses them.
@@ -37,9 +38,9 @@ func testBlocks(r *rig) {
 	var trials []trial
 	for _, p := range []projection{
 		{name: "ffn", gated: m.Gated, activation: m.Activation},
-		{name: "plain", biased: m.NormBias},
+		{name: "plain", biased: m.Norm.Bias},
 	} {
-		sum, accumulate := r.addTo(p.name, r.heads(), m.Heads*m.HeadDim, r.residual(exampleRows), m.NormBias)
+		sum, accumulate := r.addTo(p.name, r.heads(m.Attention), m.Heads*m.HeadDim, r.residual(exampleRows), m.Norm.Bias)
 		p.cols, p.outputs, p.normed, p.of = r.ffn(), m.FFN, true, sum
 		trials = append(trials, accumulate, r.project(p))
 	}
@@ -52,15 +53,15 @@ type trial struct{ set, check func(*device.Batch) }
 func testLinear(r *rig) {
 	m, biased := r.model, r.model.Hidden%64 != 0
 	trials := []trial{
-		r.project(projection{name: "qkv", cols: r.qkv(), outputs: r.qkvCols(), normed: true, biased: biased}),
-		r.project(projection{name: "head", cols: r.vocabulary(), outputs: m.Vocab, normed: m.Gated, extent: device.PerOutput, precision: device.Wide}),
+		r.project(projection{name: "qkv", cols: r.qkv(m.Attention), outputs: qkvCols(m.Attention), normed: true, biased: biased}),
+		r.project(projection{name: "head", cols: r.vocabulary(), outputs: m.Vocab, normed: m.Gated, extent: layout.PerOutput, precision: layout.Wide}),
 		r.project(projection{name: "ffn", cols: r.ffn(), outputs: m.FFN, normed: true, biased: biased, gated: m.Gated, activation: m.Activation}),
-		r.accumulate("attention", r.heads(), m.Heads*m.HeadDim, biased),
+		r.accumulate("attention", r.heads(m.Attention), m.Heads*m.HeadDim, biased),
 		r.accumulate("ffn", r.ffn(), m.FFN, !biased),
 	}
 	if biased { // The small and odd models try the rarer forms too.
 		trials = append(trials,
-			r.project(projection{name: "embedding", cols: r.whole(m.Hidden), outputs: m.Hidden, precision: device.Wide}),
+			r.project(projection{name: "embedding", cols: r.whole(m.Hidden), outputs: m.Hidden, precision: layout.Wide}),
 			r.project(projection{name: "GELU", cols: r.ffn(), outputs: m.FFN, biased: true, gated: m.Gated, activation: arch.GELU}),
 			r.project(projection{name: "GELUTanh", cols: r.ffn(), outputs: m.FFN, normed: true, gated: m.Gated, activation: arch.GELUTanh}),
 		)
@@ -101,12 +102,12 @@ func (e *examples) rows(of tensor, n int) tensor {
 
 type projection struct {
 	name                  string
-	cols                  layout
+	cols                  spread
 	outputs               int
 	normed, biased, gated bool
 	activation            arch.Activation
-	extent                device.Extent
-	precision             device.Precision
+	extent                layout.Extent
+	precision             layout.Precision
 	of                    *added // Its input, if that isn't given.
 }
 
@@ -118,9 +119,9 @@ type added struct {
 
 func (r *rig) project(p projection) trial {
 	hidden, rows, weightRows := r.model.Hidden, p.cols, p.outputs
-	use, biasUse, tolerance := device.Plain, device.Vector, r.narrow()
+	use, biasUse, tolerance := layout.Plain, layout.Vector, r.narrow()
 	if p.gated { // Each factor's error is scaled by the other, which may be several times the typical.
-		rows, weightRows, use, biasUse, tolerance = r.gateAndUp(), 2*p.outputs, device.Gated, device.GatedVector, 4*tolerance
+		rows, weightRows, use, biasUse, tolerance = r.gateAndUp(), 2*p.outputs, layout.Gated, layout.GatedVector, 4*tolerance
 	}
 	var (
 		norm norm
@@ -128,7 +129,7 @@ func (r *rig) project(p projection) trial {
 		e    = examples{x: r.normal(exampleRows, hidden, 0, 1, dtype.Float32)}
 	)
 	if p.normed {
-		norm, e.x = r.newNorm(), r.residual(exampleRows)
+		norm, e.x = r.newNorm(r.model.Norm, hidden, 1), r.residual(exampleRows)
 	}
 	if p.of != nil {
 		e.x = p.of.want
@@ -147,7 +148,7 @@ func (r *rig) project(p projection) trial {
 	})
 
 	weights, biases := r.matrix(weight, use, rows, r.whole(hidden)), r.matrix(bias, biasUse, r.whole(1), rows)
-	x, out := r.buffer(p.extent, device.Wide, r.whole(hidden)), r.buffer(p.extent, p.precision, p.cols)
+	x, out := r.buffer(p.extent, layout.Wide, r.whole(hidden)), r.buffer(p.extent, p.precision, p.cols)
 	if p.of != nil {
 		x = p.of.residual
 	}
@@ -156,7 +157,7 @@ func (r *rig) project(p projection) trial {
 	})
 	op := fmt.Sprintf("Project %s by [%d, %d]", p.name, weightRows, hidden)
 	count := func(batch *device.Batch) int {
-		return map[device.Extent]int{device.PerToken: len(batch.Tokens), device.PerOutput: len(batch.Outputs)}[p.extent]
+		return map[layout.Extent]int{layout.PerToken: len(batch.Tokens), layout.PerOutput: len(batch.Outputs)}[p.extent]
 	}
 	return trial{
 		set: func(batch *device.Batch) {
@@ -177,12 +178,12 @@ func (r *rig) project(p projection) trial {
 	}
 }
 
-func (r *rig) accumulate(name string, cols layout, inputs int, biased bool) trial {
+func (r *rig) accumulate(name string, cols spread, inputs int, biased bool) trial {
 	_, t := r.addTo(name, cols, inputs, r.normal(exampleRows, r.model.Hidden, 0, 1, dtype.Float32), biased)
 	return t
 }
 
-func (r *rig) addTo(name string, cols layout, inputs int, before tensor, biased bool) (*added, trial) {
+func (r *rig) addTo(name string, cols spread, inputs int, before tensor, biased bool) (*added, trial) {
 	hidden := r.model.Hidden
 	var bias tensor
 	if biased {
@@ -195,8 +196,8 @@ func (r *rig) addTo(name string, cols layout, inputs int, before tensor, biased 
 		e.want.data[i] += v
 	}
 
-	weights, biases := r.matrix(weight, device.Plain, r.whole(hidden), cols), r.vector(bias)
-	x, residual := r.buffer(device.PerToken, device.Narrow, cols), r.buffer(device.PerToken, device.Wide, r.whole(hidden))
+	weights, biases := r.matrix(weight, layout.Plain, r.whole(hidden), cols), r.vector(bias)
+	x, residual := r.buffer(layout.PerToken, layout.Narrow, cols), r.buffer(layout.PerToken, layout.Wide, r.whole(hidden))
 	r.issue(func(rank int, ops device.Ops) {
 		ops.Accumulate(residual.on[rank], x.on[rank], weights.on(rank), biases.on(rank))
 	})

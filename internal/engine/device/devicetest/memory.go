@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // matrices is each rank's part of a tensor. Where there is none, it is nil.
@@ -28,13 +29,13 @@ type upload struct {
 }
 
 // matrix gives each rank its rows and columns of x, or nothing if x is empty.
-func (r *rig) matrix(x tensor, use device.Use, rows, cols layout) (m matrices) {
+func (r *rig) matrix(x tensor, use layout.Use, rows, cols spread) (m matrices) {
 	r.t.Helper()
 	if x.data == nil {
 		return nil
 	}
 	for i, rank := range r.ranks {
-		dst, err := rank.Matrix(len(rows[i]), len(cols[i]), use)
+		dst, err := rank.Matrix(layout.Shape{Rows: len(rows[i]), Cols: len(cols[i]), Use: use})
 		r.must(err)
 		m = append(m, dst)
 		r.cut(upload{dst: dst, from: x, rows: rows[i], cols: cols[i]})
@@ -44,7 +45,7 @@ func (r *rig) matrix(x tensor, use device.Use, rows, cols layout) (m matrices) {
 
 func (r *rig) vector(x tensor) matrices {
 	r.t.Helper()
-	return r.matrix(x, device.Vector, r.whole(1), r.whole(x.cols))
+	return r.matrix(x, layout.Vector, r.whole(1), r.whole(x.cols))
 }
 
 // cut queues a matrix as tiles, whose edges fall anywhere and which fill at most half a stage.
@@ -107,10 +108,10 @@ func (r *rig) put(uploader device.Uploader, first, step int) (err error) {
 // buffer is each rank's columns of some activations.
 type buffer struct {
 	on   []device.Buffer
-	cols layout
+	cols spread
 }
 
-func (r *rig) buffer(extent device.Extent, precision device.Precision, cols layout) *buffer {
+func (r *rig) buffer(extent layout.Extent, precision layout.Precision, cols spread) *buffer {
 	r.t.Helper()
 	b := &buffer{cols: cols}
 	for i, rank := range r.ranks {

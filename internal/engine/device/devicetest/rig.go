@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -18,10 +19,12 @@ type rig struct {
 	suite
 	t      *testing.T
 	random *rand.Rand
-	model  *arch.Config
+	model  model
+	layers []arch.Attention
 	plan   plan.Plan
 	group  device.Group
 	ranks  []device.Rank
+	shares []layout.Span // Each rank's, of the vocabulary.
 
 	uploads []upload // Those still to be made, before the first step.
 	program []func(rank int, ops device.Ops)
@@ -38,22 +41,24 @@ var greedy = device.Sampling{Repetition: 1, TopP: 1}
 
 func (s suite) newRig(t *testing.T, c shape) *rig {
 	t.Helper()
-	r := &rig{suite: s, t: t, random: rand.New(rand.NewPCG(1, 2)), model: &c.model, failed: map[string]int{}}
+	r := &rig{suite: s, t: t, random: rand.New(rand.NewPCG(1, 2)), model: c.model, layers: c.layers, failed: map[string]int{}}
 	r.plan = plan.Plan{
 		DType:       s.dtype,
 		MaxModelLen: cmp.Or(c.context, 512),
 		MaxSeqs:     maxSeqs,
 		MaxTokens:   cmp.Or(c.tokens, max(maxSeqs, slices.Max(s.rowCounts()))),
-		Blocks:      cmp.Or(c.blocks, 32),
+		Ranks:       make([]plan.Rank, c.ranks),
 	}
 	r.plan.MaxOutputs = min(r.plan.MaxTokens, 2*maxSeqs)
-	r.model.MaxPositions = r.plan.MaxModelLen
-	shards, err := plan.Split(r.model, c.ranks)
-	r.must(err)
-	for _, shard := range shards {
-		r.plan.Ranks = append(r.plan.Ranks, r.book(shard))
+	for _, a := range c.layers {
+		r.plan.Caches = append(r.plan.Caches, plan.Cache{Window: a.Window, Blocks: cmp.Or(c.blocks, 32)})
 	}
-	r.group, err = s.open(device.Config{Model: r.model, Plan: r.plan, Local: plan.Span{Len: c.ranks}, Env: s.Env})
+	for rank := range c.ranks {
+		r.plan.Ranks[rank] = r.book(rank)
+		r.shares = append(r.shares, r.plan.Shard(rank).Values(columns(r.model.Vocab)))
+	}
+	var err error
+	r.group, err = s.open(device.Config{Plan: r.plan, Local: plan.Span{Len: c.ranks}, Env: s.Env})
 	r.must(err)
 	t.Cleanup(func() {
 		if err := r.group.Close(); err != nil {
@@ -67,18 +72,30 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 }
 
 // book leaves room for several of each of the model's matrices and buffers.
-func (r *rig) book(shard plan.Shard) plan.Rank {
+func (r *rig) book(index int) plan.Rank {
 	m, p := r.model, r.plan
+	rules := map[plan.Kind]layout.Rules{plan.CPU: layout.CPU{DType: p.DType}, plan.CUDA: layout.CUDA{}}[r.Kind]
 	wide := m.Hidden + 2*m.FFN + 3*m.Heads*m.HeadDim + 256
 	rank := plan.Rank{
-		Device:    r.Device,
-		Shard:     shard,
-		Weights:   int64(4 * (m.Hidden + 64) * (4*wide + 2*m.Vocab + 2*p.MaxModelLen)),
-		Workspace: int64(4*(16*p.MaxTokens*wide+4*p.MaxOutputs*(m.Vocab+64)) + 160<<20),
-		KV:        int64(m.Layers * p.Blocks * plan.BlockSize * shard.KVHeads.Len * m.HeadDim * 2 * p.DType.Size()),
+		Device:  r.Device,
+		Widths:  layout.Widths{Residual: m.Hidden, Inner: max(m.FFN, m.Heads*m.HeadDim), Gated: m.FFN, Vocab: m.Vocab, Gathered: m.Vocab},
+		Weights: int64(4 * (m.Hidden + 64) * (4*wide + 2*m.Vocab + 2*p.MaxModelLen)),
+	}
+	rank.Workspace = int64(4*(16*p.MaxTokens*wide+4*p.MaxOutputs*(m.Vocab+64)) + 160<<20)
+	for group, c := range p.Caches {
+		rank.KV += int64(c.Blocks * rules.BlockBytes(r.cacheOn(index, group)))
 	}
 	rank.Booked = rank.Weights + rank.Workspace + rank.KV
 	return rank
+}
+
+// cacheOn gives a rank's part of a cache group. It has two layers, of which the tests use the second.
+func (r *rig) cacheOn(rank, group int) layout.Cache {
+	a, shard := &r.layers[group], r.plan.Shard(rank)
+	return layout.Cache{
+		Group: group, Layers: 2, Window: a.Window,
+		Heads: shard.Units(a.QueryAxis()).Len, KVHeads: shard.Units(a.KVAxis()).Len, HeadDim: a.HeadDim,
+	}
 }
 
 func (r *rig) must(err error) {
@@ -95,14 +112,14 @@ func (r *rig) forward(rank int, ops device.Ops) {
 	for _, op := range r.program {
 		op(rank, ops)
 	}
-	ops.Sample(r.logits.on[rank])
+	ops.Sample(r.logits.on[rank], r.shares)
 }
 
 // ready ends the building of the program.
 func (r *rig) ready() {
 	r.t.Helper()
 	if r.logits == nil {
-		r.logits = r.buffer(device.PerOutput, device.Wide, r.vocabulary())
+		r.logits = r.buffer(layout.PerOutput, layout.Wide, r.vocabulary())
 		r.write(r.logits, newTensor(r.plan.MaxOutputs, r.model.Vocab))
 	}
 	r.upload()
@@ -153,13 +170,12 @@ func (r *rig) batches() (batches []*device.Batch) {
 }
 
 // batch makes sequences of these lengths at random positions, with random
-// tokens, and samples after each. They share their blocks.
+// tokens, and samples after each. They have no blocks.
 func (r *rig) batch(lengths ...int) *device.Batch {
-	blocks := make([]int, r.plan.MaxModelLen/plan.BlockSize)
 	batch := new(device.Batch)
 	for slot, n := range lengths {
 		if n > 0 {
-			r.add(batch, device.Seq{Slot: slot, Start: r.random.IntN(r.plan.MaxModelLen - n + 1), Len: n, Blocks: blocks})
+			r.add(batch, device.Seq{Slot: slot, Start: r.random.IntN(r.plan.MaxModelLen - n + 1), Len: n})
 		}
 	}
 	return batch

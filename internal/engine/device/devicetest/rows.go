@@ -5,6 +5,8 @@ import (
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // rows tests the operations that treat a row at a time.
@@ -23,14 +25,14 @@ func testRows(r *rig) {
 	all := r.whole(hidden)
 	embedding := r.normal(r.model.Vocab, hidden, 0, 1, r.dtype)
 	positions := r.normal(offset+r.plan.MaxModelLen, hidden, 0, 1, r.dtype)
-	norm := r.newNorm()
+	norm := r.newNorm(r.model.Norm, hidden, 1)
 
-	embeddings := r.matrix(embedding, device.Plain, r.vocabulary(), all)
-	table := r.matrix(positions, device.Plain, r.whole(positions.rows), all)
-	embedded, placed := r.buffer(device.PerToken, device.Wide, all), r.buffer(device.PerToken, device.Wide, all)
-	normalized, selected := r.buffer(device.PerToken, device.Wide, all), r.buffer(device.PerOutput, device.Wide, all)
+	embeddings := r.matrix(embedding, layout.Plain, r.vocabulary(), all)
+	table := r.matrix(positions, layout.Plain, r.whole(positions.rows), all)
+	embedded, placed := r.buffer(layout.PerToken, layout.Wide, all), r.buffer(layout.PerToken, layout.Wide, all)
+	normalized, selected := r.buffer(layout.PerToken, layout.Wide, all), r.buffer(layout.PerOutput, layout.Wide, all)
 	r.issue(func(rank int, ops device.Ops) {
-		ops.Embed(embedded.on[rank], embeddings.on(rank))
+		ops.Embed(embedded.on[rank], embeddings.on(rank), r.shares[rank])
 		ops.AddPositions(placed.on[rank], table.on(rank), offset)
 		ops.Select(selected.on[rank], normalized.on[rank])
 		ops.Normalize(normalized.on[rank], norm.on(rank))
@@ -81,21 +83,26 @@ func (r *rig) residual(rows int) tensor {
 
 // norm is a norm's weights, on the host and on the ranks. The zero value is none.
 type norm struct {
+	arch.Norm
 	weight, bias    tensor
 	weights, biases matrices
 }
 
-func (r *rig) newNorm() (n norm) {
-	n.weight = r.normal(1, r.model.Hidden, 1, 0.2, r.dtype)
-	if r.model.NormBias {
-		n.bias = r.normal(1, r.model.Hidden, 0, 0.2, r.dtype)
+// newNorm gives a norm whose weights lie about a mean.
+func (r *rig) newNorm(spec arch.Norm, cols int, mean float64) (n norm) {
+	if n.Norm = spec; spec.Kind == arch.NoNorm {
+		return n
+	}
+	n.weight = r.normal(1, cols, mean, 0.2, r.dtype)
+	if spec.Bias {
+		n.bias = r.normal(1, cols, 0, 0.2, r.dtype)
 	}
 	n.weights, n.biases = r.vector(n.weight), r.vector(n.bias)
 	return n
 }
 
 func (n norm) on(rank int) device.Norm {
-	return device.Norm{Weight: n.weights.on(rank), Bias: n.biases.on(rank)}
+	return device.Norm{Kind: n.Kind, Epsilon: n.Epsilon, Weight: n.weights.on(rank), Bias: n.biases.on(rank)}
 }
 
 func (r *rig) normalized(x tensor, n norm) tensor {
@@ -103,6 +110,6 @@ func (r *rig) normalized(x tensor, n norm) tensor {
 		return x
 	}
 	return compute(x.rows, x.cols, func(i int, row []float32) {
-		normalize(row, x.row(i), r.model.Norm, r.model.NormEps, n.weight, n.bias)
+		normalize(row, x.row(i), n.Kind, n.Epsilon, n.weight, n.bias)
 	})
 }

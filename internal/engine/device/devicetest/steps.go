@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 // pending tests Pending tokens, with two steps in flight.
@@ -21,7 +22,7 @@ func testPending(r *rig) {
 	for token, next := range successor {
 		copy(head.row(next), embedding.row(token))
 	}
-	r.issueHead(r.issueEmbed(embedding), r.matrix(head, device.Plain, r.vocabulary(), all))
+	r.issueHead(r.issueEmbed(embedding), r.matrix(head, layout.Plain, r.vocabulary(), all))
 	r.ready()
 
 	last := slices.Repeat([]int{device.Pending}, r.plan.MaxSeqs) // What each slot will have sampled.
@@ -62,15 +63,15 @@ func testPending(r *rig) {
 // issueEmbed starts the program as a model does, and gives the residual.
 func (r *rig) issueEmbed(embedding tensor) *buffer {
 	all := r.whole(r.model.Hidden)
-	table, residual := r.matrix(embedding, device.Plain, r.vocabulary(), all), r.buffer(device.PerToken, device.Wide, all)
-	r.issue(func(rank int, ops device.Ops) { ops.Embed(residual.on[rank], table.on(rank)) })
+	table, residual := r.matrix(embedding, layout.Plain, r.vocabulary(), all), r.buffer(layout.PerToken, layout.Wide, all)
+	r.issue(func(rank int, ops device.Ops) { ops.Embed(residual.on[rank], table.on(rank), r.shares[rank]) })
 	return residual
 }
 
 // issueHead ends the program as a model does.
 func (r *rig) issueHead(residual *buffer, head matrices) {
-	selected := r.buffer(device.PerOutput, device.Wide, r.whole(r.model.Hidden))
-	r.logits = r.buffer(device.PerOutput, device.Wide, r.vocabulary())
+	selected := r.buffer(layout.PerOutput, layout.Wide, r.whole(r.model.Hidden))
+	r.logits = r.buffer(layout.PerOutput, layout.Wide, r.vocabulary())
 	r.issue(func(rank int, ops device.Ops) {
 		ops.Select(selected.on[rank], residual.on[rank])
 		ops.Project(r.logits.on[rank], selected.on[rank], device.Projection{Weight: head.on(rank)})
@@ -78,18 +79,18 @@ func (r *rig) issueHead(residual *buffer, head matrices) {
 }
 
 // issueLayer adds one of a Llama's layers.
-func (r *rig) issueLayer(residual *buffer, window int) {
+func (r *rig) issueLayer(residual *buffer, group int) {
 	m, all := r.model, r.whole(r.model.Hidden)
-	norm, caches := r.newNorm(), r.caches()
-	toQKV := r.matrix(r.weights(r.qkvCols(), m.Hidden), device.Plain, r.qkv(), all)
-	fromHeads := r.matrix(r.weights(m.Hidden, m.Heads*m.HeadDim), device.Plain, all, r.heads())
-	up := r.matrix(r.weights(2*m.FFN, m.Hidden), device.Gated, r.gateAndUp(), all)
-	down := r.matrix(r.weights(m.Hidden, m.FFN), device.Plain, all, r.ffn())
-	qkv, heads, ffn := r.buffer(device.PerToken, device.Narrow, r.qkv()), r.buffer(device.PerToken, device.Narrow, r.heads()), r.buffer(device.PerToken, device.Narrow, r.ffn())
+	norm, attentions := r.newNorm(m.Norm, m.Hidden, 1), r.attentions(group)
+	toQKV := r.matrix(r.weights(qkvCols(m.Attention), m.Hidden), layout.Plain, r.qkv(m.Attention), all)
+	fromHeads := r.matrix(r.weights(m.Hidden, m.Heads*m.HeadDim), layout.Plain, all, r.heads(m.Attention))
+	up := r.matrix(r.weights(2*m.FFN, m.Hidden), layout.Gated, r.gateAndUp(), all)
+	down := r.matrix(r.weights(m.Hidden, m.FFN), layout.Plain, all, r.ffn())
+	qkv, heads, ffn := r.buffer(layout.PerToken, layout.Narrow, r.qkv(m.Attention)), r.buffer(layout.PerToken, layout.Narrow, r.heads(m.Attention)), r.buffer(layout.PerToken, layout.Narrow, r.ffn())
 	r.issue(func(rank int, ops device.Ops) {
 		x := residual.on[rank]
 		ops.Project(qkv.on[rank], x, device.Projection{Norm: norm.on(rank), Weight: toQKV.on(rank)})
-		ops.Attend(heads.on[rank], qkv.on[rank], device.Attention{Cache: caches[rank], Window: window})
+		ops.Attend(heads.on[rank], qkv.on[rank], attentions[rank])
 		ops.Accumulate(x, heads.on[rank], fromHeads.on(rank), nil)
 		ops.Project(ffn.on[rank], x, device.Projection{Norm: norm.on(rank), Weight: up.on(rank), Activation: m.Activation})
 		ops.Accumulate(x, ffn.on[rank], down.on(rank), nil)
@@ -99,30 +100,38 @@ func (r *rig) issueLayer(residual *buffer, window int) {
 // invariance tests that a token's results are the same bits whatever its batch, its chunk and its blocks.
 func (s suite) invariance(t *testing.T) {
 	m := llama(40, 70, 100)
-	m.Layers, m.Windows, m.Heads, m.KVHeads, m.HeadDim, m.Rotary = 2, []int{0, 270}, 4, 2, 24, newRotary(24, false)
-	s.each(t, []shape{{model: m, ranks: 1, context: 560, blocks: 64}, {model: m, ranks: 3, context: 560, blocks: 64}}, testInvariance)
+	m.Attention = arch.Attention{Heads: 4, KVHeads: 2, HeadDim: 24, Rotary: newRotary(24, false)}
+	layers := []arch.Attention{m.Attention, m.Attention}
+	layers[1].Window = 270
+	s.each(t, []shape{
+		{model: m, layers: layers, ranks: 1, context: 560, blocks: 64},
+		{model: m, layers: layers, ranks: 3, context: 560, blocks: 64},
+	}, testInvariance)
 }
 
 func testInvariance(r *rig) {
 	m := r.model
 	residual := r.issueEmbed(r.normal(m.Vocab, m.Hidden, 0, 1, r.dtype))
-	for _, window := range m.Windows {
-		r.issueLayer(residual, window)
+	for group := range r.layers {
+		r.issueLayer(residual, group)
 	}
-	r.issueHead(residual, r.matrix(r.weights(m.Vocab, m.Hidden), device.Plain, r.vocabulary(), r.whole(m.Hidden)))
+	r.issueHead(residual, r.matrix(r.weights(m.Vocab, m.Hidden), layout.Plain, r.vocabulary(), r.whole(m.Hidden)))
 	r.ready()
 
 	tokens := r.batch(r.plan.MaxModelLen).Tokens
 	// score feeds the tokens in chunks, each after up to so many of another sequence's.
 	score := func(chunk func() int, others int) (values []float32) {
-		blocks := r.random.Perm(r.plan.Blocks)
+		blocks := r.random.Perm(r.plan.Caches[0].Blocks)
+		tables := func(blocks []int) []layout.BlockTable {
+			return slices.Repeat([]layout.BlockTable{{Blocks: blocks}}, len(r.layers))
+		}
 		for start := 0; start < len(tokens); {
 			batch, n := new(device.Batch), min(chunk(), len(tokens)-start)
 			if others > 0 {
-				r.add(batch, device.Seq{Slot: 1, Len: 1 + r.random.IntN(others), Blocks: blocks[len(tokens)/plan.BlockSize:]})
+				r.add(batch, device.Seq{Slot: 1, Len: 1 + r.random.IntN(others), Tables: tables(blocks[len(tokens)/layout.BlockSize:])})
 			}
 			first, outputs := len(batch.Tokens), len(batch.Outputs)
-			batch.Seqs = append(batch.Seqs, device.Seq{Start: start, Len: n, Blocks: blocks[:len(tokens)/plan.BlockSize]})
+			batch.Seqs = append(batch.Seqs, device.Seq{Start: start, Len: n, Tables: tables(blocks[:len(tokens)/layout.BlockSize])})
 			batch.Tokens = append(batch.Tokens, tokens[start:start+n]...)
 			for i := range n {
 				batch.Outputs = append(batch.Outputs, device.Output{Row: first + i, Score: true, Target: tokens[start+i], Logprobs: true})

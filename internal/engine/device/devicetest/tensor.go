@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/hotseat/hotseat/internal/dtype"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
 // tensor is a matrix on the host, as the whole model has it.
@@ -68,56 +68,35 @@ func notNumbers(rows, cols int) tensor {
 	return x
 }
 
-// layout says which of a tensor's rows or columns each rank has, in order.
-type layout [][]int
+// spread says which of a tensor's rows or columns each rank has, in order.
+type spread [][]int
 
-// deal makes a layout from the spans that each rank's shard gives.
-func (r *rig) deal(spans func(plan.Shard) []plan.Span) layout {
-	l := make(layout, len(r.ranks))
-	for rank := range l {
-		for _, span := range spans(r.plan.Ranks[rank].Shard) {
+// deal makes a spread of a tensor that has these axes one after the other.
+func (r *rig) deal(axes ...arch.Axis) spread {
+	s := make(spread, len(r.ranks))
+	for rank := range s {
+		before := 0
+		for _, axis := range axes {
+			span := r.plan.Shard(rank).Values(axis)
 			for i := range span.Len {
-				l[rank] = append(l[rank], span.Start+i)
+				s[rank] = append(s[rank], before+span.Start+i)
 			}
+			before += axis.Len()
 		}
 	}
-	return l
+	return s
 }
 
-func (r *rig) whole(n int) layout {
-	return r.deal(func(plan.Shard) []plan.Span { return []plan.Span{{Len: n}} })
-}
+func columns(n int) arch.Axis { return (&arch.Dense{Width: n}).Axis() }
 
-func (r *rig) vocabulary() layout {
-	return r.deal(func(s plan.Shard) []plan.Span { return []plan.Span{s.Vocab} })
-}
+func (r *rig) whole(n int) spread            { return r.deal(arch.WholeAxis(n)) }
+func (r *rig) vocabulary() spread            { return r.deal(columns(r.model.Vocab)) }
+func (r *rig) ffn() spread                   { return r.deal(columns(r.model.FFN)) }
+func (r *rig) gateAndUp() spread             { return r.deal(columns(r.model.FFN), columns(r.model.FFN)) }
+func (r *rig) heads(a arch.Attention) spread { return r.deal(a.QueryAxis()) }
+func (r *rig) qkv(a arch.Attention) spread   { return r.deal(a.QueryAxis(), a.KVAxis(), a.KVAxis()) }
 
-func (r *rig) ffn() layout {
-	return r.deal(func(s plan.Shard) []plan.Span { return []plan.Span{s.FFN} })
-}
-
-func (r *rig) gateAndUp() layout {
-	return r.deal(func(s plan.Shard) []plan.Span {
-		return []plan.Span{s.FFN, {Start: r.model.FFN + s.FFN.Start, Len: s.FFN.Len}}
-	})
-}
-
-func (r *rig) heads() layout {
-	return r.deal(func(s plan.Shard) []plan.Span { return []plan.Span{r.columnsOf(0, s.Heads)} })
-}
-
-func (r *rig) qkv() layout {
-	return r.deal(func(s plan.Shard) []plan.Span {
-		return []plan.Span{r.columnsOf(0, s.Heads), r.columnsOf(r.model.Heads, s.KVHeads), r.columnsOf(r.model.Heads+r.model.KVHeads, s.KVHeads)}
-	})
-}
-
-func (r *rig) qkvCols() int { return (r.model.Heads + 2*r.model.KVHeads) * r.model.HeadDim }
-
-// columnsOf gives the columns of some heads that come after others.
-func (r *rig) columnsOf(after int, heads plan.Span) plan.Span {
-	return plan.Span{Start: (after + heads.Start) * r.model.HeadDim, Len: heads.Len * r.model.HeadDim}
-}
+func qkvCols(a arch.Attention) int { return (a.Heads + 2*a.KVHeads) * a.HeadDim }
 
 // columns gives a copy of some of the columns.
 func (x tensor) columns(cols []int) tensor {

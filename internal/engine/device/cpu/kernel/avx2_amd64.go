@@ -78,10 +78,10 @@ func squaresAVX2(x []float32) float32
 func maximumAVX2(x []float32) float32
 
 //go:noescape
-func sumAboveAVX2(x []float32, floor float32) float32
+func sumAboveAVX2(x []float32, threshold float32) float32
 
 //go:noescape
-func countAboveAVX2(x []float32, floor float32) float32
+func countAboveAVX2(x []float32, threshold float32) float32
 
 //go:noescape
 func toFloat16AVX2(x []float32, out []byte)

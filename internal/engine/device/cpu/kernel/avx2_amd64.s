@@ -591,9 +591,9 @@ done1:
 	VZEROUPPER
 	RET
 
-// func sumAboveAVX2(x []float32, floor float32) float32
+// func sumAboveAVX2(x []float32, threshold float32) float32
 TEXT ·sumAboveAVX2(SB), NOSPLIT, $0-36
-	VBROADCASTSS floor+24(FP), Y0
+	VBROADCASTSS threshold+24(FP), Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+0(SB), Y2
 	MOVQ x_base+0(FP), AX
@@ -624,9 +624,9 @@ done1:
 	VZEROUPPER
 	RET
 
-// func countAboveAVX2(x []float32, floor float32) float32
+// func countAboveAVX2(x []float32, threshold float32) float32
 TEXT ·countAboveAVX2(SB), NOSPLIT, $0-36
-	VBROADCASTSS floor+24(FP), Y0
+	VBROADCASTSS threshold+24(FP), Y0
 	VBROADCASTSS constants<>+208(SB), Y1
 	VBROADCASTSS constants<>+0(SB), Y2
 	VBROADCASTSS constants<>+0(SB), Y3

@@ -96,10 +96,10 @@ func squaresAVX512(x []float32) float32
 func maximumAVX512(x []float32) float32
 
 //go:noescape
-func sumAboveAVX512(x []float32, floor float32) float32
+func sumAboveAVX512(x []float32, threshold float32) float32
 
 //go:noescape
-func countAboveAVX512(x []float32, floor float32) float32
+func countAboveAVX512(x []float32, threshold float32) float32
 
 //go:noescape
 func toFloat16AVX512(x []float32, out []byte)

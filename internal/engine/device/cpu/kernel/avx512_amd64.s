@@ -420,9 +420,9 @@ done1:
 	VZEROUPPER
 	RET
 
-// func sumAboveAVX512(x []float32, floor float32) float32
+// func sumAboveAVX512(x []float32, threshold float32) float32
 TEXT ·sumAboveAVX512(SB), NOSPLIT, $0-36
-	VBROADCASTSS floor+24(FP), Z0
+	VBROADCASTSS threshold+24(FP), Z0
 	VBROADCASTSS constants<>+0(SB), Z1
 	MOVQ x_base+0(FP), AX
 	MOVQ x_len+8(FP), R11
@@ -449,9 +449,9 @@ done1:
 	VZEROUPPER
 	RET
 
-// func countAboveAVX512(x []float32, floor float32) float32
+// func countAboveAVX512(x []float32, threshold float32) float32
 TEXT ·countAboveAVX512(SB), NOSPLIT, $0-36
-	VBROADCASTSS floor+24(FP), Z0
+	VBROADCASTSS threshold+24(FP), Z0
 	VBROADCASTSS constants<>+208(SB), Z1
 	VBROADCASTSS constants<>+0(SB), Z2
 	MOVQ x_base+0(FP), AX

@@ -78,10 +78,10 @@ func squaresNEON(x []float32) float32
 func maximumNEON(x []float32) float32
 
 //go:noescape
-func sumAboveNEON(x []float32, floor float32) float32
+func sumAboveNEON(x []float32, threshold float32) float32
 
 //go:noescape
-func countAboveNEON(x []float32, floor float32) float32
+func countAboveNEON(x []float32, threshold float32) float32
 
 //go:noescape
 func toFloat16NEON(x []float32, out []byte)

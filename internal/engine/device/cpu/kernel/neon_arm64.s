@@ -931,10 +931,10 @@ done1:
 	FMOVS F0, ret+24(FP)
 	RET
 
-// func sumAboveNEON(x []float32, floor float32) float32
+// func sumAboveNEON(x []float32, threshold float32) float32
 TEXT ·sumAboveNEON(SB), NOSPLIT, $0-36
 	MOVD $constants<>(SB), R19
-	FMOVS floor+24(FP), F0
+	FMOVS threshold+24(FP), F0
 	VDUP V0.S[0], V1.S4
 	FMOVQ 0(R19), F0
 	FMOVQ 0(R19), F2
@@ -972,10 +972,10 @@ done1:
 	FMOVS F0, ret+32(FP)
 	RET
 
-// func countAboveNEON(x []float32, floor float32) float32
+// func countAboveNEON(x []float32, threshold float32) float32
 TEXT ·countAboveNEON(SB), NOSPLIT, $0-36
 	MOVD $constants<>(SB), R19
-	FMOVS floor+24(FP), F0
+	FMOVS threshold+24(FP), F0
 	VDUP V0.S[0], V1.S4
 	FMOVQ 208(R19), F0
 	FMOVQ 0(R19), F2

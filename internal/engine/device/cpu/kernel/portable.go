@@ -130,20 +130,20 @@ func maximumGo(x []float32) float32 {
 	return greatest
 }
 
-func sumAboveGo(x []float32, floor float32) float32 {
+func sumAboveGo(x []float32, threshold float32) float32 {
 	var sum float64
 	for _, v := range x {
-		if v > floor {
+		if v > threshold {
 			sum += float64(v)
 		}
 	}
 	return float32(sum)
 }
 
-func countAboveGo(x []float32, floor float32) float32 {
+func countAboveGo(x []float32, threshold float32) float32 {
 	count := 0
 	for _, v := range x {
-		if v > floor {
+		if v > threshold {
 			count++
 		}
 	}

@@ -21,8 +21,8 @@ type vectors struct {
 	relu       func(x []float32)
 	squares    func(x []float32) float32
 	maximum    func(x []float32) float32
-	sumAbove   func(x []float32, floor float32) float32
-	countAbove func(x []float32, floor float32) float32
+	sumAbove   func(x []float32, threshold float32) float32
+	countAbove func(x []float32, threshold float32) float32
 	toBFloat16 func(x []float32, out []byte)
 	toFloat16  func(x []float32, out []byte)
 }
@@ -110,16 +110,16 @@ func (s *Set) Max(x []float32) float32 {
 	return max(s.maximum(x[:n]), maximumGo(x[n:]))
 }
 
-// SumAbove is the sum of the values greater than floor.
-func (s *Set) SumAbove(x []float32, floor float32) float32 {
+// SumAbove is the sum of the values greater than threshold.
+func (s *Set) SumAbove(x []float32, threshold float32) float32 {
 	n := whole(x)
-	return s.sumAbove(x[:n], floor) + sumAboveGo(x[n:], floor)
+	return s.sumAbove(x[:n], threshold) + sumAboveGo(x[n:], threshold)
 }
 
-// CountAbove is how many values are greater than floor. It is exact up to 2²⁴.
-func (s *Set) CountAbove(x []float32, floor float32) int {
+// CountAbove is how many values are greater than threshold. It is exact up to 2²⁴.
+func (s *Set) CountAbove(x []float32, threshold float32) int {
 	n := whole(x)
-	return int(s.countAbove(x[:n], floor) + countAboveGo(x[n:], floor))
+	return int(s.countAbove(x[:n], threshold) + countAboveGo(x[n:], threshold))
 }
 
 // Encode rounds x to a type, and gives the part of out that it wrote.

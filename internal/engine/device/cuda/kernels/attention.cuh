@@ -1,4 +1,4 @@
-// One layer's attention as its kernels are given it, and how it is cut into jobs.
+// One layer's attention as its kernels are given it, and how it is cut into work items.
 
 // One head's result over one task's pages, before it is divided by its sum.
 struct alignas(16) Part {
@@ -15,14 +15,14 @@ struct Attention {
   int group, kvHeads; // A group is the query heads that share a KV head.
   int window;
 
-  // How many jobs a task has, if one takes up to that many heads of a group.
-  INLINE int jobs(int heads) const { return kvHeads * ((group + heads - 1) / heads); }
+  // How many work items a task has, if one takes up to that many heads of a group.
+  INLINE int items(int heads) const { return kvHeads * ((group + heads - 1) / heads); }
 };
 
-// A job is one task's work for one KV head, or one run of that if the group is too large.
-struct Job {
+// A work item is one task's work for one KV head, or one run of that if the group is too large.
+struct WorkItem {
   int task, kvHead, run;
 
-  INLINE Job(const Attention &a, int heads, int index)
-      : task(index / a.jobs(heads)), kvHead(index % a.kvHeads), run(index % a.jobs(heads) / a.kvHeads) {}
+  INLINE WorkItem(const Attention &a, int heads, int index)
+      : task(index / a.items(heads)), kvHead(index % a.kvHeads), run(index % a.items(heads) / a.kvHeads) {}
 };

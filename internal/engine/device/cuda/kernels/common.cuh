@@ -1,6 +1,6 @@
 // What every kernel uses. NVRTC has no headers, so the 16-bit types are inline PTX.
 //
-// The host defines BFLOAT16 (0 or 1) and HEAD_DIM. Rows of every matrix and
+// The host defines BFLOAT16 as 0 or 1. Rows of every matrix and
 // buffer are padded with zeros to a multiple of 64 values, and kernels keep the
 // padding zero, so no load needs a bounds check finer than that.
 
@@ -15,7 +15,7 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
 // From Hopper on, a kernel may start while the one ahead of it still runs.
-// Until awaitInputs it reads only weights and the Step, and writes nothing.
+// Until awaitInputs it reads only weights, the Step and its Pagings, and writes nothing.
 // At least one block of every kernel calls it, which keeps the order transitive.
 INLINE void awaitInputs() {
 #if __CUDA_ARCH__ >= 900

@@ -1,16 +1,16 @@
 // Attention for a step that only decodes, and the joining of any step's partial results.
 #include "common.cuh"
-#include "step.cuh"
+#include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
 #include "decode.cuh"
 
 // A block is one warp.
-KERNEL __launch_bounds__(WARP) void decode(const Step *step, Attention a) {
+KERNEL __launch_bounds__(WARP) void decode(const Paging *paging, Attention a) {
   constexpr int STAGES = 2;
   __shared__ alignas(16) StagedPage ring[STAGES];
   releaseNext();
-  decodeJob<STAGES>(step, a, blockIdx.x, ring);
+  decodeItem<STAGES>(paging, a, blockIdx.x, ring);
 }
 
 constexpr int MERGE_THREADS = 512;
@@ -19,9 +19,9 @@ constexpr int TEAMS = MERGE_THREADS / QUADS;
 
 // Joins the parts of each head. A team of threads spans a head. While there are
 // teams to spare, a crew of them shares out one head's parts.
-KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Step *step, Attention a) {
+KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Paging *paging, Attention a) {
   __shared__ Part teams[TEAMS];
-  int heads = a.kvHeads * a.group, items = step->mergeCount * heads;
+  int heads = a.kvHeads * a.group, items = paging->mergeCount * heads;
   int crew = max(1, min(TEAMS, gridDim.x * TEAMS / max(items, 1))), crews = TEAMS / crew;
   int team = threadIdx.x / QUADS, member = team % crew, col = threadIdx.x % QUADS * 4;
   float scale = scoreScale();
@@ -31,7 +31,7 @@ KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Step *step, Attention a
   for (int first = blockIdx.x * crews; first < items; first += gridDim.x * crews) {
     int item = first + team / crew, head = item % heads;
     bool busy = team < crews * crew && item < items;
-    Merge job = step->merges[busy ? item / heads : 0];
+    Merge split = paging->merges[busy ? item / heads : 0];
     awaitInputs();
     float top = NO_SCORE, sum = 0;
     float4 x = {};
@@ -44,15 +44,15 @@ KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Step *step, Attention a
     };
     if (busy) {
 #pragma unroll 4
-      for (int i = member; i < job.parts; i += crew) absorb(a.parts[(job.firstPart + i) * heads + head]);
+      for (int i = member; i < split.parts; i += crew) absorb(a.parts[(split.firstPart + i) * heads + head]);
       *reinterpret_cast<float4 *>(teams[team].out + col) = x;
       if (col == 0) teams[team].top = top, teams[team].sum = sum;
     }
     __syncthreads();
     if (busy && member == 0) {
 #pragma unroll 4
-      for (int i = 1; i < min(crew, job.parts); i++) absorb(teams[team + i]);
-      *reinterpret_cast<uint2 *>(a.out + u64(job.row) * a.outStride + head * HEAD_DIM + col) =
+      for (int i = 1; i < min(crew, split.parts); i++) absorb(teams[team + i]);
+      *reinterpret_cast<uint2 *>(a.out + u64(split.row) * a.outStride + head * HEAD_DIM + col) =
           make_uint2(narrowPair(x.x / sum, x.y / sum), narrowPair(x.z / sum, x.w / sum));
     }
     __syncthreads();

@@ -1,26 +1,25 @@
 // Attention for sequences with one new token, which is bound by reading the
 // cache. The host cuts long sequences into tasks, so that any batch fills the card.
 
-constexpr int DECODE_HEADS = 16; // The most in one job.
+constexpr int DECODE_HEADS = 16; // The most in one work item.
 
 // A page's keys and values, in shared memory.
 typedef Narrow StagedPage[2][PAGE * PITCH];
 
-INLINE int decodeJobs(const Step *step, const Attention &a) { return step->decodeCount * a.jobs(DECODE_HEADS); }
+INLINE int decodeItems(const Paging *paging, const Attention &a) { return paging->decodeCount * a.items(DECODE_HEADS); }
 
-// One warp does a job, if there is such a job, with STAGES pages in flight.
-template <int STAGES> INLINE void decodeJob(const Step *step, const Attention &a, int number, StagedPage *ring) {
-  if (number >= decodeJobs(step, a)) return;
-  Job job(a, DECODE_HEADS, number);
-  Task task = step->decodes[job.task];
-  int t = threadIdx.x % 4, member = job.run * DECODE_HEADS + threadIdx.x % WARP / 4;
-  int head = job.kvHead * a.group + member;
-  int from = max(task.from, max(0, task.start - a.window + 1) / PAGE);
-  const int *pages = step->lists + task.table;
+// One warp does a work item, if there is one of that number, with STAGES pages in flight.
+template <int STAGES> INLINE void decodeItem(const Paging *paging, const Attention &a, int number, StagedPage *ring) {
+  if (number >= decodeItems(paging, a)) return;
+  WorkItem item(a, DECODE_HEADS, number);
+  Task task = paging->decodes[item.task];
+  int t = threadIdx.x % 4, member = item.run * DECODE_HEADS + threadIdx.x % WARP / 4;
+  int head = item.kvHead * a.group + member;
+  const int *pages = paging->tables + task.table;
   auto pageAt = [&](int index) { return pages[min(index, task.to - 1)]; };
   auto fetch = [&](int index, int page) {
     if (index < task.to) {
-      const Narrow *keys = keysOf(a.cache, page, a.kvHeads, job.kvHead);
+      const Narrow *keys = keysOf(a.cache, page, a.kvHeads, item.kvHead);
       copyPage<true>(ring[index % STAGES][0], keys, task.start + 1 - index * PAGE);
       copyPage<true>(ring[index % STAGES][1], keys + PAGE_VALUES, task.start + 1 - index * PAGE);
     }
@@ -28,10 +27,10 @@ template <int STAGES> INLINE void decodeJob(const Step *step, const Attention &a
   };
   int ahead[STAGES];
 #pragma unroll
-  for (int i = 0; i < STAGES; i++) ahead[i] = pageAt(from + i);
+  for (int i = 0; i < STAGES; i++) ahead[i] = pageAt(task.from + i);
   awaitInputs();
 #pragma unroll
-  for (int i = 0; i < STAGES; i++) fetch(from + i, ahead[i]);
+  for (int i = 0; i < STAGES; i++) fetch(task.from + i, ahead[i]);
 
   const unsigned *upper = reinterpret_cast<const unsigned *>(a.qkv + u64(task.row) * a.stride + head * HEAD_DIM) + t;
   const unsigned *lower = upper + 8 * HEAD_DIM / 2;
@@ -43,7 +42,7 @@ template <int STAGES> INLINE void decodeJob(const Step *step, const Attention &a
   }
 
   Flash<1, PAGE> flash;
-  for (int index = from; index < task.to; index++) {
+  for (int index = task.from; index < task.to; index++) {
     int next = pageAt(index + STAGES);
     awaitCopies<STAGES - 1>();
     __syncwarp();

@@ -1,6 +1,6 @@
 // Prefill attention on Hopper, for heads of 64 and 128.
 #include "common.cuh"
-#include "step.cuh"
+#include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
 #include "decode.cuh"
@@ -13,13 +13,13 @@ constexpr int SPAN_VALUES = SPAN * HEAD_DIM;
 
 // The tensor cores work on one tile while the threads take the other's softmax,
 // and the next span's keys and values arrive meanwhile.
-KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a) {
+KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attention a) {
   extern __shared__ __align__(1024) uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *spans = queries + ROWS * HEAD_DIM; // Two of keys then values.
   releaseNext();
-  int number = decodeOrPick(step, a, shared);
+  int number = decodeOrPick(paging, a, shared);
   if (number < 0) return;
-  Queries q(step, a, Job(a, ROWS, number));
+  Queries q(paging, a, WorkItem(a, ROWS, number));
   awaitInputs();
   if (q.from >= q.to) return;
 

@@ -1,19 +1,19 @@
 // Prefill attention for any card and head size.
 #include "common.cuh"
-#include "step.cuh"
+#include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
 #include "decode.cuh"
 #include "prefill.cuh"
 
 // Values arrive while the scores are computed, and the next keys while the values are mixed.
-KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Step *step, Attention a) {
+KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attention a) {
   extern __shared__ uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *keys = queries + ROWS * PITCH, *values = keys + SPAN * PITCH;
   releaseNext();
-  int number = decodeOrPick(step, a, shared);
+  int number = decodeOrPick(paging, a, shared);
   if (number < 0) return;
-  Queries q(step, a, Job(a, ROWS, number));
+  Queries q(paging, a, WorkItem(a, ROWS, number));
   awaitInputs();
   if (q.from >= q.to) return;
 

@@ -8,14 +8,14 @@ constexpr int TILE_ROWS = WARPS * 16;
 constexpr int ROWS = TILES * TILE_ROWS;
 
 // Decoding is bound by memory, so it runs in the shadow of prefill: the step's
-// decode jobs, one to a warp, go to blocks that are spread evenly among the others.
-// Such a block does them here and gets -1. Any other gets the number of its prefill job.
-INLINE int decodeOrPick(const Step *step, const Attention &a, void *shared) {
+// decode work items, one to a warp, go to blocks that are spread evenly among the others.
+// Such a block does them here and gets -1. Any other gets the number of its prefill work item.
+INLINE int decodeOrPick(const Paging *paging, const Attention &a, void *shared) {
   constexpr int STAGES = TILES; // They fit where the queries and a span would be.
-  u64 decoders = (decodeJobs(step, a) + WARPS - 1) / WARPS;
+  u64 decoders = (decodeItems(paging, a) + WARPS - 1) / WARPS;
   int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
   if ((blockIdx.x + 1) * decoders / gridDim.x == before) return blockIdx.x - before;
-  decodeJob<STAGES>(step, a, before * WARPS + warp, static_cast<StagedPage *>(shared) + warp * STAGES);
+  decodeItem<STAGES>(paging, a, before * WARPS + warp, static_cast<StagedPage *>(shared) + warp * STAGES);
   return -1;
 }
 
@@ -28,13 +28,14 @@ struct Queries {
   int earliest, latest; // Their positions.
   int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
 
-  INLINE Queries(const Step *step, const Attention &a, Job job)
-      : task(step->prefills[job.task]), pages(step->lists + task.table), group(a.group), kvHeads(a.kvHeads),
-        kvHead(job.kvHead), window(a.window), from(task.from * group + job.run * ROWS),
+  INLINE Queries(const Paging *paging, const Attention &a, WorkItem item)
+      : task(paging->prefills[item.task]), pages(paging->tables + task.table), group(a.group), kvHeads(a.kvHeads),
+        kvHead(item.kvHead), window(a.window), from(task.from * group + item.run * ROWS),
         to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
         latest(task.start + (to - 1) / group) {}
 
-  INLINE int firstSpan() const { return max(0, earliest - window + 1) / SPAN * SPAN; }
+  // Spans start at the first page in the window, since earlier pages may be another sequence's by now.
+  INLINE int firstSpan() const { return max(0, earliest - window + 1) / PAGE * PAGE; }
 
   // The keys of this warp's page of a span, and how many of them exist.
   INLINE const Narrow *keysAt(const Narrow *cache, int first) const {

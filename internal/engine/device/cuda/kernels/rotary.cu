@@ -1,6 +1,7 @@
 // What comes between the QKV projection and attention: head norms, rotation, and the cache.
 #include "common.cuh"
 #include "step.cuh"
+#include "paging.cuh"
 
 constexpr int LANES = HEAD_DIM / 8; // Threads to a head, with eight elements each.
 constexpr int ROTATE_THREADS = 256;
@@ -9,8 +10,9 @@ constexpr int RUNS = 3;                       // The most that a block takes.
 
 // Computes, once for all layers, what each element of a head and its partner
 // are multiplied by. A thread is an element. The table is [tokens, 4, LANES] of
-// two such pairs, so that the loads in rotate are contiguous.
-KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pairs, float scale) {
+// two such pairs, so that the loads in rotate are contiguous. A long
+// sequence's frequencies start at invFreq[longAt].
+KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pairs, int longAt, float scale) {
   releaseNext();
   awaitInputs();
   int row = blockIdx.x, element = threadIdx.x;
@@ -19,7 +21,7 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
   if (element < 2 * pairs) {
     Token token = step->tokens[row];
     float sine, cosine;
-    sincosf(float(token.position) * invFreq[token.longRotary * pairs + element % pairs], &sine, &cosine);
+    sincosf(float(token.position) * invFreq[token.longRotary * longAt + element % pairs], &sine, &cosine);
     factors = make_float2(cosine * scale, (element < pairs ? -sine : sine) * scale);
   }
   table[u64(row) * HEAD_DIM + (element % 8 / 2 * LANES + element / 8) * 2 + element % 2] = factors;
@@ -27,15 +29,15 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
 
 // Normalizes and rotates one token's queries in place, and moves its keys and
 // values to the cache. The token's blocks take its runs of heads in turn.
-KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, Narrow *qkv, int stride, int heads,
-                                                        int kvHeads, Narrow *cache, const Narrow *queryNorm,
+KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const Paging *paging, Narrow *qkv, int stride,
+                                                        int heads, int kvHeads, Narrow *cache, const Narrow *queryNorm,
                                                         const Narrow *keyNorm, float epsilon, const float4 *table,
                                                         int pairs) {
   releaseNext();
   __shared__ float shared[8][ROTATE_THREADS];
   int row = blockIdx.x, lane = threadIdx.x % LANES, leader = threadIdx.x - lane, total = heads + 2 * kvHeads;
   bool idle = row >= step->rows[PER_TOKEN];
-  Token token = step->tokens[idle ? 0 : row];
+  int position = step->tokens[idle ? 0 : row].position, page = paging->tokenPages[idle ? 0 : row];
   awaitInputs();
   if (idle) return;
 
@@ -88,7 +90,7 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, Narrow
     if (isQuery)
       x.store(qkv + head * HEAD_DIM);
     else if (head < total)
-      x.store(keysOf(cache, token.page, kvHeads, head - heads - (turns ? 0 : kvHeads)) + (turns ? 0 : PAGE_VALUES) +
-              token.position % PAGE * HEAD_DIM + lane * 8);
+      x.store(keysOf(cache, page, kvHeads, head - heads - (turns ? 0 : kvHeads)) + (turns ? 0 : PAGE_VALUES) +
+              position % PAGE * HEAD_DIM + lane * 8);
   }
 }

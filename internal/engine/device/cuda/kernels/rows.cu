@@ -43,7 +43,7 @@ KERNEL void copyOutputs(const Step *step, float *out, int outStride, const float
   for (int col = blockIdx.y * blockDim.x + threadIdx.x; col < cols; col += gridDim.y * blockDim.x) out[col] = x[col];
 }
 
-constexpr int EIGHTS = 2; // Of its row, that a thread of settle keeps in registers.
+constexpr int EIGHTS = 2; // Of its row, that a thread of addNorm keeps in registers.
 
 INLINE int columnOf(int eight) { return (eight * blockDim.x + threadIdx.x) * 8; }
 
@@ -70,10 +70,10 @@ INLINE float standardize(Eight (&x)[EIGHTS], int cols, int centred, float epsilo
 // First x (or zero, with replace) gains bias and each of the terms, which lie
 // termStride apart. Then its norm, or a plain copy if there is no normWeight,
 // goes to out, or with inPlace to x itself.
-KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *x, int cols, int stride, int replace,
-                                           const Narrow *terms, int termCount, u64 termStride, const Narrow *bias,
-                                           const Narrow *normWeight, const Narrow *normBias, int centred, float epsilon,
-                                           Narrow *out, int inPlace) {
+KERNEL __launch_bounds__(1024) void addNorm(const Step *step, int extent, float *x, int cols, int stride, int replace,
+                                            const Narrow *terms, int termCount, u64 termStride, const Narrow *bias,
+                                            const Narrow *normWeight, const Narrow *normBias, int centred,
+                                            float epsilon, Narrow *out, int inPlace) {
   releaseNext();
   bool idle = blockIdx.x >= step->rows[extent];
   u64 row = u64(blockIdx.x) * stride;
@@ -117,7 +117,7 @@ KERNEL __launch_bounds__(1024) void settle(const Step *step, int extent, float *
   }
 }
 
-// What is left of settle when x has nothing to gain. It needs few registers, so more rows are in flight.
+// What is left of addNorm when x has nothing to gain. It needs few registers, so more rows are in flight.
 KERNEL __launch_bounds__(1024) void normalize(const Step *step, int extent, const float *x, int cols, int stride,
                                               const Narrow *normWeight, const Narrow *normBias, int centred,
                                               float epsilon, Narrow *out) {
@@ -142,7 +142,8 @@ KERNEL __launch_bounds__(1024) void normalize(const Step *step, int extent, cons
 
 // Sets out to the sum of the terms, which lie termStride apart. Either side may
 // be wide or narrow, and on the card or in pinned host memory.
-KERNEL void fold(void *out, int outWide, const void *terms, int termsWide, int termCount, u64 termStride, u64 count) {
+KERNEL void sumTerms(void *out, int outWide, const void *terms, int termsWide, int termCount, u64 termStride,
+                     u64 count) {
   awaitInputs();
   u64 at = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * 8;
   if (at >= count) return;

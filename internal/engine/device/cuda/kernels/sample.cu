@@ -11,11 +11,11 @@ typedef unsigned short Seen;
 constexpr Seen IN_PROMPT = 0x8000, MAX_COUNT = 0x7fff;
 
 // Rebuilds one slot's history.
-KERNEL __launch_bounds__(THREADS) void remember(const Step *step, Seen *histories, int stride) {
+KERNEL __launch_bounds__(THREADS) void setHistory(const Step *step, Seen *histories, int stride) {
   awaitInputs();
   History history = step->histories[blockIdx.x];
   Seen *seen = histories + u64(history.slot) * stride;
-  const int *prompt = step->lists + history.first, *output = prompt + history.prompt;
+  const int *prompt = step->historyTokens + history.first, *output = prompt + history.prompt;
   for (int id = threadIdx.x; id < stride; id += THREADS) seen[id] = 0;
   __syncthreads();
   for (int i = threadIdx.x; i < history.prompt; i += THREADS) seen[prompt[i]] = IN_PROMPT;

@@ -18,8 +18,8 @@ type machine interface {
 	apply(op operation, dst, v *vector) // dst = dst op v
 	multiplyAdd(dst, a, b *vector)      // dst += a·b, rounded once.
 	shiftLeft(dst *vector, bits int)
-	above(v, x, floor *vector) *vector // v where x > floor, and 0 elsewhere.
-	result(op operation, v *vector)    // Returns op over all of v's lanes.
+	above(v, x, threshold *vector) *vector // v where x > threshold, and 0 elsewhere.
+	result(op operation, v *vector)        // Returns op over all of v's lanes.
 
 	loadFloat16(from address) *vector
 	storeFloat16(to address, v *vector)

@@ -97,9 +97,9 @@ func (m neon) argument(name string) *vector {
 	return m.fresh("VDUP V%v.S[0], V%v.S4", m.fresh("FMOVS %s, F%v", m.frame(name)))
 }
 
-func (m neon) above(v, x, floor *vector) *vector {
+func (m neon) above(v, x, threshold *vector) *vector {
 	mask := new(vector)
-	m.encode(neonGreater, mask, x, floor)
+	m.encode(neonGreater, mask, x, threshold)
 	m.apply(and, mask, v)
 	return mask
 }

@@ -60,16 +60,16 @@ var vectorKernels = []vectorKernel{
 	{"maximum", "(x []float32) float32", func(w *walk) {
 		w.reduce(maxNumber, math.Inf(-1), func() *vector { return w.get("x") })
 	}},
-	{"sumAbove", "(x []float32, floor float32) float32", func(w *walk) {
-		floor := w.argument("floor")
+	{"sumAbove", "(x []float32, threshold float32) float32", func(w *walk) {
+		threshold := w.argument("threshold")
 		w.reduce(add, 0, func() *vector {
 			x := w.get("x")
-			return w.above(x, x, floor)
+			return w.above(x, x, threshold)
 		})
 	}},
-	{"countAbove", "(x []float32, floor float32) float32", func(w *walk) {
-		floor, one := w.argument("floor"), w.number(1)
-		w.reduce(add, 0, func() *vector { return w.above(one, w.get("x"), floor) })
+	{"countAbove", "(x []float32, threshold float32) float32", func(w *walk) {
+		threshold, one := w.argument("threshold"), w.number(1)
+		w.reduce(add, 0, func() *vector { return w.above(one, w.get("x"), threshold) })
 	}},
 	{"toFloat16", narrowing, func(w *walk) { w.narrow(w.storeFloat16) }},
 }

@@ -97,13 +97,13 @@ func (m *x86) apply(op operation, dst, v *vector) {
 	m.op(x86Operations[op], "V%v, V%v, V%v", first, second, dst)
 }
 
-func (m *x86) above(v, x, floor *vector) *vector {
+func (m *x86) above(v, x, threshold *vector) *vector {
 	const greater = 0x1e
 	if m.wide {
-		m.op("VCMPPS", "$%#x, V%v, V%v, K1", greater, floor, x)
+		m.op("VCMPPS", "$%#x, V%v, V%v, K1", greater, threshold, x)
 		return m.fresh("VMOVAPS.Z", "V%v, K1", v)
 	}
-	mask := m.fresh("VCMPPS", "$%#x, V%v, V%v", greater, floor, x)
+	mask := m.fresh("VCMPPS", "$%#x, V%v, V%v", greater, threshold, x)
 	m.apply(and, mask, v)
 	return mask
 }

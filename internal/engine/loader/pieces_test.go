@@ -11,7 +11,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/model"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/arch"
-	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/layout"
 )
 
 var types = []dtype.Type{dtype.Float32, dtype.Float16, dtype.BFloat16}
@@ -35,12 +35,12 @@ func (c *checkpoint) store(t dtype.Type, values int) int64 {
 }
 
 // add adds a weight, and a part of it for each span of its rows and each of its columns.
-func (c *checkpoint) add(w hf.Weight, rowSpans, colSpans []plan.Span) {
+func (c *checkpoint) add(w hf.Weight, rowSpans, colSpans []layout.Span) {
 	w.Param = arch.Param{Layer: len(c.weights)}
 	c.weights = append(c.weights, w)
 	for _, rows := range rowSpans {
 		for _, cols := range colSpans {
-			part := model.Part{Param: w.Param, Rows: rows, Cols: cols, Row: c.IntN(2), Col: c.IntN(2)}
+			part := model.Part{Part: layout.Part{Param: w.Param, Rows: rows, Cols: cols, Row: c.IntN(2), Col: c.IntN(2)}}
 			part.Matrix = newMatrix(part.Row+rows.Len, part.Col+cols.Len)
 			c.parts = append(c.parts, part)
 		}
@@ -48,12 +48,12 @@ func (c *checkpoint) add(w hf.Weight, rowSpans, colSpans []plan.Span) {
 }
 
 // split deals n among up to three ranks, one of which may share another's.
-func (c *checkpoint) split(n int) []plan.Span {
+func (c *checkpoint) split(n int) []layout.Span {
 	at := c.IntN(n)
 	if at == 0 || c.IntN(2) == 0 {
-		return []plan.Span{{Len: n}}
+		return []layout.Span{{Len: n}}
 	}
-	return []plan.Span{{Len: at}, {Start: at, Len: n - at}, {Len: at}}[:2+c.IntN(2)]
+	return []layout.Span{{Len: at}, {Start: at, Len: n - at}, {Len: at}}[:2+c.IntN(2)]
 }
 
 // addRandomStorage adds up to three weights that are views of one storage.
@@ -119,7 +119,7 @@ func TestValuesThatOutgrowAStage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := &checkpoint{Rand: rand.New(rand.NewPCG(1, 0))}
 			w.DType, w.Offset = dtype.BFloat16, c.store(dtype.BFloat16, 1100*1000)
-			c.add(w, []plan.Span{{Len: w.Rows}}, []plan.Span{{Len: w.Cols}})
+			c.add(w, []layout.Span{{Len: w.Rows}}, []layout.Span{{Len: w.Cols}})
 			c.load(t, dtype.Float32, device.StageBytes)
 		})
 	}
@@ -136,9 +136,9 @@ func TestPiecesAreLargeOrderedAndDirect(t *testing.T) {
 		for rank := range 8 {
 			part := whole(w, nil)
 			if w.Rows == 4096 {
-				part.Cols = plan.Span{Start: rank * w.Cols / 8, Len: w.Cols / 8}
+				part.Cols = layout.Span{Start: rank * w.Cols / 8, Len: w.Cols / 8}
 			} else if w.Rows > 1 {
-				part.Rows = plan.Span{Start: rank * w.Rows / 8, Len: w.Rows / 8}
+				part.Rows = layout.Span{Start: rank * w.Rows / 8, Len: w.Rows / 8}
 			}
 			parts = append(parts, part)
 		}

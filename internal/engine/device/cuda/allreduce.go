@@ -16,8 +16,8 @@ import (
 	"github.com/hotseat/hotseat/internal/stall"
 )
 
-// line is one card's way to sum with all the others, here or on other machines.
-type line interface {
+// allReducer is one card's way to sum with all the others, here or on other machines.
+type allReducer interface {
 	// sum queues the replacing of count values with their sums. A failure is the stream's.
 	sum(at nvidia.Address, count int, t dtype.Type)
 	// replayable reports whether a graph can record that.
@@ -29,7 +29,7 @@ type line interface {
 // machines whose peer access is misconfigured.
 const ncclDeadline = 30 * time.Second
 
-// connect gives each card a line if it needs one: NCCL where that works for
+// connect gives each card an allReducer if it needs one: NCCL where that works for
 // every process, and otherwise host memory.
 func (g *group) connect(library nvidia.Library) error {
 	forced := g.settings.collective
@@ -48,13 +48,13 @@ func (g *group) connect(library nvidia.Library) error {
 		world += int(count[1])
 	}
 
-	lines, trouble, err := g.tryNCCL(library, local, world)
+	reducers, trouble, err := g.tryNCCL(library, local, world)
 	switch {
 	case err != nil:
 		return err
 	case trouble == nil:
 		for i, c := range g.cards {
-			c.line = lines[i]
+			c.allReducer = reducers[i]
 		}
 		return nil
 	case forced == throughNCCL:
@@ -65,8 +65,8 @@ func (g *group) connect(library nvidia.Library) error {
 	g.host = collective.New(local, world, g.config.Peers)
 	return g.eachCard(func(c *card) error {
 		return c.context.Do(func() error {
-			pinned, err := c.context.Pin(hostLineBytes)
-			c.line = &hostLine{card: c, pinned: pinned}
+			pinned, err := c.context.Pin(hostStageBytes)
+			c.allReducer = &hostReducer{card: c, pinned: pinned}
 			return err
 		})
 	})
@@ -93,8 +93,8 @@ func (g *group) agree(mine error) (trouble, err error) {
 	return trouble, err
 }
 
-// tryNCCL gives a tested line for each card, or the trouble that rules NCCL out.
-func (g *group) tryNCCL(library nvidia.Library, local plan.Span, world int) (lines []line, trouble, err error) {
+// tryNCCL gives a tested allReducer for each card, or the trouble that rules NCCL out.
+func (g *group) tryNCCL(library nvidia.Library, local plan.Span, world int) (reducers []allReducer, trouble, err error) {
 	var (
 		nccl       *nvidia.NCCL
 		invitation = new(nvidia.Invitation)
@@ -115,7 +115,7 @@ func (g *group) tryNCCL(library nvidia.Library, local plan.Span, world int) (lin
 
 	// Nothing can interrupt a call that hangs, so past the deadline this goroutine
 	// is abandoned. It has a stream and memory of its own.
-	joined, tested := make([]line, local.Len), make(chan error, 1)
+	joined, tested := make([]allReducer, local.Len), make(chan error, 1)
 	go func() {
 		tested <- g.eachCard(func(c *card) error {
 			return c.context.Do(func() error {
@@ -123,7 +123,7 @@ func (g *group) tryNCCL(library nvidia.Library, local plan.Span, world int) (lin
 				if err != nil {
 					return err
 				}
-				joined[c.index] = ncclLine{c.stream, comm}
+				joined[c.index] = ncclReducer{c.stream, comm}
 				return selfTest(c.context, comm, local.Start+c.index, world)
 			})
 		})
@@ -163,37 +163,39 @@ func selfTest(context *nvidia.Context, comm *nvidia.Communicator, member, world 
 	return stream.Err()
 }
 
-type ncclLine struct {
+type ncclReducer struct {
 	stream *nvidia.Stream
 	comm   *nvidia.Communicator
 }
 
-func (l ncclLine) sum(at nvidia.Address, count int, t dtype.Type) { l.comm.Sum(l.stream, at, count, t) }
-func (l ncclLine) replayable() bool                               { return true }
-func (l ncclLine) close() error                                   { return l.comm.Abort() }
+func (r ncclReducer) sum(at nvidia.Address, count int, t dtype.Type) {
+	r.comm.Sum(r.stream, at, count, t)
+}
+func (r ncclReducer) replayable() bool { return true }
+func (r ncclReducer) close() error     { return r.comm.Abort() }
 
-const hostLineBytes = 16 << 20
+const hostStageBytes = 16 << 20
 
-// hostLine sums in pinned memory, a piece at a time, with the card idle meanwhile.
-type hostLine struct {
+// hostReducer sums in pinned memory, a piece at a time, with the card idle meanwhile.
+type hostReducer struct {
 	card   *card
 	pinned []byte
 }
 
-func (l *hostLine) sum(at nvidia.Address, count int, t dtype.Type) {
-	c, staged, wide := l.card, nvidia.AddressOf(l.pinned), t == dtype.Float32
+func (r *hostReducer) sum(at nvidia.Address, count int, t dtype.Type) {
+	c, staged, wide := r.card, nvidia.AddressOf(r.pinned), t == dtype.Float32
 	for done := 0; done < count; {
-		piece := unsafe.Slice((*float32)(unsafe.Pointer(&l.pinned[0])), min(count-done, hostLineBytes/4))
-		c.launchFold(staged, true, at.Plus(done*t.Size()), wide, 1, 0, len(piece))
+		piece := unsafe.Slice((*float32)(unsafe.Pointer(&r.pinned[0])), min(count-done, hostStageBytes/4))
+		c.launchSum(staged, true, at.Plus(done*t.Size()), wide, 1, 0, len(piece))
 		if err := c.stream.Wait(); err != nil {
-			c.group.host.Abort(c.blame(err))
+			c.group.host.Abort(c.annotate(err))
 			return
 		}
 		c.stream.Fail(c.group.host.Sum(c.index, piece))
-		c.launchFold(at.Plus(done*t.Size()), wide, staged, true, 1, 0, len(piece))
+		c.launchSum(at.Plus(done*t.Size()), wide, staged, true, 1, 0, len(piece))
 		done += len(piece)
 	}
 }
 
-func (l *hostLine) replayable() bool { return false }
-func (l *hostLine) close() error     { return nil }
+func (r *hostReducer) replayable() bool { return false }
+func (r *hostReducer) close() error     { return nil }

@@ -1,0 +1,206 @@
+package cuda
+
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/layout"
+	"github.com/hotseat/hotseat/internal/nvidia"
+)
+
+// The structs of step.cuh, where they are explained.
+type (
+	stepToken  struct{ id, slot, position, longRotary int32 }
+	stepOutput struct {
+		row, slot, target, top, firstBias, biases, topK                int32
+		repetition, frequency, presence, temperature, minP, topP, draw float32
+	}
+	stepHistory struct{ slot, first, prompt, output int32 }
+	stepPair    struct { // A Bias or a Candidate.
+		token int32
+		value float32
+	}
+	stepResult struct {
+		chosen stepPair
+		rank   int32
+		top    [device.MaxTop]stepPair
+	}
+	stepHeader struct {
+		tokens, outputs int32
+		sections        [sections]nvidia.Address
+		results         nvidia.Address
+	}
+)
+
+const (
+	sections    = 5 // How many arrays a Step points to, and a Paging too.
+	resultBytes = int(unsafe.Sizeof(stepResult{}))
+)
+
+// encoder lays a batch out for the kernels, reusing its memory from step to step.
+type encoder struct {
+	tokens        []stepToken
+	outputs       []stepOutput
+	biases        []stepPair
+	histories     []stepHistory
+	historyTokens []int32
+	pagings       []paging // By cache group.
+}
+
+func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings}
+	for i := range batch.Seqs {
+		seq := &batch.Seqs[i]
+		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
+	}
+	for i := range batch.Outputs {
+		e.addOutput(&batch.Outputs[i])
+	}
+	for _, h := range batch.Histories {
+		e.histories = append(e.histories, stepHistory{int32(h.Slot), int32(len(e.historyTokens)), int32(len(h.Prompt)), int32(len(h.Output))})
+		e.historyTokens = appendInts(appendInts(e.historyTokens, h.Prompt), h.Output)
+	}
+	if e.pagings == nil {
+		e.pagings = make([]paging, len(limits))
+	}
+	for group, l := range limits {
+		e.pagings[group].encode(batch.Seqs, group, l)
+	}
+}
+
+func appendInts(list []int32, values []int) []int32 {
+	for _, v := range values {
+		list = append(list, int32(v))
+	}
+	return list
+}
+
+func (e *encoder) addTokens(seq *device.Seq, ids []int) {
+	token := stepToken{slot: int32(seq.Slot)}
+	if seq.LongRotary {
+		token.longRotary = 1
+	}
+	for i, id := range ids {
+		token.id, token.position = int32(id), int32(seq.Start+i)
+		e.tokens = append(e.tokens, token)
+	}
+}
+
+func (e *encoder) addOutput(o *device.Output) {
+	s := &o.Sampling
+	output := stepOutput{
+		row: int32(o.Row), slot: int32(o.Slot), target: -1, top: -1,
+		firstBias: int32(len(e.biases)), biases: int32(len(s.Bias)), topK: int32(min(s.TopK, layout.MaxVocab)),
+		repetition: s.Repetition, frequency: s.Frequency, presence: s.Presence,
+		temperature: s.Temperature, minP: s.MinP, topP: s.TopP, draw: s.Draw,
+	}
+	if o.Score {
+		output.target = int32(o.Target)
+	}
+	if o.Logprobs {
+		output.top = int32(o.Top)
+	}
+	for _, bias := range s.Bias {
+		e.biases = append(e.biases, stepPair{int32(bias.Token), bias.Value})
+	}
+	e.outputs = append(e.outputs, output)
+}
+
+// sections gives the arrays in the order of Step's pointers.
+func (e *encoder) sections() [sections][]byte {
+	return [...][]byte{bytesOf(e.tokens), bytesOf(e.outputs), bytesOf(e.biases), bytesOf(e.histories), bytesOf(e.historyTokens)}
+}
+
+// size is the bytes of the step's input: its Step, each group's Paging, and then all their arrays.
+func (e *encoder) size() int {
+	size := pagingOffset(len(e.pagings))
+	add := func(arrays [sections][]byte) {
+		for _, array := range arrays {
+			size += len(array)
+		}
+	}
+	add(e.sections())
+	for i := range e.pagings {
+		add(e.pagings[i].sections())
+	}
+	return size
+}
+
+// write fills out with the step's input as it must be at an address on the card.
+func (e *encoder) write(out []byte, at, results nvidia.Address) {
+	offset := pagingOffset(len(e.pagings))
+	place := func(arrays [sections][]byte) (addresses [sections]nvidia.Address) {
+		for i, array := range arrays {
+			addresses[i] = at.Plus(offset)
+			offset += copy(out[offset:], array)
+		}
+		return addresses
+	}
+	copy(out, bytesOf([]stepHeader{{int32(len(e.tokens)), int32(len(e.outputs)), place(e.sections()), results}}))
+	for group := range e.pagings {
+		p := &e.pagings[group]
+		copy(out[pagingOffset(group):], bytesOf([]pagingHeader{{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}}))
+	}
+}
+
+// shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.
+type shape struct {
+	rows    [2]int // By layout.Extent.
+	decodes int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
+}
+
+func (s shape) replayed() bool { return s.decodes > 0 }
+
+// Past this many rows a step is so long that queueing it kernel by kernel hides behind the one before.
+const maxReplayedRows = 256
+
+// shape gives the step's own counts, or, if it should be replayed, counts
+// rounded up so that a few graphs serve every batch of decoded tokens. Every buffer has mostRows.
+func (e *encoder) shape(mayReplay bool, mostRows int) shape {
+	rows, decodes := len(e.tokens), 32
+	for i := range e.pagings {
+		mayReplay, decodes = mayReplay && len(e.pagings[i].prefills) == 0, max(decodes, len(e.pagings[i].decodes))
+	}
+	if !mayReplay || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
+		return shape{rows: [2]int{rows, len(e.outputs)}}
+	}
+	if rows = roundUp(rows, skinnyRows); rows > skinnyRows {
+		rows = roundUp(rows, 16)
+	}
+	rows = min(rows, mostRows)
+	return shape{rows: [2]int{rows, rows}, decodes: 1 << bits.Len(uint(decodes-1))}
+}
+
+// taskCounts is how many tasks of each kind a cache group's kernels are launched for.
+type taskCounts struct{ decodes, prefills, merges int }
+
+func (e *encoder) tasks(group int, s shape) taskCounts {
+	if s.replayed() {
+		return taskCounts{decodes: s.decodes, merges: s.rows[layout.PerToken]}
+	}
+	p := &e.pagings[group]
+	return taskCounts{len(p.decodes), len(p.prefills), len(p.merges)}
+}
+
+// results turns what the kernels wrote into device.Results, reusing its memory.
+type results struct {
+	all []device.Result
+	top []device.Candidate
+}
+
+func (r *results) read(outputs []device.Output, pinned []byte) []device.Result {
+	r.all, r.top = r.all[:0], r.top[:0]
+	for i, raw := range unsafe.Slice((*stepResult)(unsafe.Pointer(unsafe.SliceData(pinned))), len(outputs)) {
+		result := device.Result{Token: int(raw.chosen.token)}
+		if outputs[i].Logprobs {
+			first := len(r.top)
+			for _, c := range raw.top[:outputs[i].Top] {
+				r.top = append(r.top, device.Candidate{Token: int(c.token), Logprob: c.value})
+			}
+			result.Logprob, result.Rank, result.Top = raw.chosen.value, int(raw.rank), r.top[first:len(r.top):len(r.top)]
+		}
+		r.all = append(r.all, result)
+	}
+	return r.all
+}

@@ -1,0 +1,34 @@
+// One step's attention in one cache group, as the kernels see it. paging.go writes
+// the same structs. The host defines HEAD_DIM for the files that include this one.
+
+constexpr int PAGE = 16; // Positions in a block of the KV cache.
+
+// Some of one sequence's attention. For a decoded token, [from, to) is a range
+// of its pages; for a prefill, of its new tokens.
+struct Task {
+  int row;   // The sequence's first new token.
+  int start; // That token's position.
+  int table; // Where its page 0 would be in Paging::tables. Pages that have left the window aren't there.
+  int from, to;
+  int part; // Where a decode task leaves its partial result, or -1 if it is the only one.
+};
+
+// A decoded token whose attention was split over several tasks.
+struct Merge {
+  int row, firstPart, parts;
+};
+
+struct Paging {
+  int decodeCount, mergeCount;
+  const int *tokenPages; // Where each of the step's tokens is to be cached.
+  const Task *decodes, *prefills;
+  const Merge *merges;
+  const int *tables; // Each sequence's pages.
+};
+
+// A layer's cache is [pages, kvHeads, keys then values, PAGE, HEAD_DIM].
+constexpr int PAGE_VALUES = PAGE * HEAD_DIM;
+
+template <class T> INLINE T *keysOf(T *cache, int page, int kvHeads, int kvHead) {
+  return cache + (u64(page) * kvHeads + kvHead) * 2 * PAGE_VALUES;
+}

@@ -1,0 +1,80 @@
+package layout
+
+import "github.com/hotseat/hotseat/internal/hf/arch"
+
+// Extent says what a buffer has a row for.
+type Extent uint8
+
+// The extents.
+const (
+	PerToken  Extent = iota // Each of a step's tokens.
+	PerOutput               // Each token that is sampled after, or scored.
+)
+
+// Precision says how exact a buffer must be.
+type Precision uint8
+
+// The precisions.
+const (
+	Narrow Precision = iota // At least the plan's dtype.
+	Wide                    // float32.
+)
+
+// Batch is the most that one step holds.
+type Batch struct{ Seqs, Tokens, Outputs int }
+
+// Rows is the most rows that an extent can have.
+func (b Batch) Rows(extent Extent) int {
+	if extent == PerOutput {
+		return b.Outputs
+	}
+	return b.Tokens
+}
+
+// Buffer names some activations. Blocks whose buffers are equal take turns in one.
+type Buffer struct {
+	Extent    Extent
+	Precision Precision
+
+	role bufferRole   // It keeps apart buffers of one shape that are in use together.
+	cols [3]arch.Axis // Side by side. Those that aren't needed are zero.
+}
+
+type bufferRole uint8
+
+const (
+	residual bufferRole = iota
+	embedded
+	logits
+	qkv
+	inner
+)
+
+// Residual is what the blocks read and add to, [rows, Hidden].
+func (m *Model) Residual(extent Extent) Buffer {
+	return Buffer{role: residual, Extent: extent, Precision: Wide, cols: [3]arch.Axis{arch.WholeAxis(m.Hidden)}}
+}
+
+// Embedded is [rows, EmbedDim]. Only a model that projects into and out of its layers has it.
+func (m *Model) Embedded(extent Extent) Buffer {
+	return Buffer{role: embedded, Extent: extent, Precision: Wide, cols: [3]arch.Axis{arch.WholeAxis(m.EmbedDim)}}
+}
+
+// Logits is [outputs, Vocab].
+func (m *Model) Logits() Buffer {
+	return Buffer{role: logits, Extent: PerOutput, Precision: Wide, cols: [3]arch.Axis{m.VocabAxis()}}
+}
+
+// Selected is the buffer for b's rows that have an output.
+func (b Buffer) Selected() Buffer {
+	b.Extent = PerOutput
+	return b
+}
+
+// Cols is how many of the buffer's columns a rank has.
+func (b Buffer) Cols(s Shard) (cols int) {
+	for _, axis := range b.cols {
+		cols += s.Values(axis).Len
+	}
+	return cols
+}

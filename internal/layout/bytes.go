@@ -1,0 +1,101 @@
+package layout
+
+// Rules is how a kind of device stores things. Every count includes the padding
+// and alignment that the device adds.
+type Rules interface {
+	MatrixBytes(Shape) int
+	BufferBytes(rows, cols int, precision Precision) int
+	// BlockBytes is the size of one block, over all of the group's layers.
+	BlockBytes(Cache) int
+	// RotaryBytes is the size of a rotation's frequencies, and of the angles of a step of so many tokens.
+	RotaryBytes(r Rotary, tokens int) int
+	Scratch(Widths, Batch) Scratch
+
+	// Overhead estimates what a rank takes beside its own allocations. linked means that it sums with other cards.
+	Overhead(b Batch, context, cacheGroups int, linked bool) int64
+
+	// Check says why the device can't run a rank of these sizes, if it can't.
+	Check(Widths, ...Cache) error
+}
+
+// Widths is the widest rows that a rank's operations handle. A device sizes its scratch space by them.
+type Widths struct {
+	Residual int // The input of a Project, and a row that the ranks sum.
+	Inner    int // The input of an Accumulate.
+	Gated    int // The output of a Project whose weight is Gated.
+	Vocab    int // The whole model's.
+	Gathered int // Vocab if the ranks' logits must be put together, and otherwise 0.
+}
+
+// Region is a part of a rank's scratch space.
+type Region uint8
+
+// The regions. A device may have no use for some.
+const (
+	Input      Region = iota // A product's input, in the form that the kernels take.
+	Product                  // A gate and its up projection, before they are multiplied.
+	Terms                    // The rank's term of a sum over all ranks.
+	AllLogits                // The whole vocabulary's, where each rank has a share.
+	Histories                // For each slot, how often each token has occurred.
+	LastTokens               // For each slot, the token last sampled.
+	Partials                 // Attention's results over parts of a sequence.
+	Library                  // The workspace of a library of matrix products.
+	WarmUp                   // Matrices for that library's first product.
+	Regions
+)
+
+// Scratch is the bytes of each Region.
+type Scratch [Regions]int
+
+// Footprint is one rank's share of a model on a kind of device, ready to be counted for any batch.
+type Footprint struct {
+	Weights int64
+	Widths  Widths
+	Caches  []Cache
+
+	rules Rules
+	model *Model
+	cols  []int // Of each of the model's buffers.
+}
+
+// Footprint counts a rank's share.
+func (m *Model) Footprint(rules Rules, s Shard) Footprint {
+	f := Footprint{rules: rules, model: m, Widths: Widths{Residual: max(m.Hidden, m.EmbedDim), Vocab: m.Vocab}}
+	if s.Ranks > 1 {
+		f.Widths.Gathered = m.Vocab
+	}
+	for _, t := range m.tallies {
+		shape, _ := t.Cut(s)
+		if f.Weights += int64(t.count * rules.MatrixBytes(shape)); shape.Use == Gated {
+			f.Widths.Gated = max(f.Widths.Gated, shape.Rows/2)
+		}
+	}
+	for _, b := range m.Buffers {
+		if f.cols = append(f.cols, b.Cols(s)); b.role == inner {
+			f.Widths.Inner = max(f.Widths.Inner, b.Cols(s))
+		}
+	}
+	for group := range m.Caches {
+		f.Caches = append(f.Caches, m.Cache(group, s))
+	}
+	return f
+}
+
+// Workspace is the bytes of the rank's buffers, rotations and scratch space.
+func (f *Footprint) Workspace(batch Batch) int64 {
+	bytes := 0
+	for i := range f.model.Buffers {
+		b := &f.model.Buffers[i]
+		bytes += f.rules.BufferBytes(batch.Rows(b.Extent), f.cols[i], b.Precision)
+	}
+	for _, r := range f.model.Rotaries {
+		bytes += f.rules.RotaryBytes(r, batch.Tokens)
+	}
+	for _, region := range f.rules.Scratch(f.Widths, batch) {
+		bytes += region
+	}
+	return int64(bytes)
+}
+
+// BlockBytes is the size of one block of a cache group.
+func (f *Footprint) BlockBytes(group int) int64 { return int64(f.rules.BlockBytes(f.Caches[group])) }

@@ -1,0 +1,71 @@
+package layout
+
+import "github.com/hotseat/hotseat/internal/dtype"
+
+// The CPU's kernels fix these sizes.
+const (
+	CacheLine = 64 // In bytes. Every allocation starts on one.
+	Lanes     = 16 // The outputs whose factors share a cache line.
+	PanelRows = 32 // The outputs that a product makes at once.
+)
+
+// CPU is the Rules of the host's processor. Activations and vectors are float32 there, whatever the dtype.
+type CPU struct{ DType dtype.Type }
+
+// Stride is the number of values from one row of a buffer to the next.
+func (CPU) Stride(cols int) int { return roundUp(cols, PanelRows) }
+
+// StagedStride is the bytes from one row of a product's input to the next, given the size of a value.
+// An odd number of cache lines spreads the rows over the cache's sets.
+func (c CPU) StagedStride(cols, size int) int {
+	return (ceilDiv(c.Stride(cols)*size, CacheLine) | 1) * CacheLine
+}
+
+// MatrixBytes implements Rules. Each half of a gated matrix is padded by itself.
+func (c CPU) MatrixBytes(s Shape) int {
+	rowBytes := roundUp(s.Cols*c.DType.Size(), 4) // 16-bit weights go in pairs.
+	switch s.Use {
+	case Vector:
+		return 4 * c.Stride(s.Cols)
+	case GatedVector:
+		return 4 * 2 * c.Stride(s.Cols/2)
+	case Gated:
+		return 2 * c.Stride(s.Rows/2) * rowBytes
+	}
+	return c.Stride(s.Rows) * rowBytes
+}
+
+// BufferBytes implements Rules.
+func (c CPU) BufferBytes(rows, cols int, _ Precision) int { return 4 * rows * c.Stride(cols) }
+
+// HeadBytes is the size of one head's keys, or of its values, in a block.
+func (c CPU) HeadBytes(headDim int) int { return BlockSize * roundUp(headDim, Lanes) * c.DType.Size() }
+
+// BlockBytes implements Rules.
+func (c CPU) BlockBytes(cache Cache) int {
+	return cache.Layers * cache.KVHeads * 2 * c.HeadBytes(cache.HeadDim)
+}
+
+// RotaryBytes implements Rules. The angles are a buffer, of each pair's cosine and sine.
+func (c CPU) RotaryBytes(r Rotary, tokens int) int {
+	return c.BufferBytes(tokens, 2*len(r.InvFreq), Wide)
+}
+
+// Scratch implements Rules.
+func (c CPU) Scratch(w Widths, b Batch) Scratch {
+	// Attention keeps its partial results in Input. This is room for those of a few
+	// long sequences, and more of them keep every thread busy without being split.
+	const partials = 1 << 20
+	rows := max(b.Tokens, b.Outputs)
+	return Scratch{
+		Input:     max(rows*c.StagedStride(max(w.Residual, w.Inner), 4), partials),
+		Terms:     c.BufferBytes(rows, w.Residual, Wide),
+		Histories: roundUp(2*b.Seqs*w.Vocab, CacheLine),
+	}
+}
+
+// Overhead implements Rules. It is the threads' own few rows, on the Go heap.
+func (CPU) Overhead(Batch, int, int, bool) int64 { return 1 << 20 }
+
+// Check implements Rules. The CPU runs any size.
+func (CPU) Check(Widths, ...Cache) error { return nil }

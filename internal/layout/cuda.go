@@ -1,0 +1,122 @@
+package layout
+
+import "fmt"
+
+// The CUDA kernels fix these sizes.
+const (
+	// Align is the multiple that a matrix's sides and a buffer's rows are padded to. The padding
+	// holds zeros, so kernels and cuBLAS see only aligned sizes, however unevenly a model was split.
+	Align = 64
+	// NarrowBytes is the size of a value of either dtype that a card computes in.
+	NarrowBytes = 2
+
+	// MaxVocab is the most tokens that the sampling kernel can sum.
+	MaxVocab    = 1 << 19
+	maxResidual = 16384 // The widest row that the norm kernels hold in registers.
+	maxHeadDim  = 256
+
+	// WarmUpSide is the side of the square matrices in the WarmUp region. It has room for two.
+	WarmUpSide = 256
+	// CuBLASBytes is the workspace that NVIDIA advises for Hopper.
+	CuBLASBytes = 32 << 20
+	// PartialsBytes is the size of the Partials region.
+	PartialsBytes = 48 << 20
+
+	addressAlign = 256 // Every allocation starts on a multiple of this many bytes.
+)
+
+// CUDA is the Rules of an NVIDIA GPU.
+type CUDA struct{}
+
+// Padded is a side of a matrix, or a buffer's row, as it is stored.
+func Padded(n int) int { return roundUp(n, Align) }
+
+// PartialBytes is the size of one head's result over part of a sequence: attention.cuh's Part.
+func PartialBytes(headDim int) int { return (headDim + 4) * 4 }
+
+// Stored gives a matrix's rows and columns with their padding. Each half of a gated matrix is padded by itself.
+func (CUDA) Stored(s Shape) (rows, cols int) {
+	switch s.Use {
+	case Vector:
+		return 1, Padded(s.Cols)
+	case GatedVector:
+		return 1, 2 * Padded(s.Cols/2)
+	case Gated:
+		return 2 * Padded(s.Rows/2), Padded(s.Cols)
+	}
+	return Padded(s.Rows), Padded(s.Cols)
+}
+
+// MatrixBytes implements Rules.
+func (c CUDA) MatrixBytes(s Shape) int {
+	rows, cols := c.Stored(s)
+	return c.BufferBytes(rows, cols, Narrow)
+}
+
+// BufferBytes implements Rules.
+func (CUDA) BufferBytes(rows, cols int, precision Precision) int {
+	size := NarrowBytes
+	if precision == Wide {
+		size = 4
+	}
+	return roundUp(rows*Padded(cols)*size, addressAlign)
+}
+
+// BlockBytes implements Rules.
+func (CUDA) BlockBytes(c Cache) int {
+	return c.Layers * c.KVHeads * 2 * BlockSize * c.HeadDim * NarrowBytes
+}
+
+// AnglesBytes is the size of a step's angles: two float32 factors for each element of a head.
+func (CUDA) AnglesBytes(r Rotary, tokens int) int { return roundUp(tokens*r.HeadDim*8, addressAlign) }
+
+// RotaryBytes implements Rules. The frequencies follow the angles.
+func (c CUDA) RotaryBytes(r Rotary, tokens int) int {
+	return c.AnglesBytes(r, tokens) + roundUp(4*(len(r.InvFreq)+len(r.LongInvFreq)), addressAlign)
+}
+
+// Scratch implements Rules.
+func (c CUDA) Scratch(w Widths, b Batch) Scratch {
+	rows := max(b.Tokens, b.Outputs)
+	return Scratch{
+		Input:      c.BufferBytes(rows, w.Residual, Narrow),
+		Product:    c.BufferBytes(2*rows, w.Gated, Narrow),
+		Terms:      2 * c.BufferBytes(rows, w.Residual, Narrow), // Sums alternate between two.
+		AllLogits:  c.BufferBytes(b.Outputs, w.Gathered, Wide),
+		Histories:  c.BufferBytes(b.Seqs, w.Vocab, Narrow),
+		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
+		Partials:   PartialsBytes,
+		Library:    CuBLASBytes,
+		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
+	}
+}
+
+// Overhead implements Rules.
+func (CUDA) Overhead(b Batch, context, cacheGroups int, linked bool) int64 {
+	const driver, nccl = 768 << 20, 512 << 20 // The first is a context, with its libraries and graphs.
+	// A step's input grows as it must, and is mostly block tables.
+	bytes := driver + 2*4*b.Seqs*cacheGroups*BlocksFor(context)
+	if linked {
+		bytes += nccl
+	}
+	return int64(bytes)
+}
+
+// Check implements Rules.
+func (CUDA) Check(w Widths, caches ...Cache) error {
+	if w.Residual > maxResidual {
+		return fmt.Errorf("this model's hidden size is %d, and a GPU allows up to %d", w.Residual, maxResidual)
+	}
+	if w.Vocab > MaxVocab {
+		return fmt.Errorf("this model has %d tokens, and a GPU allows up to %d", w.Vocab, MaxVocab)
+	}
+	for _, c := range caches {
+		if c.HeadDim%16 != 0 || c.HeadDim > maxHeadDim {
+			return fmt.Errorf("this model's heads are %d wide, and a GPU needs a multiple of 16 up to %d", c.HeadDim, maxHeadDim)
+		}
+		if most := PartialsBytes / PartialBytes(c.HeadDim); c.Heads > most {
+			return fmt.Errorf("this model has %d attention heads, and a GPU allows up to %d of their size", c.Heads, most)
+		}
+	}
+	return nil
+}
