@@ -141,7 +141,7 @@ func (d *drill) appText(app string, altered bool) string {
 		seqs = 8
 	}
 	return fmt.Sprintf(`{"name": %q, "args": {"model": %q, "num_gpus": %d, "max_num_seqs": %d}, "deployments": [{"name": "d", "autoscaling_config": `+
-		`{"min_replicas": %d, "max_replicas": %d, "target_ongoing_requests": 1, "upscale_delay_s": 0, "downscale_delay_s": 2}}]}`,
+		`{"min_replicas": %d, "max_replicas": %d, "target_ongoing_requests": 1, "look_back_period_s": 1, "upscale_delay_s": 0, "downscale_delay_s": 2}}]}`,
 		app, d.models[app].dir, ranks, seqs, least, most)
 }
 

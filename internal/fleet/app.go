@@ -62,6 +62,7 @@ type App struct {
 	MaxQueued  int // Requests in the queue; further ones get ErrQueueFull. Zero is no limit.
 
 	TargetOngoing  float64       // Requests for each replica that autoscaling aims at. The default is 2.
+	LookBack       time.Duration // The period that autoscaling averages the load over. Zero follows the present load.
 	UpscaleDelay   time.Duration // How long the load must stay higher before replicas are added.
 	DownscaleDelay time.Duration // How long it must stay lower before they are removed.
 	IdleDelay      time.Duration // How long an unpinned app stays without a request. Zero is until it is evicted.
@@ -85,7 +86,7 @@ func (a App) withDefaults() (App, error) {
 		return a, fmt.Errorf("%w: it needs a name and a model", ErrInvalid)
 	case a.MinReplicas < 0 || a.MinReplicas > a.MaxReplicas || a.MinReplicas > maxReplicas:
 		return a, fmt.Errorf("%w: min_replicas is %d, and must be from 0 to max_replicas, which is %d, and at most %d", ErrInvalid, a.MinReplicas, a.MaxReplicas, maxReplicas)
-	case min(a.MaxOngoing, a.MaxQueued) < 0 || !(a.TargetOngoing > 0) || min(a.UpscaleDelay, a.DownscaleDelay, a.IdleDelay) < 0:
+	case min(a.MaxOngoing, a.MaxQueued) < 0 || !(a.TargetOngoing > 0) || min(a.LookBack, a.UpscaleDelay, a.DownscaleDelay, a.IdleDelay) < 0:
 		return a, fmt.Errorf("%w: its request limits and delays can't be negative", ErrInvalid)
 	}
 	a.InitialReplicas = max(1, a.MinReplicas, min(a.InitialReplicas, a.MaxReplicas, maxReplicas))
@@ -99,7 +100,7 @@ func (a App) spec(v *version) seating.Spec {
 	return seating.Spec{
 		Model: v, Min: a.MinReplicas, Initial: a.InitialReplicas, Max: a.MaxReplicas,
 		MaxOngoing: a.MaxOngoing, MaxQueued: a.MaxQueued, TargetOngoing: a.TargetOngoing,
-		UpscaleDelay: a.UpscaleDelay, DownscaleDelay: a.DownscaleDelay, IdleDelay: a.IdleDelay, Wait: a.Options.Wait,
+		LookBack: a.LookBack, UpscaleDelay: a.UpscaleDelay, DownscaleDelay: a.DownscaleDelay, IdleDelay: a.IdleDelay, Wait: a.Options.Wait,
 	}
 }
 

@@ -54,6 +54,7 @@ func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, e
 type proposal struct {
 	*Fleet
 	drafts  []*draft
+	names   map[string]bool    // Those of the drafts.
 	surveys map[string]*survey // By device set.
 }
 
@@ -67,7 +68,7 @@ type draft struct {
 
 // propose reads the apps' configs and surveys their devices, and then calls decide under the lock.
 func (f *Fleet) propose(ctx context.Context, apps []App, decide func(*proposal) error) error {
-	p := &proposal{Fleet: f, surveys: map[string]*survey{}}
+	p := &proposal{Fleet: f, names: map[string]bool{}, surveys: map[string]*survey{}}
 	err := p.prepare(ctx, apps)
 	if err == nil {
 		f.update(func() {
@@ -97,6 +98,9 @@ func forApp(app App, err error) error {
 	return &seating.AppError{App: app.Name, Err: err}
 }
 
+// maxReads bounds the surveys and the reads of configs that run at once, and so their descriptors and connections.
+const maxReads = 32
+
 func (p *proposal) prepare(ctx context.Context, apps []App) error {
 	for _, app := range apps {
 		if err := p.add(app); err != nil {
@@ -106,6 +110,7 @@ func (p *proposal) prepare(ctx context.Context, apps []App) error {
 
 	// Each device set is surveyed once, while the models are read.
 	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxReads)
 	for _, d := range p.drafts {
 		if v := d.version; p.surveys[v.deviceSet] == nil {
 			s := new(survey)
@@ -138,9 +143,10 @@ func (p *proposal) add(app App) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.app.Name == app.Name }) {
+	if p.names[app.Name] {
 		return fmt.Errorf("%w: two apps have this name", ErrInvalid)
 	}
+	p.names[app.Name] = true
 	p.drafts = append(p.drafts, &draft{app: app, reporter: newReporter(app.Report), version: p.newVersion(app)})
 	return nil
 }
@@ -187,9 +193,7 @@ func (p *proposal) spec(d *draft) seating.Spec {
 
 // dropped lists the apps that aren't in the proposal.
 func (p *proposal) dropped() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.entries)), func(name string) bool {
-		return slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.app.Name == name })
-	})
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.entries)), func(name string) bool { return p.names[name] })
 }
 
 // arrange plans the proposal. If whole is set it replaces the fleet's other apps, and otherwise it goes beside them.

@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"net/http"
-	"slices"
 
 	"github.com/hotseat/hotseat/internal/openai"
 )
@@ -18,13 +17,16 @@ func (g *Gateway) models(w http.ResponseWriter, r *http.Request, apps *group, id
 			return err
 		}
 	}
-	statuses := g.config.Fleet.Status().Apps
+	contexts := map[string]int{}
+	for _, status := range g.config.Fleet.Status().Apps {
+		contexts[status.Name] = status.MaxModelLen
+	}
 	card := func(name string) openai.Model {
 		serving, context := apps.byName[name], 0
 		// A client must keep within the shortest context of the apps that share the name.
-		for _, status := range statuses {
-			if status.MaxModelLen > 0 && slices.ContainsFunc(serving, func(app *target) bool { return app.Name == status.Name }) {
-				context = min(cmp.Or(context, status.MaxModelLen), status.MaxModelLen)
+		for _, app := range serving {
+			if n := contexts[app.Name]; n > 0 {
+				context = min(cmp.Or(context, n), n)
 			}
 		}
 		return openai.NewModel(name, serving[0].Model, context, g.created)

@@ -3,158 +3,132 @@ package seating
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
-// Share is an app's part of an arrangement.
+// Allocation is an app's part of an arrangement.
 type Allocation struct {
 	// Limit is the most that a replica books on a device, so that the apps
 	// arranged with it fit too, whichever starts first. Zero is no limit.
 	Limit int64
-	// Homes has a place for each pinned replica. Together with the other apps'
-	// homes they are known to fit, which replicas placed one by one might not.
+	// Reservations has a plan for each pinned replica. All the apps' reservations
+	// are known to fit together, which replicas that are placed one by one might not.
 	Reservations []plan.Plan
-	// Example is where an app that has no home could go, beside the pinned replicas.
+	// Example is where an on-demand app could go, beside the pinned replicas.
 	Example plan.Plan
 }
 
-// Party is an app to be arranged. Its site must have been surveyed.
+// tighten lowers the Limit to a new one, unless that is higher or is 0.
+func (a *Allocation) tighten(limit int64) {
+	if limit > 0 {
+		a.Limit = min(cmp.Or(a.Limit, math.MaxInt64), limit)
+	}
+}
+
+// AppSpec is an app to be arranged. Its device set must have been surveyed.
 type AppSpec struct {
 	Name string
 	Spec Spec
 }
 
-// leastLimit makes a model book no more than it needs to run.
-const leastLimit = 1
+const (
+	// leastLimit is the limit that makes a model book no more than it needs to run.
+	leastLimit = 1
+	// maxSpareTries bounds, for one group, both the apps that are tried again after joining an earlier
+	// group and the apps that are tried in vain. It keeps the planner's work linear in the number of apps.
+	maxSpareTries = 8
+)
 
-// Arrange plans apps together, and gives a Share for each. It changes nothing.
-// All pinned replicas must fit at once, and each app that loads on demand must
-// fit beside them. Pinned replicas that already have a place keep it, unless
-// their app is getting another model or is among those dropped.
+// Arrange plans apps together, and gives an Allocation for each. It changes nothing.
+// All pinned replicas must fit at once, and each app that loads on demand must fit
+// beside them. A pinned replica that is running or reserved stays where it is,
+// unless its app is getting another model or is among those dropped.
 func (s *State) Arrange(specs []AppSpec, dropped []string) ([]Allocation, error) {
-	f := arranger{State: s, specs: specs, held: make([][]plan.Plan, len(specs))}
+	ar := arranger{State: s, specs: specs, kept: make([][]plan.Plan, len(specs))}
+	const isDropped = -1
+	index := map[string]int{}
+	for i, app := range specs {
+		index[app.Name] = i
+	}
+	for _, name := range dropped {
+		index[name] = isDropped
+	}
 	for _, a := range s.apps {
-		i := slices.IndexFunc(specs, func(p AppSpec) bool { return p.Name == a.name })
-		if a.removed || slices.Contains(dropped, a.name) || i >= 0 && specs[i].Spec.Model != a.spec.Model {
+		i, listed := index[a.name]
+		if a.removed || listed && (i == isDropped || specs[i].Spec.Model != a.spec.Model) {
 			continue
 		}
 		pinned := a.pinnedBookings()
-		if i >= 0 {
+		if listed {
 			pinned = pinned[:min(len(pinned), specs[i].Spec.Min)]
 			for _, b := range pinned {
-				f.held[i] = append(f.held[i], b.plan)
+				ar.kept[i] = append(ar.kept[i], b.plan)
 			}
 		}
-		f.fixed = append(f.fixed, pinned...)
+		ar.fixed = append(ar.fixed, pinned...)
 	}
 
-	allocations, err := f.arrange()
+	allocations, err := ar.arrange()
 	refused, ok := errors.AsType[*AppError](err)
 	if !ok {
 		return allocations, err
 	}
-	// Other programs may have left by the time that it needs the room.
-	spec := specs[slices.IndexFunc(specs, func(p AppSpec) bool { return p.Name == refused.App })].Spec
+	// An app that loads on demand, or that may wait, is accepted if it would fit once other programs have left.
+	spec := specs[index[refused.App]].Spec
 	if spec.Min > 0 && spec.Wait == 0 {
 		return nil, err
 	}
-	f.alone = true
+	ar.ignoreOthers = true
 	if len(specs) == 1 && spec.Wait > 0 && s.find(refused.App) == nil {
-		f.fixed = nil // So may the pinned models that a library's new one waits for.
+		ar.fixed = nil // A library's new model may also wait for the program to close its own pinned models.
 	}
-	return f.arrange()
+	return ar.arrange()
 }
 
-// floor is one attempt at an arrangement.
+// arranger makes one attempt at an arrangement. It refers to an app by its index in specs.
 type arranger struct {
 	*State
-	specs []AppSpec
-	held  [][]plan.Plan // By party, the places that it keeps.
-	fixed []booking     // All the places that are kept.
-	alone bool          // Other programs are left out.
-	pack  bool          // Each replica takes the first devices that it fits on, not the emptiest.
-}
+	specs        []AppSpec
+	kept         [][]plan.Plan // For each app, the plans of its pinned replicas that stay where they are.
+	fixed        []booking     // The bookings of all the fleet's pinned replicas that stay where they are.
+	ignoreOthers bool          // Other programs' memory counts as free.
+	pack         bool          // Each replica takes the first devices that it fits on, not the emptiest.
 
-// seat is a replica in its least room.
-type placement struct {
-	booking
-	app  int
-	most booking // What it would take with its devices to itself.
+	baseDevices map[string][]plan.Device // By device set, the devices with the fixed bookings on them.
+	least       []plan.Plan              // For each app, its smallest plan on empty devices.
 }
 
 // arrange spreads the replicas, which gives each the most memory. If that
 // leaves no room for a large one, it packs them instead.
-func (f arranger) arrange() ([]Allocation, error) {
-	allocations, err := f.try()
+func (ar arranger) arrange() ([]Allocation, error) {
+	ar.baseDevices = map[string][]plan.Device{}
+	order, err := ar.largestFirst()
 	if err != nil {
-		f.pack = true
-		if allocations, errPacked := f.try(); errPacked == nil {
+		return nil, err
+	}
+	allocations, err := ar.try(order)
+	if err != nil {
+		ar.pack = true
+		if allocations, errPacked := ar.try(order); errPacked == nil {
 			return allocations, nil
 		}
 	}
 	return allocations, err
 }
 
-func (f arranger) try() ([]Allocation, error) {
-	order, err := f.largestFirst()
-	if err != nil {
-		return nil, err
-	}
-	var pinned []placement
-	var onDemand []int
-	for _, i := range order {
-		spec := f.specs[i].Spec
-		if spec.Min == 0 {
-			onDemand = append(onDemand, i)
-		} else if pinned, err = f.add(pinned, i, spec.Min-len(f.held[i])); err != nil {
-			return nil, err
-		}
-	}
-
-	allocations := make([]Allocation, len(f.specs))
-	f.divide(pinned, allocations)
-	// Visitors, which load on demand, form a sitting if they fit together, and each is in at least one.
-	// An app's limit suits all of its sittings.
-	grouped := make([]bool, len(f.specs))
-	for _, first := range onDemand {
-		if grouped[first] {
-			continue
-		}
-		group, err := f.add(pinned, first, f.specs[first].Spec.Initial)
-		if err != nil {
-			return nil, err
-		}
-		for _, i := range onDemand {
-			if i == first {
-				continue
-			}
-			if larger, err := f.add(group, i, f.specs[i].Spec.Initial); err == nil {
-				group, grouped[i] = larger, true
-			}
-		}
-		f.divide(group, allocations)
-	}
-	f.reserve(pinned, allocations)
-	for _, i := range onDemand {
-		alone, _ := f.add(pinned, i, 1) // It has fitted in a sitting.
-		allocations[i].Example = grown(f.specs[i].Spec.Model, alone[len(pinned)].plan, allocations[i].Limit)
-	}
-	return allocations, nil
-}
-
-// largestFirst orders the parties so that the small ones fill the gaps.
-func (f arranger) largestFirst() ([]int, error) {
-	order, sizes := make([]int, len(f.specs)), make([]int64, len(f.specs))
-	for i, app := range f.specs {
-		p, err := app.Spec.Model.Plan(plan.Emptied(f.devices(i, nil)), leastLimit)
+// largestFirst finds each app's smallest plan, and orders the apps so that the small ones fill the gaps.
+func (ar *arranger) largestFirst() ([]int, error) {
+	order, sizes := make([]int, len(ar.specs)), make([]int64, len(ar.specs))
+	ar.least = make([]plan.Plan, len(ar.specs))
+	for i, app := range ar.specs {
+		p, err := app.Spec.Model.Plan(plan.Emptied(ar.inventoryFor(i).devices), leastLimit)
 		if err != nil {
 			return nil, &AppError{app.Name, err}
 		}
-		order[i] = i
+		order[i], ar.least[i] = i, p
 		for _, d := range p.Devices() {
 			sizes[i] = max(sizes[i], p.Booked(d.Name))
 		}
@@ -164,112 +138,74 @@ func (f arranger) largestFirst() ([]int, error) {
 	return order, nil
 }
 
-func (f arranger) inventoryFor(app int) *inventory {
-	return f.inventoryOf(f.specs[app].Spec.Model.DeviceSet())
-}
-
-// devices gives a party's devices with the fixed places and these seats taken.
-func (f arranger) devices(app int, placements []placement) []plan.Device {
-	devices := f.inventoryFor(app).devices
-	if f.alone {
-		devices = plan.Emptied(devices)
-	}
-	bookings := slices.Clone(f.fixed)
-	for _, s := range placements {
-		bookings = append(bookings, s.booking)
-	}
-	return f.withBookings(devices, bookings)
-}
-
-// add gives a copy of seats with n more, for one party.
-func (f arranger) add(placements []placement, app, n int) ([]placement, error) {
-	name, model := f.specs[app].Name, f.specs[app].Spec.Model
-	for range n {
-		devices := f.devices(app, placements)
-		least, err := model.Plan(devices, leastLimit)
-		for k := 1; f.pack && err == nil && k < len(devices); k++ {
-			if packed, err := model.Plan(devices[:k], leastLimit); err == nil {
-				least = packed
-				break
-			}
+// try arranges the apps in an order:
+//
+//  1. It places all the pinned replicas, each in its least memory.
+//  2. It sorts the on-demand apps into groups that fit beside those, with each app in at least one group.
+//  3. It divides the spare memory within each group. An app gets the lowest limit of all its groups.
+func (ar *arranger) try(order []int) ([]Allocation, error) {
+	var pinned layout
+	var onDemand []int
+	for _, i := range order {
+		var err error
+		if spec := ar.specs[i].Spec; spec.Min == 0 {
+			onDemand = append(onDemand, i)
+		} else if pinned, err = ar.add(pinned, i, spec.Min-len(ar.kept[i])); err != nil {
+			return nil, ar.refusal(pinned, i, err)
 		}
+	}
+
+	allocations := make([]Allocation, len(ar.specs))
+	ar.divide(pinned, allocations)
+	grouped := make([]bool, len(ar.specs))
+	for _, first := range onDemand {
+		if grouped[first] {
+			continue
+		}
+		group, err := ar.add(pinned, first, ar.specs[first].Spec.Initial)
 		if err != nil {
-			return nil, &AppError{name, f.diagnose(err, app, len(placements))}
+			return nil, ar.refusal(group, first, err)
 		}
-		placements = append(slices.Clip(placements), placement{
-			booking: booking{id: fmt.Sprint("seat ", len(placements)), app: name, plan: least},
-			app:     app,
-			most:    booking{plan: grown(model, least, 0)},
-		})
+		ar.divide(ar.fillGroup(group, first, onDemand, grouped), allocations)
 	}
-	return placements, nil
+
+	ar.reserve(pinned, allocations)
+	for _, i := range onDemand {
+		least, _ := ar.place(i, ar.devices(i, pinned)) // The app has fitted in a group, so it fits here.
+		allocations[i].Example = replan(ar.specs[i].Spec.Model, least, allocations[i].Limit)
+	}
+	return allocations, nil
 }
 
-// diagnose tells apart a config that is at odds with itself, which no waiting would mend.
-func (f arranger) diagnose(err error, app, placements int) error {
-	busy, ok := errors.AsType[*plan.BusyError](err)
-	if ok && (placements > 0 || len(f.specs) > 1) && (f.alone || !f.othersBooked(f.inventoryFor(app))) {
-		return crowdedError{busy, f.specs[app].Name}
-	}
-	return err
-}
-
-// grown plans a replica again on the same devices, under another limit.
-func grown(model Model, least plan.Plan, limit int64) plan.Plan {
-	if p, err := model.Plan(plan.Emptied(least.Devices()), limit); err == nil {
-		return p
-	}
-	return least
-}
-
-// divide shares out each device's spare memory among seats that are taken at
-// the same time, lowering their limits to suit. All get the same number of
-// bytes more, and what one can't use goes to the rest.
-func (f arranger) divide(placements []placement, allocations []Allocation) {
-	for _, s := range placements {
-		for _, d := range devicesOf(s.plan, f.devices(s.app, placements)) {
-			var wants []int64
-			for _, other := range placements {
-				if least := other.bytesOn(d); least > 0 {
-					wants = append(wants, other.most.bytesOn(d)-least)
-				}
-			}
-			// A visitor that is alone needs no limit: it takes what there is when it loads.
-			contested := len(wants) > 1 || f.specs[s.app].Spec.Min > 0 && slices.ContainsFunc(f.fixed, func(b booking) bool { return b.bytesOn(d) > 0 })
-			if level, short := fairShare(d.Free(), wants); short && contested {
-				allocations[s.app].tighten(s.bytesOn(d) + level)
-			}
+// fillGroup adds to the group of the app first each other on-demand app that still fits, and marks those as grouped.
+func (ar *arranger) fillGroup(group layout, first int, onDemand []int, grouped []bool) layout {
+	repeats, failures := 0, 0
+	for _, i := range onDemand {
+		// A refusal costs the planner far more than a plan, so after the first a rough test spares it most others.
+		if i == first || grouped[i] && repeats == maxSpareTries || failures > 0 && !ar.mayFit(group, i) {
+			continue
+		}
+		if grouped[i] {
+			repeats++
+		}
+		if larger, err := ar.add(group, i, ar.specs[i].Spec.Initial); err == nil {
+			group, grouped[i] = larger, true
+		} else if failures++; failures == maxSpareTries {
+			break
 		}
 	}
+	return group
 }
 
-// waterLevel gives the most that each can have of a supply, if it falls short of their appetites.
-func fairShare(supply int64, wants []int64) (level int64, short bool) {
-	slices.Sort(wants)
-	for i, want := range wants {
-		if level = supply / int64(len(wants)-i); want > level {
-			return level, true
-		}
-		supply -= want
-	}
-	return 0, false
-}
-
-func (s *Allocation) tighten(limit int64) {
-	if limit > 0 {
-		s.Limit = min(cmp.Or(s.Limit, math.MaxInt64), limit)
-	}
-}
-
-// house gives the pinned replicas their homes, now that their limits are known.
-func (f arranger) reserve(pinned []placement, allocations []Allocation) {
-	for i, app := range f.specs {
-		if allocations[i].Reservations = slices.Clone(f.held[i]); len(f.held[i]) > 0 {
-			allocations[i].tighten(f.find(app.Name).spec.Limit)
+// reserve gives the pinned replicas their reservations, once their limits are known.
+func (ar *arranger) reserve(pinned layout, allocations []Allocation) {
+	for i, app := range ar.specs {
+		if allocations[i].Reservations = slices.Clone(ar.kept[i]); len(ar.kept[i]) > 0 {
+			allocations[i].tighten(ar.find(app.Name).spec.Limit)
 		}
 	}
-	for _, s := range pinned {
-		allocation := &allocations[s.app]
-		allocation.Reservations = append(allocation.Reservations, grown(f.specs[s.app].Spec.Model, s.plan, allocation.Limit))
+	for _, p := range pinned.placements {
+		allocation := &allocations[p.app]
+		allocation.Reservations = append(allocation.Reservations, replan(ar.specs[p.app].Spec.Model, p.least, allocation.Limit))
 	}
 }

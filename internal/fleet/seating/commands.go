@@ -6,14 +6,7 @@ import (
 	"time"
 )
 
-func (s *State) find(name string) *app {
-	for _, a := range s.apps {
-		if a.name == name && !a.removed {
-			return a
-		}
-	}
-	return nil
-}
+func (s *State) find(name string) *app { return s.byName[name] }
 
 // newTicket issues a ticket for an app. If there is no such app, the ticket is refused at once and the app is nil.
 func (s *State) newTicket(name string) (ID, *app) {
@@ -37,7 +30,7 @@ func (s *State) Set(name string, spec Spec) {
 	a := s.find(name)
 	if a == nil {
 		a = &app{name: name}
-		s.apps = append(s.apps, a)
+		s.apps, s.byName[name] = append(s.apps, a), a
 	}
 	if a.rollout == nil && spec.Model != a.spec.Model && a.count((*replica).serving) > 0 {
 		a.rollout = &rollout{previous: a.spec}
@@ -142,6 +135,7 @@ func (s *State) Remove(name string, cause error) ID {
 		s.unload(a, ticket, cause)
 		s.refuseQueue(a, cause)
 		a.removed = true
+		delete(s.byName, name)
 	}
 	return ticket
 }

@@ -128,9 +128,9 @@ type booking struct {
 
 func (r *replica) booking() booking { return booking{r.holder, r.app.name, r.pid, r.plan} }
 
-// bytesOn gives the bytes booked on one device, which several ranks may share.
-func (b booking) bytesOn(d plan.Device) (bytes int64) {
-	for _, rank := range b.plan.Ranks {
+// bytesOn gives the bytes that a plan books on one device, which several ranks may share.
+func bytesOn(p plan.Plan, d plan.Device) (bytes int64) {
+	for _, rank := range p.Ranks {
 		if keyOf(rank.Device) == keyOf(d) {
 			bytes += rank.Booked
 		}
@@ -172,7 +172,7 @@ func (s *State) withBookings(devices []plan.Device, bookings []booking) []plan.D
 		for _, b := range bookings {
 			if seen := slices.IndexFunc(holders, func(h plan.Holder) bool { return h.ID == b.id }); seen >= 0 {
 				holders[seen].PID = cmp.Or(b.pid, holders[seen].PID)
-			} else if bytes := b.bytesOn(d); bytes > 0 {
+			} else if bytes := bytesOn(b.plan, d); bytes > 0 {
 				holders = append(holders, plan.Holder{ID: b.id, App: b.app, PID: b.pid, Bytes: bytes})
 			}
 		}

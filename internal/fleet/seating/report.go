@@ -70,10 +70,11 @@ func (a *app) report() AppReport {
 // Devices lists every device that an app may use, with this fleet's bookings as
 // they are now and other programs' as they were last seen.
 func (s *State) Devices() (all []plan.Device) {
+	seen := map[deviceKey]bool{}
 	for _, a := range s.apps {
 		for _, d := range s.inventory(a).devices {
-			if !slices.ContainsFunc(all, func(e plan.Device) bool { return keyOf(e) == keyOf(d) }) {
-				all = append(all, d)
+			if !seen[keyOf(d)] {
+				all, seen[keyOf(d)] = append(all, d), true
 			}
 		}
 	}

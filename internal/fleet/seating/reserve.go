@@ -66,5 +66,5 @@ func sameDevices(p, q plan.Plan) bool {
 
 // devicesOf picks out the devices that a plan uses.
 func devicesOf(p plan.Plan, devices []plan.Device) []plan.Device {
-	return slices.DeleteFunc(slices.Clone(devices), func(d plan.Device) bool { return booking{plan: p}.bytesOn(d) == 0 })
+	return slices.DeleteFunc(slices.Clone(devices), func(d plan.Device) bool { return bytesOn(p, d) == 0 })
 }

@@ -67,6 +67,9 @@ func (s *State) schedule() bool {
 
 // scheduleOne takes the next step towards one more replica of an app, and reports whether that changed anything.
 func (p *pass) scheduleOne(a *app, required bool) bool {
+	if a.fetching != 0 && a.reason == "" {
+		return false // The app had room when its fetch began, and looks again when the fetch ends.
+	}
 	c, err := p.choose(a, required)
 	if err != nil {
 		return p.noRoom(a, required, err)

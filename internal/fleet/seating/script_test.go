@@ -184,7 +184,7 @@ func (s *script) define(name string, args keyValues) {
 		Model: &toy{ranks: args.int("ranks", 1), least: least, most: int64(args.int("uses", int(least)))},
 		Min:   minimum, Initial: max(1, minimum), Max: args.int("max", max(1, minimum)),
 		MaxOngoing: args.int("ongoing", 0), MaxQueued: args.int("queued", 0), TargetOngoing: 2,
-		UpscaleDelay: args.duration("up"), DownscaleDelay: args.duration("down"), IdleDelay: args.duration("idle"), Wait: args.duration("wait"),
+		LookBack: args.duration("lookback"), UpscaleDelay: args.duration("up"), DownscaleDelay: args.duration("down"), IdleDelay: args.duration("idle"), Wait: args.duration("wait"),
 	}}
 	if i := slices.IndexFunc(s.config, func(p AppSpec) bool { return p.Name == name }); i >= 0 {
 		s.config[i] = app

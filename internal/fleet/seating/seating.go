@@ -39,6 +39,7 @@ type Spec struct {
 	MaxOngoing, MaxQueued int // Requests on one replica and in the queue. Zero is no limit.
 	TargetOngoing         float64
 
+	LookBack                     time.Duration // The period that autoscaling averages the load over. Zero follows the present load.
 	UpscaleDelay, DownscaleDelay time.Duration
 	IdleDelay                    time.Duration // How long an idle app stays loaded. Zero is until it is evicted.
 	Wait                         time.Duration // How long to wait for devices that no eviction can free.
@@ -92,6 +93,7 @@ type State struct {
 	lastID ID
 
 	apps        []*app                // Oldest first. A removed app stays until its replicas have exited.
+	byName      map[string]*app       // The apps that haven't been removed.
 	inventories map[string]*inventory // By device set.
 	exitWaits   []exitWait
 	lastExit    time.Time // When a replica last gave back its devices.
@@ -102,7 +104,7 @@ type State struct {
 
 // New gives the state of a fleet with no apps.
 func New(config Config) *State {
-	return &State{config: config, inventories: map[string]*inventory{}}
+	return &State{config: config, byName: map[string]*app{}, inventories: map[string]*inventory{}}
 }
 
 // SetTime sets the time of the events and the decisions that follow.

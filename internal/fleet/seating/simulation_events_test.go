@@ -84,7 +84,7 @@ func (w *world) randomSpec(model Model) Spec {
 	spec := Spec{
 		Model: model, Min: w.IntN(4) / 3 * (1 + w.IntN(4)/3),
 		MaxOngoing: w.IntN(2) * w.IntN(5), MaxQueued: w.IntN(2) * w.IntN(8), TargetOngoing: 2,
-		UpscaleDelay: w.maybe(2 * time.Second), DownscaleDelay: w.maybe(10 * time.Second),
+		LookBack: w.maybe(10 * time.Second), UpscaleDelay: w.maybe(2 * time.Second), DownscaleDelay: w.maybe(10 * time.Second),
 		IdleDelay: w.maybe(10 * time.Second), Wait: w.maybe(5 * time.Second),
 	}
 	spec.Initial = max(1, spec.Min)
@@ -107,7 +107,7 @@ func (w *world) loseDevice() {
 	}
 	w.machine.devices--
 	for _, worker := range slices.Sorted(maps.Keys(w.replicas)) {
-		if w.replicas[worker].bytesOn(device(w.machine.devices)) > 0 {
+		if bytesOn(w.replicas[worker].plan, device(w.machine.devices)) > 0 {
 			w.end(worker, errors.New("its node died"))
 		}
 	}

@@ -257,7 +257,7 @@ func (w *world) start(a Action) {
 	for _, r := range a.Plan.Ranks {
 		var booked int64
 		for _, other := range w.replicas {
-			booked += other.bytesOn(r.Device)
+			booked += bytesOn(other.plan, r.Device)
 		}
 		w.require(booked <= deviceSize, "replica %d overbooks %s, with %d", a.Worker, r.Device.Name, booked)
 	}

@@ -60,7 +60,7 @@ func (m *machine) survey() (devices []plan.Device) {
 	for i := range m.devices {
 		d := device(i)
 		for _, id := range ids {
-			if bytes := m.leases[id].bytesOn(d); bytes > 0 {
+			if bytes := bytesOn(m.leases[id].plan, d); bytes > 0 {
 				d.Holders = append(d.Holders, plan.Holder{ID: id, App: m.leases[id].app, Bytes: bytes})
 			}
 		}
@@ -76,7 +76,7 @@ func (m *machine) take(b booking) error {
 		return errors.New("a device has vanished")
 	}
 	for _, d := range devices {
-		if b.bytesOn(d) > d.Free() {
+		if bytesOn(b.plan, d) > d.Free() {
 			return plan.Busy("it was beaten to "+d.Name, devices)
 		}
 	}

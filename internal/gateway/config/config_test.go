@@ -23,7 +23,7 @@ func app(name, model, prefix string, change func(*App)) App {
 
 func scales(a *App, least, most int) {
 	a.MinReplicas, a.MaxReplicas, a.TargetOngoing = least, most, 2
-	a.UpscaleDelay, a.DownscaleDelay, a.IdleDelay = 30*time.Second, 10*time.Minute, 10*time.Minute
+	a.LookBack, a.UpscaleDelay, a.DownscaleDelay, a.IdleDelay = 30*time.Second, 30*time.Second, 10*time.Minute, 10*time.Minute
 }
 
 func TestSchemas(t *testing.T) {

@@ -13,6 +13,7 @@ const (
 	targetOngoing   = 2
 	// llmTargetOngoing is ray.serve.llm's own. No load reaches it, so such an app doesn't grow unless it says when to.
 	llmTargetOngoing = 1e9
+	lookBackPeriod   = 30 * time.Second
 	upscaleDelay     = 30 * time.Second
 	downscaleDelay   = 10 * time.Minute
 )
@@ -89,11 +90,11 @@ func readReplicas(count, scaling value, app *App, defaultTarget float64) {
 		return
 	}
 
-	idle := []string{"metrics_interval_s", "look_back_period_s", "smoothing_factor",
+	idle := []string{"metrics_interval_s", "smoothing_factor",
 		"upscale_smoothing_factor", "downscale_smoothing_factor", "upscaling_factor", "downscaling_factor",
 		"aggregation_function", "policy"}
 	o := scaling.object(append(idle, "min_replicas", "max_replicas", "initial_replicas", "target_ongoing_requests",
-		"target_num_ongoing_requests_per_replica", "upscale_delay_s", "downscale_delay_s", "downscale_to_zero_delay_s")...)
+		"target_num_ongoing_requests_per_replica", "look_back_period_s", "upscale_delay_s", "downscale_delay_s", "downscale_to_zero_delay_s")...)
 	o.ignore("", idle...)
 
 	app.MinReplicas = o.get("min_replicas").integer(0, 1)
@@ -115,6 +116,7 @@ func readReplicas(count, scaling value, app *App, defaultTarget float64) {
 	} else if app.TargetOngoing == llmTargetOngoing && !target.set() && app.MaxReplicas > max(app.MinReplicas, 1) {
 		most.note("max_replicas has no effect: as in ray.serve.llm, load adds no replica unless target_ongoing_requests is set")
 	}
+	app.LookBack = o.get("look_back_period_s").seconds(lookBackPeriod)
 	app.UpscaleDelay = o.get("upscale_delay_s").seconds(upscaleDelay)
 	app.DownscaleDelay = o.get("downscale_delay_s").seconds(downscaleDelay)
 	// Here zero means at once; to the fleet it would mean never.
