@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,35 +20,6 @@ import (
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/openai"
 )
-
-// voiceLength is the most tokens that a drill's client asks for.
-const voiceLength = 256
-
-// drillModel is one app's model.
-type drillModel struct {
-	dir string
-	// voices is its greedy reply on one rank and on two, whose sums may round
-	// differently. Each is from a server that had nothing else to do.
-	voices [][]int
-	// missingUntil is when its weights were last put back, in Unix nanoseconds, or far ahead while they are away.
-	missingUntil atomic.Int64
-}
-
-func newDrillModel(s *sandbox, seed int64) *drillModel {
-	m := &drillModel{dir: smallModel(s.t, seed)}
-	for _, ranks := range []string{"1", "2"} {
-		alone := s.serve(m.dir, "--devices", sliced(2), "-tp", ranks, "--max-model-len", "1024")
-		m.voices = append(m.voices, alone.answer(m.dir, voiceLength))
-		alone.signal(syscall.SIGTERM)
-		alone.wait().succeeded()
-	}
-	return m
-}
-
-// said says whether tokens are the start of the model's reply.
-func (m *drillModel) said(ids []int) bool {
-	return slices.ContainsFunc(m.voices, func(voice []int) bool { return len(ids) <= len(voice) && slices.Equal(ids, voice[:len(ids)]) })
-}
 
 // ask makes one request, plain or streamed, and judges how it ends.
 func (d *drill) ask(r *rand.Rand, app string) error {
@@ -62,19 +32,44 @@ func (d *drill) ask(r *rand.Rand, app string) error {
 	d.mu.Lock()
 	d.longest = max(d.longest, time.Since(began))
 	d.mu.Unlock()
-	switch excuse := d.excuse(err, began); {
-	case !d.models[app].said(got) || err == nil && len(got) != tokens:
+	if !d.models[app].said(got, began) || err == nil && len(got) != tokens {
 		return fmt.Errorf("asked for %d tokens, %s gave %d, or the wrong ones: %v", tokens, app, len(got), got)
+	}
+	return d.judge("request", app, began, err)
+}
+
+// judge counts how a request ended, and gives an error if no fault accounts for that.
+func (d *drill) judge(kind, app string, began time.Time, err error) error {
+	switch excuse := d.excuse(err, began); {
 	case err == nil:
-		d.count("request: answered")
+		d.count(kind + ": answered")
 	case excuse != "":
-		d.count("request: " + excuse)
+		d.count(kind + ": " + excuse)
 	case !slices.Contains(residents, app) && hasStatus(err, http.StatusNotFound):
-		d.count("request: its app wasn't there")
+		d.count(kind + ": its app wasn't there")
 	default:
-		return fmt.Errorf("a request for %s failed after %v, and no fault accounts for it: %w", app, time.Since(began), err)
+		return fmt.Errorf("a %s for %s failed after %v, and no fault accounts for it: %w", kind, app, time.Since(began), err)
 	}
 	return nil
+}
+
+// sample draws two replies with no seed. They are too long to come twice by chance, so a
+// repeat means that two requests shared a random stream, whatever became of the app between.
+func (d *drill) sample(r *rand.Rand) error {
+	ctx, cancel := context.WithTimeout(d.t.Context(), drillDeadline)
+	defer cancel()
+	app, began := pick(r, drillApps...), time.Now()
+	request := greedy(app, 48)
+	request.Temperature, request.N = new(2.0), new(2)
+	reply, err := client.New(d).Complete(ctx, request)
+	if err == nil {
+		for _, choice := range reply.Choices {
+			if first, seen := d.samples.LoadOrStore(fmt.Sprint(app, choice.TokenIDs), began); seen {
+				return fmt.Errorf("%s repeated its sample of %s: %v", app, first.(time.Time).Format(clockFormat), choice.TokenIDs)
+			}
+		}
+	}
+	return d.judge("sample", app, began, err)
 }
 
 // collect is complete, by way of a stream. After an error it gives the tokens that came before.
@@ -99,7 +94,7 @@ var namedPID = regexp.MustCompile(`\(pid (\d+)\)`)
 
 // excuse gives the fault that an error rightly blames, or "". It must be the
 // server's own error, and name a process that the drill ended, and how, or a
-// folder whose weights were away. So no other fault may cost a request.
+// folder whose weights were unusable. So no other fault may cost a request.
 func (d *drill) excuse(err error, began time.Time) string {
 	refusal, ok := errors.AsType[*openai.Error](err)
 	if !ok {
@@ -123,13 +118,30 @@ func (d *drill) excuse(err error, began time.Time) string {
 		}
 		return ""
 	}
-	for _, m := range d.models {
-		// A request may join a load that has already missed the file.
-		if says(m.dir) && began.Add(-silence).UnixNano() < m.missingUntil.Load() {
-			return "its weights were missing"
-		}
+	if d.blamesFiles(refusal.Message, began) {
+		return "its weights were missing, broken or changing"
 	}
 	return ""
+}
+
+// blamesFiles says whether a message names a folder whose weights were unusable when some work began.
+func (d *drill) blamesFiles(message string, began time.Time) bool {
+	// The work may join a load that has already missed the file, and may have been frozen since.
+	since := began.Add(-silence)
+	if since.UnixNano() < d.thawed.Load() {
+		since = since.Add(-longestFreeze)
+	}
+	for _, m := range d.models {
+		if strings.Contains(message, m.dir) && m.unusable.outlasted(since) {
+			return true
+		}
+	}
+	return false
+}
+
+// overtaken says whether a command was refused because another change to its app came first.
+func overtaken(err error) bool {
+	return hasStatus(err, http.StatusConflict) && (strings.Contains(err.Error(), "changed; try again") || strings.Contains(err.Error(), "was unloaded"))
 }
 
 // command makes a request that isn't for a model. Any reply but a 200 is an *openai.Error.
@@ -146,6 +158,15 @@ func (d *drill) command(request, body string) (string, error) {
 	return reply, nil
 }
 
+// currentStatus is status, for any goroutine.
+func (d *drill) currentStatus() (status fleet.Status, err error) {
+	reply, err := d.command("GET /admin/status", "")
+	if err == nil {
+		err = json.Unmarshal([]byte(reply), &status)
+	}
+	return status, err
+}
+
 // watch does as a monitor would, checks that no device is overbooked, and notes the server's memory.
 func (d *drill) watch(r *rand.Rand) error {
 	kib, err := strconv.ParseInt(procStatus(d.pid(), "RssAnon"), 10, 64)
@@ -158,12 +179,8 @@ func (d *drill) watch(r *rand.Rand) error {
 	if _, err := d.command(pick(r, "GET /metrics", "GET /admin/stats", "GET /v1/models"), ""); err != nil {
 		return err
 	}
-	reply, err := d.command("GET /admin/status", "")
+	status, err := d.currentStatus()
 	if err != nil {
-		return err
-	}
-	var status fleet.Status
-	if err := json.Unmarshal([]byte(reply), &status); err != nil {
 		return err
 	}
 	for _, device := range status.Devices {

@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,8 +30,13 @@ func (d *drill) faults() []fault {
 		{"a replica is killed", 10 * time.Second, d.kill},
 		{"a replica freezes", 12 * time.Second, d.freeze},
 		{"a load is interrupted", 12 * time.Second, d.interruptLoad},
-		{"weights vanish", 15 * time.Second, d.hideWeights},
-		{"the config is reloaded", 6 * time.Second, d.reload},
+		{"weights vanish", 15 * time.Second, d.onFiles(d.hideWeights)},
+		{"new weights are reloaded", 10 * time.Second, d.onFiles(d.retrain)},
+		{"broken weights are reloaded", 15 * time.Second, d.onFiles(d.breakWeights)},
+		{"the log is unread", 20 * time.Second, d.ignoreLog},
+		{"every process freezes", 25 * time.Second, d.freezeAll},
+		{"the runtime folder is removed", 10 * time.Second, d.removeBookings},
+		{"the config is reloaded", 6 * time.Second, d.reconfigure},
 		{"an app is resized", 6 * time.Second, d.resize},
 		{"an app is added and deleted", 6 * time.Second, d.visit},
 		{"a client stalls", 6 * time.Second, d.stall},
@@ -116,23 +118,8 @@ func (d *drill) interruptLoad(r *rand.Rand) error {
 	return err
 }
 
-// hideWeights takes a model's weights away for a while, and unloads it so that it needs them.
-func (d *drill) hideWeights(r *rand.Rand) error {
-	app := pick(r, residents...)
-	m := d.models[app]
-	here, away := filepath.Join(m.dir, "model.safetensors"), filepath.Join(filepath.Dir(d.config), "hidden")
-	m.missingUntil.Store(math.MaxInt64)
-	defer func() { m.missingUntil.Store(time.Now().UnixNano()) }()
-	if err := os.Rename(here, away); err != nil {
-		return err
-	}
-	_, err := d.command("POST /admin/apps/"+app+"/unload", "")
-	d.pause(r, 3*time.Second)
-	return errors.Join(err, os.Rename(away, here))
-}
-
-// reload applies a config that may add an app, drop it, or alter another. One in four has a mistake.
-func (d *drill) reload(r *rand.Rand) error {
+// reconfigure applies a config that may add an app, drop it, or alter another. One in four has a mistake.
+func (d *drill) reconfigure(r *rand.Rand) error {
 	text, want := d.configText(append(slices.Clip(residents), pick(r, nil, []string{"listed"})...), pick(r, drillApps...)), "config applied"
 	if r.IntN(4) == 0 {
 		text, want = strings.Replace(text, "max_num_seqs", "max_nun_seqs", 1), "config refused"
@@ -140,18 +127,19 @@ func (d *drill) reload(r *rand.Rand) error {
 	if err := os.WriteFile(d.config, []byte(text), 0o600); err != nil {
 		return err
 	}
-	seen := len(d.stderr.String())
+	d.watchingLog.Lock()
+	defer d.watchingLog.Unlock()
+	seen, began := len(d.stderr.String()), time.Now()
 	d.signal(syscall.SIGHUP)
-	for deadline := time.Now().Add(drillDeadline); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		for line := range strings.Lines(d.stderr.String()[seen:]) {
-			if strings.Contains(line, want) {
-				return nil
-			} else if strings.Contains(line, `msg="config `) && strings.HasSuffix(line, "\n") {
-				return fmt.Errorf("a reload should have ended in %q: %s", want, line)
-			}
-		}
+	switch line, err := d.awaitLine(seen, `msg="config `); {
+	case err != nil || strings.Contains(line, want):
+		return err
+	case d.blamesFiles(line, began):
+		d.count("config: refused for unusable weights")
+		return nil
+	default:
+		return fmt.Errorf("a SIGHUP should have ended in %q: %s", want, line)
 	}
-	return errors.New("a reload had no outcome")
 }
 
 // resize asks for a size that fits, so only another change or a fault may stand in its way.
@@ -164,7 +152,7 @@ func (d *drill) resize(r *rand.Rand) error {
 		d.count("resize: done")
 	case d.excuse(err, began) != "":
 		d.count("resize: failed by another fault")
-	case hasStatus(err, http.StatusConflict) && (strings.Contains(err.Error(), "changed; try again") || strings.Contains(err.Error(), "was unloaded")):
+	case overtaken(err):
 		d.count("resize: refused for another change")
 	default:
 		return err

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -33,8 +34,12 @@ const (
 	drillDeadline = time.Minute
 	// silence is the drill's step_timeout and load_stall_timeout.
 	silence = 5 * time.Second
+	// longestFreeze is the longest that every process is stopped at once.
+	longestFreeze = silence + 2*time.Second
 	// memorySlack is how far the server's memory may rise. The collector alone moves it by a few MiB.
 	memorySlack = 8 << 20
+
+	clockFormat = "15:04:05.000"
 )
 
 // The apps share 4 devices. All but the last two are always there: one comes and
@@ -51,6 +56,11 @@ type drill struct {
 	*server
 	config string
 	models map[string]*drillModel // By app. The map never changes.
+
+	pipe        *logPipe
+	watchingLog sync.Mutex   // Held by a fault that waits for a line, or that makes the server drop some.
+	thawed      atomic.Int64 // When every process was last woken, in Unix nanoseconds.
+	samples     sync.Map     // When each unseeded sample was asked for.
 
 	ctx    context.Context // Done when it is time to stop. Acts under way then finish.
 	stop   context.CancelFunc
@@ -80,6 +90,9 @@ func TestDrill(t *testing.T) {
 			d.repeat("", time.Second, func(r *rand.Rand) error { return d.ask(r, app) })
 		}
 	}
+	for range 2 {
+		d.repeat("", time.Second/2, d.sample)
+	}
 	d.repeat("", time.Second, d.watch)
 	for _, fault := range d.faults() {
 		d.repeat(fault.name, fault.every, fault.cause)
@@ -91,6 +104,9 @@ func TestDrill(t *testing.T) {
 	}
 
 	d.awaitCalm()
+	for _, app := range residents {
+		d.checkBrokenReload(app)
+	}
 	d.settle(descriptors)
 	t.Logf("at rest, the server had %d descriptors before and after", descriptors)
 	d.checkMemory()
@@ -113,8 +129,10 @@ func newDrill(s *sandbox) *drill {
 		d.models[app] = newDrillModel(s, int64(i))
 	}
 	writeFile(s.t, d.config, d.configText(residents, ""))
-	d.server = s.serve(d.config, "--devices", sliced(4), "--max-model-len", "1024", "--min-stay", "0.5", "--max-wait", "4",
-		"--step-timeout", silence.String(), "--load-stall-timeout", silence.String(), "--disable-access-log").ready()
+	// With --wait, a request outlasts the second program in the rare moment that it gets the devices.
+	p, pipe := s.startOnPipe("serve", d.config, "--port", "0", "--wait", "30s", "--devices", sliced(4), "--max-model-len", "1024", "--min-stay", "0.5", "--max-wait", "4",
+		"--step-timeout", silence.String(), "--load-stall-timeout", silence.String(), "--disable-access-log")
+	d.server, d.pipe = listening(p).ready(), pipe
 	return d
 }
 
@@ -161,7 +179,7 @@ func (d *drill) repeat(name string, pause time.Duration, act func(*rand.Rand) er
 
 func (d *drill) check(err error) {
 	if err != nil {
-		d.t.Errorf("%s: %v", time.Now().Format("15:04:05.000"), err)
+		d.t.Errorf("%s: %v", time.Now().Format(clockFormat), err)
 		d.stop()
 	}
 }
@@ -202,7 +220,7 @@ func (d *drill) awaitCalm() {
 // is negative. It gives their number.
 func (d *drill) settle(descriptors int) int {
 	for _, app := range residents {
-		if got := d.answer(app, voiceLength); !d.models[app].said(got) {
+		if got := d.answer(app, voiceLength); !d.models[app].said(got, time.Now()) {
 			d.t.Errorf("with no fault under way, %s gave %v", app, got)
 		}
 	}
@@ -268,7 +286,7 @@ func (d *drill) checkMemory() {
 }
 
 func (d *drill) report() {
-	text := fmt.Sprintf("seed %d; %d replicas became ready; the longest request took %v",
+	text := fmt.Sprintf("seed %d; at least %d replicas became ready; the longest request took %v",
 		*drillSeed, strings.Count(d.stderr.String(), "msg=ready"), d.longest.Round(time.Millisecond))
 	for _, what := range slices.Sorted(maps.Keys(d.tally)) {
 		text += fmt.Sprintf("\n%7d  %s", d.tally[what], what)

@@ -3,6 +3,8 @@
 package scenarios
 
 import (
+	"bufio"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,13 +20,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// filler is a path with no route, which only makes lines of the log.
+var filler = "/" + strings.Repeat("x", 199)
+
 // logPipe is a small pipe that a process has for both its outputs. The test reads it except while unread is locked.
 type logPipe struct {
 	reader *os.File
 	unread sync.Mutex
 }
 
-// startOnPipe starts the hotseat binary. What is read from the pipe becomes the process's stderr.
+// startOnPipe starts the hotseat binary. What is read from the pipe becomes the process's stderr, less the filler.
 func (s *sandbox) startOnPipe(args ...string) (*process, *logPipe) {
 	reader, writer := smallPipe(s.t)
 	defer writer.Close()
@@ -34,13 +39,11 @@ func (s *sandbox) startOnPipe(args ...string) (*process, *logPipe) {
 	s.t.Cleanup(reading.Wait) // After the process has been killed.
 	p, pipe := s.launch(cmd), &logPipe{reader: reader}
 	reading.Go(func() {
-		for buffer := make([]byte, 4<<10); ; {
-			n, err := reader.Read(buffer)
-			if err != nil {
-				return
-			}
+		for lines := bufio.NewScanner(reader); lines.Scan(); {
 			pipe.unread.Lock()
-			_, _ = p.stderr.Write(buffer[:n])
+			if !strings.Contains(lines.Text(), filler) {
+				fmt.Fprintln(&p.stderr, lines.Text())
+			}
 			pipe.unread.Unlock()
 		}
 	})
@@ -67,9 +70,9 @@ func (v *server) droppedLines() int {
 }
 
 // overfillLog makes more lines than a pipe and the log's queue hold together.
-func (v *server) overfillLog() error {
-	for range 4000 {
-		if status, reply, err := v.try(v.t.Context(), "GET /"+strings.Repeat("x", 200), ""); status != 404 {
+func (v *server) overfillLog(ctx context.Context) error {
+	for range 2500 {
+		if status, reply, err := v.try(ctx, "GET "+filler, ""); status != 404 {
 			return fmt.Errorf("a request for no route got %d, %q, %w", status, reply, err)
 		}
 	}
@@ -90,7 +93,7 @@ func TestAServerOutlivesAnUnreadLog(t *testing.T) {
 		pipe.unread.Lock()
 		defer pipe.unread.Unlock()
 		defer time.AfterFunc(patience, func() { v.signal(syscall.SIGKILL) }).Stop() // Which ends a request that hangs.
-		if err := v.overfillLog(); err != nil {
+		if err := v.overfillLog(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		work()
