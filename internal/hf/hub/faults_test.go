@@ -130,13 +130,11 @@ func answer(status int, header, value string) func(http.ResponseWriter, *http.Re
 	}
 }
 
-// The wait is longer than the stall timeout, and the quick retries would all be spent within it.
+// The ordinary retries would all be spent long before the reset.
 func TestARateLimitIsWaitedOut(t *testing.T) {
 	for header, value := range map[string]string{"RateLimit": `"api";r=0;t=1`, "Retry-After": "1"} {
 		t.Run(header, func(t *testing.T) {
 			w := newWorld(t)
-			w.config.StallTimeout = time.Second
-			w.set("HF_HUB_DOWNLOAD_TIMEOUT=60")
 			var notes []string
 			w.config.Report = func(e progress.Event) {
 				if e.Stage == progress.Note {

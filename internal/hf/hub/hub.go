@@ -67,15 +67,17 @@ type Client struct {
 // New reads the environment as huggingface_hub does. It makes no request.
 func New(config Config) (*Client, error) {
 	env := config.Env
-	usual := min(10*time.Second, config.StallTimeout/4)
+	timeout := func(variable string) time.Duration { // It leaves room for another try before the load is ended.
+		return min(cmp.Or(secondsIn(env, variable), 10*time.Second), config.StallTimeout/2)
+	}
 	c := &Client{
 		noLinks:       isOn(env.Get("HF_HUB_DISABLE_SYMLINKS")),
 		report:        config.Report,
 		stall:         config.StallTimeout,
-		lookupTimeout: cmp.Or(secondsIn(env, "HF_HUB_ETAG_TIMEOUT"), usual),
-		fileTimeout:   cmp.Or(secondsIn(env, "HF_HUB_DOWNLOAD_TIMEOUT"), usual),
+		lookupTimeout: timeout("HF_HUB_ETAG_TIMEOUT"),
+		fileTimeout:   timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
 		backoff:       250 * time.Millisecond,
-		patience:      cmp.Or(secondsIn(env, "HF_HUB_ETAG_TIMEOUT"), 2*time.Second),
+		patience:      2 * time.Second,
 		transport:     newTransport(env),
 		connections:   semaphore.NewWeighted(connections),
 	}

@@ -24,7 +24,7 @@ func (d *download) lock(ctx context.Context, path string) (unlock func(), err er
 	client.report.Report(progress.Event{Stage: progress.Note, Text: what})
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timer := stall.AfterFunc(client.stall, func() { cancel(stalled(fmt.Sprintf("%s (it holds %s)", what, path), client.stall)) })
+	timer := stall.AfterFunc(client.stall, func() { cancel(client.stalled(fmt.Sprintf("%s (it holds %s)", what, path))) })
 	defer timer.Stop()
 	for seen, advances := int64(0), int64(0); unlock == nil && err == nil; {
 		if size := d.snapshot.arrived(d.blob); size != seen {

@@ -53,13 +53,12 @@ func (a *attempt) Write(data []byte) (int, error) {
 // advanced. So one that is starved by the others, or refused as one connection too many, waits its turn.
 func (c *Client) retry(ctx context.Context, what string, timeout time.Duration, try func(*attempt) error) error {
 	var (
-		limit    = max(c.stall, 2*timeout)
 		advances = c.advances.Load()
 		failures int
 		silence  time.Duration // The sum of the timeouts among those failures.
 	)
 	for {
-		wait := min(timeout, limit-silence)
+		wait := min(timeout, c.stall-silence)
 		err := c.attempt(ctx, wait, try)
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -72,12 +71,12 @@ func (c *Client) retry(ctx context.Context, what string, timeout time.Duration, 
 			advances, failures, silence = now, 0, 0
 		}
 		if failures++; errors.Is(err, errSilence) {
-			silence, timeout = silence+wait, min(2*timeout, limit/2)
+			silence, timeout = silence+wait, min(2*timeout, c.stall)
 			c.transport.CloseIdleConnections() // What cut off one has often cut off all.
 		}
 		switch {
-		case silence >= limit:
-			return stalled(what, limit)
+		case silence >= c.stall:
+			return c.stalled(what)
 		case failure.after > maxHold:
 			return fmt.Errorf("%s: %w; try again in %s, which resumes", what, err, failure.after)
 		case failures == maxTries || failures >= maxTriesUnheard && !c.answered.Load():
@@ -97,8 +96,8 @@ func (c *Client) retry(ctx context.Context, what string, timeout time.Duration, 
 
 var errSilence = errors.New("the server stopped sending")
 
-func stalled(what string, limit time.Duration) error {
-	return fault.Errorf("%s made no progress for %s: try again, which resumes, or raise %s", what, limit, fault.Option("load_stall_timeout"))
+func (c *Client) stalled(what string) error {
+	return fault.Errorf("%s made no progress for %s: try again, which resumes, or raise %s", what, c.stall, fault.Option("load_stall_timeout"))
 }
 
 func (c *Client) attempt(ctx context.Context, timeout time.Duration, try func(*attempt) error) error {
