@@ -152,6 +152,7 @@ func TestFaults(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                       "apps.yaml: the file is empty",
 		one + "  # caf\xe9\n":                    "apps.yaml: line 4 is not UTF-8: save it as UTF-8",
+		one + "http_options:\n  port:\u00a01":    "apps.yaml:4: http_options must be keys and values, not a single value: it has a no-break space, so use a plain one",
 		"- a":                                    "apps.yaml:1: the config must be keys and values, not a list",
 		"port: 1":                                "apps.yaml:1: the config needs applications",
 		"a:\n\tb: 1":                             "apps.yaml: line 2: found character that cannot start any token (line 2 is indented with a tab: use spaces)",

@@ -80,7 +80,11 @@ func (v value) note(message string) {
 func (v value) expect(kind yaml.Kind) bool {
 	if v.set() && !v.is(kind) {
 		names := map[yaml.Kind]string{yaml.MappingNode: "keys and values", yaml.SequenceNode: "a list", yaml.ScalarNode: "a single value"}
-		v.fail("must be %s, not %s", names[kind], names[v.node.Kind])
+		advice := ""
+		if strings.Contains(v.node.Value, "\u00a0") { // After a colon, it keeps a key from being one.
+			advice = ": it has a no-break space, so use a plain one"
+		}
+		v.fail("must be %s, not %s%s", names[kind], names[v.node.Kind], advice)
 	}
 	return v.is(kind)
 }
