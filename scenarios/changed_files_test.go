@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -125,6 +126,26 @@ func TestReloadFollowsAHubBranchAndAnEvictionDoesNot(t *testing.T) {
 	hub.Push(t, folders[0])
 	v.signal(syscall.SIGHUP)
 	s.eventually("the reload", func() bool { return slices.Equal(v.answer(app, 8), answers[0]) })
+}
+
+func TestSIGHUPReloadsAConfigsChangedModelsAndKeepsAResize(t *testing.T) {
+	t.Parallel()
+	s, changed, broken := newSandbox(t), smallModel(t, 1), smallModel(t, 1)
+	folders, answers := checkpoints(s)
+	config := fmt.Sprintf("applications: [{name: changed, route_prefix: /a, args: {model: %q}}, {name: broken, route_prefix: /b, args: {model: %q}}]", changed, broken)
+	v := s.serve(writeFile(t, filepath.Join(t.TempDir(), "apps.yaml"), config), "--devices", sliced(4), "--max-model-len=256").ready()
+	v.admin("resize", "changed", "-tp", "2").succeeded()
+
+	saveOver(t, changed, folders[1])
+	writeFile(t, filepath.Join(broken, "config.json"), "{")
+	v.signal(syscall.SIGHUP)
+	v.await("reload failed")
+	v.await("reloaded")
+	v.wantAnswer("changed", answers[1])
+	v.wantAnswer("broken", answers[0])
+	if ranks := v.app("changed").Replicas[0].TensorParallelSize; ranks != 2 {
+		t.Errorf("the reloaded app has %d ranks, want the resize's 2", ranks)
+	}
 }
 
 func TestAnExplicitLoadTakesTheFilesAsTheyAre(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 	"time"
 
@@ -78,10 +77,16 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 		for {
 			select {
 			case <-hangups:
-				if len(args) == 1 && config.Named(args[0]) {
-					reloadConfig(ctx, g, flags, args, http, log)
-				} else {
-					reloadChanged(ctx, apps)
+				hasConfig := len(args) == 1 && config.Named(args[0])
+				if hasConfig && !reloadConfig(ctx, g, flags, args, http, log) {
+					continue
+				}
+				// An edit of a config must not upgrade its other Hub models, so only a server without one follows branches.
+				for _, app := range apps.Status().Apps {
+					group.Go(func() error {
+						_ = apps.ReloadIfChanged(ctx, app.Name, !hasConfig) // The fleet logs a failure.
+						return nil
+					})
 				}
 			case <-ctx.Done():
 				return nil
@@ -123,27 +128,19 @@ func apply(ctx context.Context, g *gateway.Gateway, file *config.File, log *slog
 	return g.Apply(ctx, file.Apps)
 }
 
-// reloadChanged reloads the models whose files have changed. The fleet logs each outcome, and one failure doesn't stop the rest.
-func reloadChanged(ctx context.Context, apps *fleet.Fleet) {
-	var reloads sync.WaitGroup
-	for _, app := range apps.Status().Apps {
-		reloads.Go(func() { _ = apps.ReloadIfChanged(ctx, app.Name) })
-	}
-	reloads.Wait()
-}
-
-// reloadConfig applies the config file again, which also takes any changed files. A bad config changes nothing.
-func reloadConfig(ctx context.Context, g *gateway.Gateway, flags *serveFlags, args []string, serving config.HTTP, log *slog.Logger) {
+// reloadConfig applies the config file again, and reports whether it could. A bad one changes nothing.
+func reloadConfig(ctx context.Context, g *gateway.Gateway, flags *serveFlags, args []string, serving config.HTTP, log *slog.Logger) bool {
 	file, err := flags.wanted(args)
 	if err == nil {
 		err = apply(ctx, g, file, log)
 	}
 	if err != nil {
 		log.Error("config refused; nothing has changed", "error", err)
-		return
+		return false
 	}
 	if flags.http(file.HTTP) != serving {
 		log.Warn("the config's HTTP settings have changed, and take effect only after a restart")
 	}
 	log.Info("config applied", "apps", len(file.Apps))
+	return true
 }

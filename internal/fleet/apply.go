@@ -17,14 +17,15 @@ import (
 // Apply makes these the fleet's apps. They are planned together from their models'
 // configs alone, and those that state no share divide the memory. On an error
 // nothing changes. Otherwise it returns at once, while pinned apps start (Load
-// waits for one), changed apps are replaced and the others drain.
+// waits for one), changed apps are replaced and dropped ones drain. An unchanged
+// app that is serving keeps its model even if the files have changed: see ReloadIfChanged.
 func (f *Fleet) Apply(ctx context.Context, apps []App) error {
-	return f.propose(ctx, apps, func(p *proposal) error { return p.commit(true) })
+	return f.propose(ctx, apps, true, (*proposal).commit)
 }
 
-// Put adds one app or changes it, as Apply would, and leaves the others as they are.
+// Put adds one app or changes it, with its files as they are now, and leaves the others alone.
 func (f *Fleet) Put(ctx context.Context, app App) error {
-	return f.propose(ctx, []App{app}, func(p *proposal) error { return p.commit(false) })
+	return f.propose(ctx, []App{app}, false, (*proposal).commit)
 }
 
 // Placement is where Apply would put an app.
@@ -36,8 +37,8 @@ type Placement struct {
 
 // Plan is a dry run of Apply. It gives each app's placement, or the error that Apply would give.
 func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, err error) {
-	err = f.propose(ctx, apps, func(p *proposal) error {
-		allocations, err := p.arrange(true)
+	err = f.propose(ctx, apps, true, func(p *proposal) error {
+		allocations, err := p.arrange()
 		for i, allocation := range allocations {
 			placement := Placement{Name: p.drafts[i].app.Name, Engine: p.drafts[i].version.engine.kind(), Plans: allocation.Reservations}
 			if len(allocation.Reservations) == 0 {
@@ -53,6 +54,7 @@ func (f *Fleet) Plan(ctx context.Context, apps []App) (placements []Placement, e
 // proposal is a set of apps that is being checked and planned, before the fleet takes it.
 type proposal struct {
 	*Fleet
+	whole   bool // The drafts replace all of the fleet's apps. Otherwise they go beside them.
 	drafts  []*draft
 	names   map[string]bool    // Those of the drafts.
 	surveys map[string]*survey // By device set.
@@ -67,8 +69,8 @@ type draft struct {
 }
 
 // propose reads the apps' configs and surveys their devices, and then calls decide under the lock.
-func (f *Fleet) propose(ctx context.Context, apps []App, decide func(*proposal) error) error {
-	p := &proposal{Fleet: f, names: map[string]bool{}, surveys: map[string]*survey{}}
+func (f *Fleet) propose(ctx context.Context, apps []App, whole bool, decide func(*proposal) error) error {
+	p := &proposal{Fleet: f, whole: whole, names: map[string]bool{}, surveys: map[string]*survey{}}
 	err := p.prepare(ctx, apps)
 	if err == nil {
 		f.update(func() {
@@ -151,9 +153,9 @@ func (p *proposal) add(app App) error {
 	return nil
 }
 
-// read describes a draft's model, unless the app has a suitable version whose files are unchanged.
+// read describes a draft's model, unless the app can keep its present version.
 func (p *proposal) read(ctx context.Context, d *draft) (err error) {
-	if current, engine := p.reusable(d.app); current != nil && engine.verify() == nil {
+	if current, engine, leftAlone := p.reusable(d.app); current != nil && (leftAlone || engine.verify() == nil) {
 		d.version, d.kept = current, true
 		return nil
 	}
@@ -163,18 +165,19 @@ func (p *proposal) read(ctx context.Context, d *draft) (err error) {
 
 // reusable gives an app's present version if that suits its new settings. A resized
 // version suits only unchanged settings, so any change to an app undoes its resize.
-func (f *Fleet) reusable(app App) (*version, engine) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	spec, ok := f.state.Spec(app.Name)
+// Apply leaves alone an unchanged app that is serving, whatever has become of its files.
+func (p *proposal) reusable(app App) (_ *version, _ engine, leftAlone bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	report, ok := p.state.App(app.Name)
 	if !ok {
-		return nil, nil
+		return nil, nil, false
 	}
-	v := spec.Model.(*version)
-	if sameReplicas(v.app, app) && (v.ranks == 0 || sameApp(f.entries[app.Name].given, app)) {
-		return v, v.engine
+	v, unchanged := report.Spec.Model.(*version), sameApp(p.entries[app.Name].given, app)
+	if sameReplicas(v.app, app) && (v.ranks == 0 || unchanged) {
+		return v, v.engine, p.whole && unchanged && report.Serving()
 	}
-	return nil, nil
+	return nil, nil, false
 }
 
 // unchanged reports whether the fleet already has this app, with the same version and settings.
@@ -191,23 +194,21 @@ func (p *proposal) spec(d *draft) seating.Spec {
 	return d.app.spec(d.version)
 }
 
-// dropped lists the apps that aren't in the proposal.
+// dropped lists the apps that the proposal removes.
 func (p *proposal) dropped() []string {
+	if !p.whole {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.entries)), func(name string) bool { return p.names[name] })
 }
 
-// arrange plans the proposal. If whole is set it replaces the fleet's other apps, and otherwise it goes beside them.
-func (p *proposal) arrange(whole bool) ([]seating.Allocation, error) {
-	var dropped []string
-	if whole {
-		dropped = p.dropped()
-	}
+func (p *proposal) arrange() ([]seating.Allocation, error) {
 	try := func() ([]seating.Allocation, error) {
 		var specs []seating.AppSpec
 		for _, d := range p.drafts {
 			specs = append(specs, seating.AppSpec{Name: d.app.Name, Spec: p.spec(d)})
 		}
-		return p.state.Arrange(specs, dropped)
+		return p.state.Arrange(specs, p.dropped())
 	}
 	allocations, err := try()
 	if err == nil {
@@ -226,15 +227,13 @@ func (p *proposal) arrange(whole bool) ([]seating.Allocation, error) {
 	return nil, err
 }
 
-func (p *proposal) commit(whole bool) error {
-	allocations, err := p.arrange(whole)
+func (p *proposal) commit() error {
+	allocations, err := p.arrange()
 	if err != nil {
 		return err
 	}
-	if whole {
-		for _, name := range p.dropped() {
-			p.remove(name, ErrNoApp, func(error) {})
-		}
+	for _, name := range p.dropped() {
+		p.remove(name, ErrNoApp, func(error) {})
 	}
 	for i, d := range p.drafts {
 		name := d.app.Name
@@ -248,7 +247,7 @@ func (p *proposal) commit(whole bool) error {
 			e.nextSerial = p.firstSerial(d.app)
 			p.entries[name] = e
 		}
-		e.given, e.fromApply = d.app, whole
+		e.given, e.fromApply = d.app, p.whole
 		e.redirect(d.app.Report)
 	}
 	return nil

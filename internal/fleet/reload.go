@@ -17,10 +17,11 @@ func (f *Fleet) Reload(ctx context.Context, name string) error {
 	return f.reloadIf(ctx, name, func(*reload) bool { return true })
 }
 
-// ReloadIfChanged is Reload for an app whose files have changed or whose Hub branch has moved. It leaves any other alone.
-func (f *Fleet) ReloadIfChanged(ctx context.Context, name string) error {
+// ReloadIfChanged is Reload for an app whose files have changed, and leaves any other
+// alone. If askHub is set, a Hub branch that has moved counts as a change too.
+func (f *Fleet) ReloadIfChanged(ctx context.Context, name string, askHub bool) error {
 	return f.reloadIf(ctx, name, func(r *reload) bool {
-		return r.next.engine.verify() != nil || r.next.engine.moved(r.entry.ctx)
+		return r.next.engine.verify() != nil || askHub && r.next.engine.moved(r.entry.ctx)
 	})
 }
 

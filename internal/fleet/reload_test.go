@@ -102,7 +102,7 @@ func TestABrokenReloadLeavesTheOnlyReplicaServing(t *testing.T) {
 			answers(t, f, "a", "a/1")
 			must(t, breakage(filepath.Join(model, file)))
 			hftest.Refused(t, f.Reload(t.Context(), "a"), file)
-			hftest.Refused(t, f.ReloadIfChanged(t.Context(), "a"), file)
+			hftest.Refused(t, f.ReloadIfChanged(t.Context(), "a", true), file)
 			answers(t, f, "a", "a/1")
 			if len(p.launched) != 1 {
 				t.Errorf("with a broken %s, %d replicas were started", file, len(p.launched))
@@ -185,7 +185,7 @@ func TestReloadIfChangedLeavesUnchangedFilesAlone(t *testing.T) {
 		must(t, f.Load(t.Context(), "a"))
 		for i, path := range []string{filepath.Join(model, "model.safetensors"), template} {
 			touch(t, path)
-			must(t, errors.Join(f.ReloadIfChanged(t.Context(), "a"), f.ReloadIfChanged(t.Context(), "a")))
+			must(t, errors.Join(f.ReloadIfChanged(t.Context(), "a", true), f.ReloadIfChanged(t.Context(), "a", true)))
 			if len(p.launched) != 2+i {
 				t.Errorf("after %s has changed, %d replicas have started; want %d", path, len(p.launched), 2+i)
 			}
