@@ -68,15 +68,16 @@ func (r *chatReader) outputs(reply *openai.ChatCompletion) []Output {
 	if reply.PromptTokenIDs != nil {
 		r.prompt = reply.PromptInfo
 	}
-	outputs := make([]Output, len(reply.Choices))
-	for i, c := range reply.Choices {
-		answer := cmp.Or(c.Message, c.Delta, &openai.Answer{})
+	var outputs []Output
+	for _, c := range reply.Choices {
 		var prompt openai.PromptInfo
-		if answer.Role != "" { // Only a choice's first chunk has one.
+		if c.NumCachedTokens != nil { // Only a choice's first tokens come with this.
 			prompt = r.prompt
 			prompt.PromptTokenIDs = slices.Clone(prompt.PromptTokenIDs)
+		} else if c.Delta != nil && c.Delta.Role != "" {
+			continue // The chunk that opens a choice has nothing else.
 		}
-		outputs[i] = newOutput(c.Choice, answer.Content, prompt)
+		outputs = append(outputs, newOutput(c.Choice, cmp.Or(c.Message, c.Delta, &openai.Answer{}).Content, prompt))
 	}
 	return outputs
 }

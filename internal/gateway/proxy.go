@@ -132,20 +132,40 @@ func (x *exchange) answer(response *http.Response) error {
 	x.status = response.StatusCode
 	kind := response.Header.Get("Content-Type")
 	if strings.HasPrefix(kind, "application/json") || x.status != http.StatusOK {
-		reply, err := io.ReadAll(response.Body) // Whole, so that a failure can still be the status.
-		if err != nil {
-			return err
-		}
-		x.noteReply(response, reply)
-		x.Header().Set("Content-Length", strconv.Itoa(len(reply)))
-		x.begin(x.status, kind)
-		return x.send(reply)
+		return x.answerPlain(response, kind)
 	}
 
 	x.Header().Set("Cache-Control", "no-cache")
 	x.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the stream back.
 	x.begin(x.status, kind)
 	return relay(response.Body, func(lines []byte) error { return x.send(x.noteLines(lines)) })
+}
+
+// maxHeldReply is the most of a plain reply that the gateway holds at once.
+const maxHeldReply = 1 << 20
+
+// answerPlain passes on a reply that isn't a stream. One of the usual size is read
+// whole first, so that a failure can still be the status. A larger one goes a part
+// at a time, and so stays within its replica's budget while a slow client reads it.
+func (x *exchange) answerPlain(response *http.Response, kind string) error {
+	var part bytes.Buffer
+	for {
+		part.Reset()
+		if _, err := part.ReadFrom(io.LimitReader(response.Body, maxHeldReply)); err != nil {
+			return err
+		}
+		last := part.Len() < maxHeldReply
+		if !x.begun {
+			x.noteReply(response, part.Bytes())
+			if last {
+				x.Header().Set("Content-Length", strconv.Itoa(part.Len()))
+			}
+			x.begin(x.status, kind)
+		}
+		if err := x.send(part.Bytes()); err != nil || last {
+			return err
+		}
+	}
 }
 
 // relay passes a stream on as it comes. What has piled up goes in one write, so

@@ -41,7 +41,7 @@ func stringField(body []byte, key string) (string, bool) {
 		case '}', ']':
 			depth--
 		case '"':
-			end := i + stringLen(body[i:])
+			end := i + openai.StringLen(body[i:])
 			if depth == 1 && spells(body[i:end], key) {
 				if value, isKey := bytes.CutPrefix(trimSpace(body[end:]), []byte(":")); isKey {
 					return stringValue(trimSpace(value))
@@ -51,25 +51,6 @@ func stringField(body []byte, key string) (string, bool) {
 		}
 	}
 	return "", true
-}
-
-// stringLen is the length, with both quotes, of the JSON string that b starts
-// with. It is len(b) if the string never ends.
-func stringLen(b []byte) int {
-	for i := 1; ; i++ {
-		next := bytes.IndexByte(b[i:], '"')
-		if next < 0 {
-			return len(b)
-		}
-		i += next
-		escaped := false
-		for j := i - 1; b[j] == '\\'; j-- {
-			escaped = !escaped
-		}
-		if !escaped {
-			return i + 1
-		}
-	}
 }
 
 // spells reports whether a JSON string is this word, whose letters it may escape.
@@ -86,7 +67,7 @@ func stringValue(b []byte) (text string, ok bool) {
 		return "", true
 	}
 	b = b[:min(len(b), maxName)]
-	ok = bytes.HasPrefix(b, []byte(`"`)) && json.Unmarshal(b[:stringLen(b)], &text) == nil
+	ok = bytes.HasPrefix(b, []byte(`"`)) && json.Unmarshal(b[:openai.StringLen(b)], &text) == nil
 	return text, ok
 }
 

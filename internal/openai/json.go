@@ -62,8 +62,9 @@ func Unmarshal(data []byte, v any) error {
 		return Invalid("", "the request is not UTF-8")
 	case !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")):
 		return Invalid("", "the request must be a JSON object, but it starts with %.20q", data)
-	case tooDeep(data):
-		return Invalid("", "the request is nested more than %d levels deep", MaxDepth)
+	}
+	if err := checkShape(data); err != nil {
+		return err
 	}
 	return decode(data, v)
 }
@@ -105,24 +106,6 @@ func respell(object []byte, field string, wanted reflect.Type) []byte {
 	fields[field] = json.RawMessage(value)
 	respelt, _ := json.Marshal(fields) // Nil if what was in quotes is no number.
 	return respelt
-}
-
-func tooDeep(data []byte) bool {
-	depth, quoted := 0, false
-	for i := 0; i < len(data) && depth <= MaxDepth; i++ {
-		switch c := data[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '{' || c == '[':
-			depth++
-		case c == '}' || c == ']':
-			depth--
-		}
-	}
-	return depth > MaxDepth
 }
 
 // wireName drops the embedded structs, which encoding/json names in a field's path.

@@ -162,7 +162,7 @@ func withArgumentObjects(toolCalls json.RawMessage) (json.RawMessage, error) {
 		if function.Arguments = json.RawMessage(strings.TrimSpace(quoted)); isNull(function.Arguments) {
 			function.Arguments = json.RawMessage("{}")
 		}
-		if unquoted, err := json.Marshal(function); err == nil && !tooDeep(unquoted) { // What isn't JSON stays a string.
+		if unquoted, err := json.Marshal(function); err == nil && checkShape(unquoted) == nil { // What isn't JSON stays a string.
 			call["function"] = unquoted
 		}
 	}

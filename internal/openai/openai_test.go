@@ -71,6 +71,8 @@ func TestBadFieldsAreRefusedByName(t *testing.T) {
 		`"bad_words": ["a"]`:           "not supported",
 		`"guided_json": {"type": "x"}`: "not supported",
 
+		`"request_id": "` + strings.Repeat("a", MaxLabelBytes+1) + `"`:  "the limit is 4096",
+		`"cache_salt": "` + strings.Repeat("a", MaxLabelBytes+1) + `"`:  "the limit is 4096",
 		`"response_format": {"type": "json_object"}`:                    "not supported",
 		`"stop": [` + strings.Repeat(`"a", `, MaxStops) + `"a"]`:        "the limit is 256",
 		`"stop": "` + strings.Repeat("a", MaxStopBytes+1) + `"`:         "the limit is 16384",

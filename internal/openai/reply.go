@@ -24,7 +24,7 @@ type Choice struct {
 	StopReason   StopReason   `json:"stop_reason"`
 
 	TokenIDs        []int    `json:"token_ids,omitzero"`          // With return_token_ids.
-	NumCachedTokens *int     `json:"num_cached_tokens,omitempty"` // With return_token_ids, in the first chunk.
+	NumCachedTokens *int     `json:"num_cached_tokens,omitempty"` // With return_token_ids, beside the choice's first tokens.
 	OutputLogprobs  []Scores `json:"output_logprobs,omitzero"`
 }
 

@@ -1,19 +1,24 @@
 package openai
 
 import (
-	"encoding/json"
+	"bytes"
 	"math"
 	"slices"
 	"strconv"
 )
 
-// The limits of one request, all well above real use.
+// The limits of one request, all well above real use. checkShape enforces those on lists.
 const (
 	MaxBodyBytes    = 256 << 20
 	MaxDepth        = 64      // Of JSON nesting.
+	MaxValues       = 1 << 20 // In all of its JSON, but for prompts and token ids.
+	MaxIDs          = 1 << 24 // In any one list.
+	MaxMessages     = 1 << 16
+	MaxAllowed      = 1 << 20 // Entries in allowed_token_ids. No tokenizer has more tokens.
+	MaxLabelBytes   = 4096    // Of request_id, and of cache_salt. Each choice repeats them.
 	MaxN            = 16384   // Choices for each prompt.
 	MaxChoices      = 1 << 17 // Prompts times n.
-	MaxPromptTokens = 1 << 27 // In all prompts together, each with allowed_token_ids, times n.
+	MaxPromptTokens = 1 << 27 // In all prompts together, each with Params.ListedTokens, times n.
 	MaxStops        = 256     // Stop strings.
 	MaxStopBytes    = 16384   // In all of them together.
 	MaxTokenList    = 1024    // Entries in logit_bias, and in stop_token_ids.
@@ -58,9 +63,7 @@ func isEmpty(data []byte) bool {
 	case "", "null", "false", `""`:
 		return true
 	}
-	var list []json.RawMessage
-	var object map[string]json.RawMessage
-	return (json.Unmarshal(data, &list) == nil || json.Unmarshal(data, &object) == nil) && len(list)+len(object) == 0
+	return (data[0] == '[' || data[0] == '{') && len(bytes.TrimSpace(data[1:])) == 1
 }
 
 // Choices is n, or its default.
@@ -150,6 +153,8 @@ func (c *checker) params(p *Params, maxTokens *int) {
 	side := p.TruncationSide
 	c.that(side == "" || side == "left" || side == "right", "truncation_side", "truncation_side must be left or right, not %.20q", side)
 	c.that(p.Stream || p.StreamOptions == nil, "stream_options", "stream_options needs stream to be true")
+	c.that(len(p.RequestID) <= MaxLabelBytes, "request_id", "request_id has %d bytes, and the limit is %d", len(p.RequestID), MaxLabelBytes)
+	c.that(len(p.CacheSalt) <= MaxLabelBytes, "cache_salt", "cache_salt has %d bytes, and the limit is %d", len(p.CacheSalt), MaxLabelBytes)
 	c.sampling(p)
 	c.stops(p)
 	c.unsupported(p)
@@ -168,7 +173,6 @@ func (c *checker) sampling(p *Params) {
 		"n must be 1 at temperature 0, where all %d choices would be the same", p.Choices())
 	c.that(p.AllowedTokenIDs == nil || len(p.AllowedTokenIDs) > 0, "allowed_token_ids", "allowed_token_ids is empty: give at least one id, or null to allow all")
 
-	c.that(len(p.LogitBias) <= MaxTokenList, "logit_bias", "logit_bias has %d entries, and the limit is %d", len(p.LogitBias), MaxTokenList)
 	for key := range p.LogitBias {
 		id, err := strconv.Atoi(key)
 		c.that(err == nil && strconv.Itoa(id) == key, "logit_bias", "the keys of logit_bias must be token ids, not %.20q", key)
@@ -176,15 +180,12 @@ func (c *checker) sampling(p *Params) {
 }
 
 func (c *checker) stops(p *Params) {
-	c.that(len(p.Stop) <= MaxStops, "stop", "stop has %d strings, and the limit is %d", len(p.Stop), MaxStops)
 	size := 0
 	for _, stop := range p.Stop {
 		c.that(stop != "", "stop", "stop can't hold an empty string")
 		size += len(stop)
 	}
 	c.that(size <= MaxStopBytes, "stop", "stop has %d bytes in all, and the limit is %d", size, MaxStopBytes)
-	c.that(len(p.StopTokenIDs) <= MaxTokenList, "stop_token_ids",
-		"stop_token_ids has %d entries, and the limit is %d", len(p.StopTokenIDs), MaxTokenList)
 }
 
 func (c *checker) unsupported(p *Params) {

@@ -72,6 +72,14 @@ func (s *Stream) Add(id int) (text, stop string) {
 	return s.release(len(s.held) - doubtful), ""
 }
 
+// Held counts the characters that the ids so far have begun, and that Add hasn't given yet.
+func (s *Stream) Held() int {
+	if s.count > 0 && len(s.reader.partial) > 0 {
+		return utf8.RuneCount(s.held) + 1
+	}
+	return utf8.RuneCount(s.held)
+}
+
 // Flush ends the stream, and gives what was held back.
 func (s *Stream) Flush() string {
 	if s.stopped {

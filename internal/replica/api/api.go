@@ -2,7 +2,7 @@
 // token sequences for the engine, and the engine's tokens back into text.
 //
 // Every generating route takes the same path: parse, tokenize (prompt.go),
-// check against the model (params.go), run (generation.go), and encode what
+// charge for its memory (budget.go), run (generation.go), and encode what
 // each choice has gained, once for a plain reply or as it comes for a stream.
 package api
 
@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/hf"
@@ -37,6 +39,7 @@ type server struct {
 	engine   runner
 	text     *Text
 	metrics  *metrics
+	budget   *semaphore.Weighted // Of budgetBytes.
 	models   openai.ModelList
 	name     string
 	limits   engine.Limits
@@ -48,6 +51,7 @@ func newServer(cfg Config, run runner) *server {
 	s := &server{
 		engine:   run,
 		text:     cfg.Text,
+		budget:   semaphore.NewWeighted(budgetBytes),
 		limits:   engine.Limits{Vocab: cfg.Manifest.Config.Vocab, Context: cfg.Plan.MaxModelLen},
 		eos:      append([]int{}, cfg.Manifest.Generation.EOS...),
 		defaults: cfg.Manifest.Generation,

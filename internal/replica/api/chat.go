@@ -21,6 +21,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 		Params:       &request.Params,
 		prompts:      []openai.Prompt{{Text: text}},
 		templated:    true,
+		cost:         request.ReplyCost(),
 		defaultLimit: openai.Limit{Set: true, Tokens: s.defaults.MaxNewTokens},
 	}
 	if request.Logprobs {
@@ -36,29 +37,38 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 	if request.Stream {
 		head.Object += ".chunk"
 	}
-	described := false
-	return g.reply(w, func(deltas []*delta, usage *openai.Usage) any {
-		reply := &openai.ChatCompletion{Head: head, Choices: make([]openai.ChatChoice, len(deltas)), Usage: usage}
-		for i, d := range deltas {
-			reply.Choices[i] = g.chatChoice(d, request)
-		}
-		if !described { // The choices share one prompt.
-			reply.PromptInfo, described = g.promptInfo(deltas[0]), true
-			if request.ReturnPromptText {
-				reply.PromptText = text
+	f := format[openai.ChatChoice]{
+		choice: func(d *delta) openai.ChatChoice { return g.chatChoice(d, request) },
+		wrap: func(choices []openai.ChatChoice, usage *openai.Usage, first *delta) any {
+			reply := &openai.ChatCompletion{Head: head, Choices: choices, Usage: usage}
+			if first != nil { // The choices share one prompt.
+				reply.PromptInfo = g.promptInfo(first)
+				if request.ReturnPromptText {
+					reply.PromptText = text
+				}
 			}
+			return reply
+		},
+	}
+	if g.opensWithRole() {
+		f.opening = func(index int) openai.ChatChoice {
+			return openai.ChatChoice{Choice: g.choice(&delta{index: index}), Delta: &openai.Answer{Role: assistant}}
 		}
-		return reply
-	})
+	}
+	return f.reply(w, g)
 }
 
+// opensWithRole reports whether each choice of a chat begins with a chunk that has only the role.
+// OpenAI's clients assume so: they list the choices in that order, and count a first chunk's logprobs twice.
+func (j *job) opensWithRole() bool { return j.Stream && !j.finalOnly() }
+
 func (g *generation) chatChoice(d *delta, request *openai.ChatRequest) openai.ChatChoice {
-	answer := &openai.Answer{Content: d.text()}
-	if d.first {
+	answer := &openai.Answer{Content: string(d.text)}
+	if d.first && !g.opensWithRole() {
 		answer.Role = assistant
-		if last := request.Messages[len(request.Messages)-1]; g.Echo && last.Role == assistant {
-			answer.Content = last.Content + answer.Content
-		}
+	}
+	if last := request.Messages[len(request.Messages)-1]; d.first && g.Echo && last.Role == assistant {
+		answer.Content = last.Content + answer.Content
 	}
 	c := openai.ChatChoice{Choice: g.choice(d), Message: answer}
 	if g.Stream {

@@ -42,7 +42,7 @@ func (s *server) generate(w http.ResponseWriter, r *http.Request, request *opena
 		return err
 	}
 	openai.WriteJSON(w, http.StatusOK, openai.Generated{
-		Output: deltas[0].text(), FinishReason: deltas[0].finish,
+		Output: string(deltas[0].text), FinishReason: deltas[0].finish,
 		PromptTokens: g.usage.PromptTokens, OutputTokens: g.usage.CompletionTokens,
 	})
 	return nil
@@ -63,8 +63,10 @@ func (s *server) generateJob(request *openai.GenerateRequest) (*job, error) {
 		MaxTokens:   request.MaxTokens,
 		Temperature: cmp.Or(request.Temperature, new(generateTemperature)),
 		IgnoreEOS:   request.IgnoreEOS,
+		Stream:      request.Stream,
 	}}
 	j := &job{Params: &same.Params, prompts: same.Prompt, templated: templated, defaultLimit: openai.AtMost(generateTokens)}
+	j.cost, j.wantsPieces = same.ReplyCost(), request.Stream
 	return j, same.Validate()
 }
 
@@ -72,8 +74,8 @@ func (s *server) generateJob(request *openai.GenerateRequest) (*job, error) {
 func (g *generation) sendLines(w http.ResponseWriter) {
 	out := newStreamWriter(w, "application/x-ndjson", "", "")
 	err := g.stream(out, func(d *delta) {
-		line := openai.Generated{PromptTokens: g.usage.PromptTokens, OutputTokens: min(1, len(d.tokens))}
-		last := max(0, len(d.tokens)-1)
+		line := openai.Generated{PromptTokens: g.usage.PromptTokens, OutputTokens: min(1, len(d.ids))}
+		last := max(0, len(d.ids)-1)
 		for _, line.Output = range d.pieces[:last] {
 			out.add(line)
 		}

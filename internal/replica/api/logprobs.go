@@ -3,7 +3,6 @@ package api
 import (
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/openai"
@@ -46,34 +45,22 @@ func (g *generation) appendScores(all []openai.Scores, results []device.Result, 
 	return all
 }
 
-// completionLogprobs scores a delta, after its prompt if that is echoed. It
-// moves offset, the choice's length in code points, past them.
-func (g *generation) completionLogprobs(d *delta, offset *int) *openai.CompletionLogprobs {
-	out := &openai.CompletionLogprobs{
-		Tokens: []string{}, TokenLogprobs: []*float64{}, TopLogprobs: []map[string]float64{}, TextOffset: []int{},
+// addPromptLogprobs adds the tokens of an echoed prompt. Nothing predicts the first, so it has no score.
+func (g *generation) addPromptLogprobs(out *openai.CompletionLogprobs, p prompt, scores []device.Result) {
+	offsets := g.server.text.offsets(p)
+	out.Tokens, out.TextOffset = append(out.Tokens, g.label(p.ids[0])), append(out.TextOffset, offsets[0])
+	out.TokenLogprobs, out.TopLogprobs = append(out.TokenLogprobs, nil), append(out.TopLogprobs, nil)
+	g.addLogprobs(out, scores, offsets[1:], 0)
+}
+
+// addLogprobs adds scored tokens, whose offsets count from start.
+func (g *generation) addLogprobs(out *openai.CompletionLogprobs, scores []device.Result, offsets []int, start int) {
+	for i, r := range scores {
+		out.Tokens = append(out.Tokens, g.label(r.Token))
+		out.TokenLogprobs = append(out.TokenLogprobs, new(finite(r.Logprob)))
+		out.TopLogprobs = append(out.TopLogprobs, g.topByLabel(r))
+		out.TextOffset = append(out.TextOffset, start+offsets[i])
 	}
-	add := func(id int, logprob *float64, top map[string]float64) {
-		out.Tokens = append(out.Tokens, g.label(id))
-		out.TokenLogprobs = append(out.TokenLogprobs, logprob)
-		out.TopLogprobs = append(out.TopLogprobs, top)
-		out.TextOffset = append(out.TextOffset, *offset)
-		for _, b := range g.server.text.tokenizer.Bytes(id) {
-			if utf8.RuneStart(b) {
-				*offset++
-			}
-		}
-	}
-	addAll := func(results []device.Result) {
-		for _, r := range results {
-			add(r.Token, new(finite(r.Logprob)), g.topByLabel(r))
-		}
-	}
-	if d.first && g.Echo {
-		add(g.promptOf(d.index).ids[0], nil, nil)
-		addAll(d.promptScores)
-	}
-	addAll(d.tokens)
-	return out
 }
 
 // topByLabel holds a token and its alternatives. Of two with one label the
@@ -90,8 +77,8 @@ func (g *generation) topByLabel(r device.Result) map[string]float64 {
 }
 
 func (g *generation) chatLogprobs(d *delta) *openai.ChatLogprobs {
-	content := make([]openai.ChatToken, len(d.tokens))
-	for i, r := range d.tokens {
+	content := make([]openai.ChatToken, len(d.scores))
+	for i, r := range d.scores {
 		content[i] = g.chatToken(r.Token, r.Logprob)
 		content[i].TopLogprobs = []openai.ChatToken{}
 		for _, c := range alternatives(r, *g.top) {

@@ -21,7 +21,13 @@ type job struct {
 
 	// How many alternatives the route's own form of logprobs needs, if it was asked for.
 	top, promptTop *int
+
+	cost                      openai.ReplyCost
+	wantsOffsets, wantsPieces bool // See delta.
 }
+
+// finalOnly reports whether a stream sends each choice whole.
+func (j *job) finalOnly() bool { return j.StreamOptions != nil && j.StreamOptions.FinalOnly }
 
 // As in vLLM, a temperature between 0 and this is raised to it, so that logits stay finite.
 const minTemperature = 0.01

@@ -15,9 +15,11 @@ import (
 
 // prompt is a tokenized prompt that fits the context.
 type prompt struct {
-	ids       []int
-	text      string // As it was given. Empty if it came as ids, or was truncated.
-	maxTokens int    // How many tokens may follow it.
+	ids        []int
+	text       string // As it was given. Empty if it came as ids, or was truncated.
+	framed     bool   // The ids have the special tokens that the tokenizer adds around text.
+	maxTokens  int    // How many tokens may follow it.
+	replyBytes int    // The size of each of its choices before anything is generated.
 }
 
 // tokenizeAll prepares a job's prompts on every core. Of several faults it reports the first.
@@ -31,6 +33,9 @@ func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
 		for i := int(taken.Add(1)) - 1; i < len(prompts) && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
 			prompts[i], errs[i] = s.prepare(j, j.prompts[i])
 			countTokens(ctx, len(prompts[i].ids), 0)
+			if errs[i] != nil { // Every earlier prompt has been taken, and the later ones can't matter.
+				taken.Store(int64(len(prompts)))
+			}
 		}
 	}
 	for range min(len(prompts), runtime.GOMAXPROCS(0)) - 1 {
@@ -50,13 +55,15 @@ func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
 func (s *server) prepare(j *job, given openai.Prompt) (p prompt, err error) {
 	p = prompt{ids: given.IDs, text: given.Text}
 	if p.ids == nil {
-		if p.ids, err = s.text.tokenizer.Encode(p.text, orDefault(j.AddSpecialTokens, !j.templated)); err != nil {
+		p.framed = orDefault(j.AddSpecialTokens, !j.templated)
+		if p.ids, err = s.text.tokenizer.Encode(p.text, p.framed); err != nil {
 			return p, openai.Invalid("prompt", "%v", err)
 		}
 	}
 	if j.TruncatePromptTokens != nil {
 		p = s.truncate(j, p)
 	}
+	p.replyBytes = s.promptBytes(j, given, p.ids)
 	p.maxTokens, err = s.room(j, p.ids)
 	return p, err
 }

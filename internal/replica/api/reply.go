@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
@@ -12,43 +13,94 @@ import (
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
-// format makes an OpenAI route's reply from whole choices, or its chunk from
-// one delta, or its usage chunk from none.
-type format func(deltas []*delta, usage *openai.Usage) any
+// format is how an OpenAI route writes a generation.
+type format[Choice any] struct {
+	choice func(*delta) Choice
+	// wrap makes a reply, or a chunk, around choices. The first call gets a choice's
+	// first delta, for what the reply says only once. Later calls get nil.
+	wrap func(choices []Choice, usage *openai.Usage, first *delta) any
+	// opening, if set, makes the chunk that each choice of a stream begins with.
+	opening func(index int) Choice
+}
 
 // reply sends a generation, as one object or as server-sent events.
-func (g *generation) reply(w http.ResponseWriter, encode format) error {
+func (f format[Choice]) reply(w http.ResponseWriter, g *generation) error {
 	if g.Stream {
-		g.sendEvents(w, encode)
+		f.sendEvents(w, g)
 		return nil
 	}
 	deltas, err := g.all()
 	if err == nil {
-		openai.WriteJSON(w, http.StatusOK, encode(deltas, &g.usage))
+		f.sendObject(w, deltas, &g.usage)
 	}
 	return err
 }
 
-func (g *generation) sendEvents(w http.ResponseWriter, encode format) {
+// sendObject encodes one choice at a time, since a choice's JSON and the values behind it take many times its delta.
+func (f format[Choice]) sendObject(w http.ResponseWriter, deltas []*delta, usage *openai.Usage) {
+	const list = `"choices":[` // Inside a string, its quotes would be escaped.
+	var buffer bytes.Buffer
+	encoder := openai.NewEncoder(&buffer)
+	_ = encoder.Encode(f.wrap([]Choice{}, usage, deltas[0])) // As in streamWriter.add, it can't fail.
+	split := bytes.Index(buffer.Bytes(), []byte(list)) + len(list)
+	tail := bytes.Clone(buffer.Bytes()[split:])
+	buffer.Truncate(split)
+
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusOK)
+	for i, d := range deltas {
+		if i > 0 {
+			buffer.WriteByte(',')
+		}
+		_ = encoder.Encode(f.choice(d))
+		buffer.Truncate(buffer.Len() - len("\n"))
+		if buffer.Len() > writeBytes {
+			if _, err := buffer.WriteTo(w); err != nil {
+				return // The client has gone.
+			}
+		}
+	}
+	buffer.Write(tail)
+	_, _ = buffer.WriteTo(w)
+}
+
+// sendEvents sends a chunk for each choice, since many clients read only the first of a chunk's.
+func (f format[Choice]) sendEvents(w http.ResponseWriter, g *generation) {
 	out := newStreamWriter(w, "text/event-stream; charset=utf-8", "data: ", "\n")
 	options := orDefault(g.StreamOptions, openai.StreamOptions{})
-	var usage *openai.Usage
+	var usage, usageAtStart *openai.Usage
 	if options.IncludeUsage && options.ContinuousUsageStats {
-		usage = &g.usage
+		usage, usageAtStart = &g.usage, &openai.Usage{PromptTokens: g.usage.PromptTokens, TotalTokens: g.usage.PromptTokens}
 	}
-	// A chunk for each choice, since many clients read only the first of a chunk's.
-	err := g.stream(out, func(d *delta) { out.add(encode([]*delta{d}, usage)) })
+	begun := false
+	err := g.stream(out, func(d *delta) {
+		var first *delta
+		if !begun {
+			first, begun = d, true
+		}
+		// The openings wait for the first token, since until its first byte a request can be tried on another replica.
+		if first != nil && f.opening != nil {
+			for index := range len(g.prompts) * g.Choices() {
+				out.add(f.wrap([]Choice{f.opening(index)}, usageAtStart, first))
+				first = nil
+			}
+		}
+		out.add(f.wrap([]Choice{f.choice(d)}, usage, first))
+	})
 	switch {
 	case err != nil:
 		out.add(openai.NewErrorBody(g.header, err))
 	case options.IncludeUsage:
-		out.add(encode(nil, &g.usage))
+		out.add(f.wrap([]Choice{}, &g.usage, nil))
 	}
 	out.buffer.WriteString("data: [DONE]\n\n")
 	_ = out.flush() // It fails only if the client has gone.
 }
 
-// stream calls add for each delta until the last, with one write for all that
+// writeBytes is about the most of a reply that is gathered for one write.
+const writeBytes = 256 << 10
+
+// stream calls add for each delta until the last, with one write for those that
 // came together. It leaves the last of them for the caller to flush.
 func (g *generation) stream(out *streamWriter, add func(*delta)) error {
 	for g.unfinished > 0 {
@@ -59,8 +111,15 @@ func (g *generation) stream(out *streamWriter, add func(*delta)) error {
 		if err != nil {
 			return err
 		}
-		for _, d := range deltas {
+		for i, d := range deltas {
+			if out.buffer.Len() > writeBytes {
+				if err := cmp.Or(context.Cause(g.ctx), out.flush()); err != nil { // A failure doesn't wait for a long backlog.
+					return err
+				}
+			}
 			add(d)
+			g.unsent.Add(-int64(d.size))
+			deltas[i] = nil
 		}
 	}
 	return nil
@@ -106,16 +165,13 @@ func (g *generation) head(r *http.Request, prefix, object string) openai.Head {
 func (g *generation) choice(d *delta) openai.Choice {
 	c := openai.Choice{Index: d.index, FinishReason: d.finish, StopReason: d.reason}
 	if g.ReturnTokenIDs {
-		c.TokenIDs = make([]int, len(d.tokens))
-		for i, token := range d.tokens {
-			c.TokenIDs[i] = token.Token
-		}
+		c.TokenIDs = append([]int{}, d.ids...)
 		if d.first {
 			c.NumCachedTokens = &d.cached
 		}
 	}
 	if g.OutputLogprobs != nil {
-		c.OutputLogprobs = g.appendScores([]openai.Scores{}, d.tokens, *g.OutputLogprobs)
+		c.OutputLogprobs = g.appendScores([]openai.Scores{}, d.scores, *g.OutputLogprobs)
 	}
 	return c
 }

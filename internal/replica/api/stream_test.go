@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -112,14 +113,28 @@ func TestUsageComesInALastChunkWithoutChoices(t *testing.T) {
 	s := scripted(t, saying("a"))
 	const body = `{` + hello + `, "stream": true, "max_tokens": 1`
 	events := s.events(chats, body+`, "stream_options": {"include_usage": true}}`)
-	equal(t, "the end", events[2:], []string{"[DONE]"})
-	hasJSON(t, events[0], `{"object": "chat.completion.chunk", "usage": null,
-		"choices": [{"delta": {"role": "assistant", "content": "a"}, "finish_reason": "length"}]}`)
-	hasJSON(t, events[1], `{"choices": [], "usage": {"prompt_tokens": 20, "completion_tokens": 1, "total_tokens": 21}}`)
+	equal(t, "the end", events[3:], []string{"[DONE]"})
+	hasJSON(t, events[1], `{"object": "chat.completion.chunk", "usage": null, "choices": [{"delta": {"content": "a"}, "finish_reason": "length"}]}`)
+	hasJSON(t, events[2], `{"choices": [], "usage": {"prompt_tokens": 20, "completion_tokens": 1, "total_tokens": 21}}`)
 
-	equal(t, "without it", s.events(chats, body+`}`)[1:], []string{"[DONE]"})
+	equal(t, "without it", s.events(chats, body+`}`)[2:], []string{"[DONE]"})
 	events = s.events(chats, body+`, "stream_options": {"include_usage": true, "continuous_usage_stats": true}}`)
-	hasJSON(t, events[0], `{"usage": {"completion_tokens": 1}}`)
+	hasJSON(t, events[0], `{"usage": {"prompt_tokens": 20, "completion_tokens": 0}}`)
+	hasJSON(t, events[1], `{"usage": {"completion_tokens": 1}}`)
+}
+
+func TestAChatsChoicesOpenInOrderWithOnlyTheRole(t *testing.T) {
+	const n = 50
+	events := scripted(t, saying("ab")).events(chats,
+		fmt.Sprintf(`{%s, "stream": true, "max_tokens": 2, "n": %d, "logprobs": true, "return_token_ids": true}`, hello, n))
+	for i, event := range events {
+		if i < n {
+			hasJSON(t, event, fmt.Sprintf(`{"choices": [{"index": %d, "delta": {"role": "assistant", "content": ""},
+				"logprobs": null, "finish_reason": null, "token_ids": []}]}`, i))
+		}
+		equal(t, "has a role", strings.Contains(event, `"role"`), i < n)
+		equal(t, "describes the prompt", strings.Contains(event, `"prompt_token_ids"`), i == 0)
+	}
 }
 
 func TestAnEngineFailureReachesTheClientWithItsCause(t *testing.T) {

@@ -49,6 +49,9 @@ func (s *server) detokenize(w http.ResponseWriter, _ *http.Request, request *ope
 	if err := s.limits.CheckIDs("tokens", request.Tokens...); err != nil {
 		return asHTTP(err)
 	}
+	if s.text.textBytes(request.Tokens) > openai.MaxReplyBytes {
+		return openai.Invalid("tokens", "the text of these tokens is over the limit of %d MiB for a reply: split them", openai.MaxReplyBytes>>20)
+	}
 	openai.WriteJSON(w, http.StatusOK, openai.Detokenized{Prompt: s.text.tokenizer.Decode(request.Tokens, request.SkipSpecialTokens)})
 	return nil
 }
