@@ -21,14 +21,14 @@ func (f *Fleet) Reload(ctx context.Context, name string) error {
 // alone. If askHub is set, a Hub branch that has moved counts as a change too.
 func (f *Fleet) ReloadIfChanged(ctx context.Context, name string, askHub bool) error {
 	return f.reloadIf(ctx, name, func(r *reload) bool {
-		return r.next.engine.verify() != nil || askHub && r.next.engine.moved(r.entry.ctx)
+		return r.changed || askHub && r.next.engine.moved(r.entry.ctx)
 	})
 }
 
 // LoadLatest is Load as a user's explicit command. If the app has no replica
 // and its files have changed, it takes them as they are, where Load would fail.
 func (f *Fleet) LoadLatest(ctx context.Context, name string) error {
-	err := f.reloadIf(ctx, name, func(r *reload) bool { return !r.serving && r.next.engine.verify() != nil })
+	err := f.reloadIf(ctx, name, func(r *reload) bool { return !r.serving && r.changed })
 	if err != nil {
 		return err
 	}
@@ -42,6 +42,7 @@ type reload struct {
 	old     *version
 	next    *version // It begins as a copy of old, which can be read without the fleet's lock.
 	serving bool     // The app had a ready replica when the reload began.
+	changed bool     // The old version's files have changed.
 }
 
 // reloadIf waits for the app's earlier reloads to end, and then reloads it if needed says so.
@@ -58,7 +59,7 @@ func (f *Fleet) reloadIf(ctx context.Context, name string, needed func(*reload) 
 	done := make(chan error, 1)
 	started := f.spawnReload(name, e, func(r *reload) {
 		defer e.reloading.Release(1)
-		if needed(r) {
+		if r.changed = r.next.engine.verify() != nil; needed(r) {
 			done <- f.reload(r)
 		}
 		close(done)
@@ -160,5 +161,5 @@ func (f *Fleet) commitReload(r *reload) (seating.ID, error) {
 		}
 		spec.Allocation = arranged.commit(f.state)
 	}
-	return f.state.Reload(r.name, spec), nil
+	return f.state.Reload(r.name, spec, r.changed), nil
 }

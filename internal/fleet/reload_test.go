@@ -126,6 +126,23 @@ func TestAReloadThatFailsToLoadLeavesTheOldReplicaServing(t *testing.T) {
 	})
 }
 
+// The old replica has stopped and its files are gone, so going back to them would leave the app failing for ever.
+func TestAReloadWithNothingToGoBackToKeepsTheNewFiles(t *testing.T) {
+	bubble(t, func(t *testing.T, model string) {
+		f, p := newFleet(t, Config{}, 1)
+		must(t, f.Apply(t.Context(), whole(model, "a")))
+		answers(t, f, "a", "a/1")
+		overwrite(t, model, hftest.Model{Layers: 3})
+		p.refuse = func(pool.Spec) error { return errors.New("it was killed") }
+		hftest.Refused(t, f.Reload(t.Context(), "a"), "it was killed")
+		p.refuse = func(pool.Spec) error { return nil }
+		answers(t, f, "a", "a/1")
+		if layers := p.layers()[0]; layers != 3 {
+			t.Errorf("the replica has %d layers, want the new model's 3", layers)
+		}
+	})
+}
+
 func TestReloadKeepsAResizeAndAnUnload(t *testing.T) {
 	bubble(t, func(t *testing.T, model string) {
 		f, p := newFleet(t, Config{}, 2)

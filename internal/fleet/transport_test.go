@@ -183,7 +183,7 @@ func TestSixModelsWithRoomForTwo(t *testing.T) {
 // BenchmarkTransport measures what the fleet adds to a request, with a replica that takes no time.
 func BenchmarkTransport(b *testing.B) {
 	model := hftest.Write(b, hftest.Model{})
-	for name, waiting := range map[string][]string{"calm": nil, "five apps in line": {"b", "c", "d", "e", "f"}} {
+	for name, waiting := range map[string][]string{"calm": nil, "five apps pending": {"b", "c", "d", "e", "f"}} {
 		b.Run(name, func(b *testing.B) {
 			f, _ := newFleet(b, Config{MinStay: time.Hour}, 1)
 			must(b, f.Apply(b.Context(), whole(model, append(waiting, "a")...)))

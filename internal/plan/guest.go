@@ -27,16 +27,16 @@ func Guest(opts options.Options, devices []Device) (Plan, error) {
 	}
 	p := planner{ranks: opts.Ranks(), opts: opts}
 
-	if p.seatGuest(Emptied(devices)) == nil {
+	if p.guestDevices(Emptied(devices)) == nil {
 		return Plan{}, fault.NeverFits.Errorf(
 			"tensor_parallel_size is %d, but a guest engine runs on one machine, and none has that many devices (there are %d in all)", p.ranks, len(devices))
 	}
-	seats := p.seatGuest(devices)
-	if seats == nil {
+	chosen := p.guestDevices(devices)
+	if chosen == nil {
 		return Plan{}, Busy(fmt.Sprintf("a guest engine with tensor_parallel_size %d books %s on each of its devices (see gpu_memory_utilization)",
 			p.ranks, bytesize.Format(p.reservation(devices[0]))), devices)
 	}
-	for i, d := range seats {
+	for i, d := range chosen {
 		rank := Rank{Device: d}
 		if i == 0 || !d.isHost() { // The host is booked once, for all of its ranks.
 			rank.Overhead, rank.Booked = min(p.allowance(d), d.Free()), p.reservation(d)
@@ -46,8 +46,8 @@ func Guest(opts options.Options, devices []Device) (Plan, error) {
 	return plan, nil
 }
 
-// seatGuest gives a device for each rank: the first that will do, so that shares pack. It is nil if there are too few.
-func (p planner) seatGuest(devices []Device) []Device {
+// guestDevices gives a device for each rank: the first that will do, so that shares pack. It is nil if there are too few.
+func (p planner) guestDevices(devices []Device) []Device {
 	open := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {
 		// Other programs always use some of the host, and the kernel makes room there.
 		crowded := d.Kind == CUDA && d.Free() < min(p.allowance(d), portion(d, defaultShare))

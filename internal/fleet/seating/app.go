@@ -43,9 +43,10 @@ type app struct {
 
 // rollout is a change to a running app. If the new replicas fail to load, the change is rolled back.
 type rollout struct {
-	previous Spec
-	goal     int // The rollout has succeeded once this many replicas of the new model are ready.
-	ticket   ID  // The command that waits for the rollout, if there is one.
+	previous  Spec
+	goal      int  // The rollout has succeeded once this many replicas of the new model are ready.
+	ticket    ID   // The command that waits for the rollout, if there is one.
+	filesGone bool // The previous model can't be loaded again, so only its running replicas are worth a rollback.
 }
 
 type request struct {
@@ -81,12 +82,13 @@ type replica struct {
 	loadedFor   ID // Requests with tickets up to this one were queued before the replica was ready.
 }
 
-func (r *replica) leaving() bool  { return r.phase >= Draining }
-func (r *replica) staying() bool  { return !r.leaving() }
-func (r *replica) serving() bool  { return r.phase == Serving }
-func (r *replica) outdated() bool { return r.model != r.app.spec.Model }
-func (r *replica) current() bool  { return r.staying() && !r.outdated() }
-func (r *replica) ready() bool    { return r.serving() && !r.outdated() }
+func (r *replica) leaving() bool    { return r.phase >= Draining }
+func (r *replica) staying() bool    { return !r.leaving() }
+func (r *replica) serving() bool    { return r.phase == Serving }
+func (r *replica) outdated() bool   { return r.model != r.app.spec.Model }
+func (r *replica) current() bool    { return r.staying() && !r.outdated() }
+func (r *replica) superseded() bool { return r.staying() && r.outdated() }
+func (r *replica) ready() bool      { return r.serving() && !r.outdated() }
 
 // count gives the number of an app's replicas that meet a condition.
 func (a *app) count(is func(*replica) bool) (n int) {
@@ -174,8 +176,7 @@ func (s *State) drainUnwanted(a *app) {
 	for a.count((*replica).current) > a.target {
 		s.drain(a.leastBusy((*replica).current), "it is no longer needed")
 	}
-	superseded := func(r *replica) bool { return r.staying() && r.outdated() }
-	for r := a.leastBusy(superseded); r != nil; r = a.leastBusy(superseded) {
+	for r := a.leastBusy((*replica).superseded); r != nil; r = a.leastBusy((*replica).superseded) {
 		if r.serving() && a.rollout != nil && a.count((*replica).serving) <= a.target {
 			break
 		}

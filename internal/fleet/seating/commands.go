@@ -68,7 +68,8 @@ func (s *State) Resize(name string, spec Spec) ID {
 
 // Reload rolls out a spec in place of the replicas that an app has, and leaves an unloaded app
 // unloaded. The app must not be RollingOut. The ticket succeeds when the old replicas have exited.
-func (s *State) Reload(name string, spec Spec) ID {
+// If the old model's files are gone, a failure rolls back only while one of its replicas still serves.
+func (s *State) Reload(name string, spec Spec, filesGone bool) ID {
 	ticket, a := s.newTicket(name)
 	switch {
 	case a == nil:
@@ -78,7 +79,7 @@ func (s *State) Reload(name string, spec Spec) ID {
 		s.awaitExits(ticket, a)
 	default:
 		goal := max(1, spec.Min, min(spec.Initial, a.target, a.count((*replica).serving)))
-		a.rollout = &rollout{previous: a.spec, goal: goal, ticket: ticket}
+		a.rollout = &rollout{previous: a.spec, goal: goal, ticket: ticket, filesGone: filesGone}
 		s.setSpec(a, spec)
 	}
 	return ticket

@@ -145,7 +145,7 @@ func (s *State) fail(a *app, err error) {
 	}
 }
 
-// abortLoads refuses an app's loads, and rolls back its rollout if it has one.
+// abortLoads refuses an app's loads, and ends any rollout. It reports whether the app has gone back to its previous spec.
 func (s *State) abortLoads(a *app, cause error) (rolledBack bool) {
 	for _, ticket := range a.loads {
 		s.finish(ticket, cause)
@@ -157,6 +157,9 @@ func (s *State) abortLoads(a *app, cause error) (rolledBack bool) {
 	}
 	if aborted.ticket != 0 {
 		s.finish(aborted.ticket, cause)
+	}
+	if aborted.filesGone && a.count((*replica).superseded) == 0 {
+		return false
 	}
 	s.setSpec(a, aborted.previous)
 	return true

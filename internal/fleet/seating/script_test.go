@@ -162,7 +162,7 @@ func (s *script) runOn(command, name string) {
 	case "unload":
 		s.names[s.state.Unload(name)] = "unload"
 	case "reload":
-		s.names[reload(s.state, name)] = "reload"
+		s.names[reload(s.state, name, true)] = "reload"
 	case "break", "mend":
 		s.broken[name] = command == "break"
 	case "fetched":

@@ -20,7 +20,7 @@ func (w *world) randomEvent() {
 		}
 	case n < 54:
 		if _, ok := w.state.Spec(app); ok && !w.state.RollingOut(app) {
-			w.tickets[reload(w.state, app)] = ticket{kind: "reloaded"}
+			w.tickets[reload(w.state, app, w.IntN(2) == 0)] = ticket{kind: "reloaded"}
 		}
 	case n < 58:
 		w.impatientRequest(app)

@@ -140,7 +140,7 @@ func (w *world) require(ok bool, format string, args ...any) {
 	}
 	var story strings.Builder
 	for _, a := range w.history[max(0, len(w.history)-60):] {
-		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "job", a.Worker, a.Text, a.Err)
+		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "worker", a.Worker, a.Text, a.Err)
 	}
 	w.t.Fatalf("with -seed %d, at %v: %s\n%s", w.seed, w.now.Sub(epoch), fmt.Sprintf(format, args...), &story)
 }

@@ -84,7 +84,7 @@ func (m *machine) take(b booking) error {
 	return nil
 }
 
-// stranger is another program's booking on one device.
+// foreignBooking is another program's booking on one device.
 func foreignBooking(i int, bytes int64) booking {
 	return booking{id: fmt.Sprint("stranger", i), app: "stranger", plan: plan.Plan{Ranks: []plan.Rank{{Device: device(i), Booked: bytes}}}}
 }
@@ -134,8 +134,8 @@ func resize(s *State, name string, ranks, replicas int) (ID, error) {
 }
 
 // reload does what the fleet does with new weights for an app that isn't rolling out.
-func reload(s *State, name string) ID {
+func reload(s *State, name string, filesGone bool) ID {
 	spec, _ := s.Spec(name)
 	spec.Model = new(*spec.Model.(*toy))
-	return s.Reload(name, spec)
+	return s.Reload(name, spec, filesGone)
 }
