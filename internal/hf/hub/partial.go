@@ -135,7 +135,8 @@ func (p *partial) finish(path string) error {
 	if err := os.Rename(p.data.Name(), path); err != nil {
 		return err
 	}
-	return os.Remove(p.counts.Name())
+	_ = os.Remove(p.counts.Name()) // If it stays, it only takes space.
+	return nil
 }
 
 func (p *partial) close() {

@@ -71,7 +71,7 @@ func (c *Client) retry(ctx context.Context, what string, timeout time.Duration, 
 			advances, failures, silence = now, 0, 0
 		}
 		if failures++; errors.Is(err, errSilence) {
-			silence, timeout = silence+wait, min(2*timeout, c.stall)
+			silence, timeout = silence+wait, min(2*timeout, c.stall/2)
 			c.transport.CloseIdleConnections() // What cut off one has often cut off all.
 		}
 		switch {
