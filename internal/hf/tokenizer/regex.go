@@ -14,9 +14,9 @@ import (
 
 // Limits on matching. docs/text.md lists them.
 const (
-	baseSteps    = 200_000_000 // for all the patterns that one text meets
-	stepsPerByte = 100         // of that text, on top
-	maxBacktrack = 500_000     // nested calls of matchers, which bounds the stack
+	baseSteps    = 50_000_000 // for all the patterns that one text meets
+	stepsPerByte = 100        // of that text, on top
+	maxBacktrack = 500_000    // nested calls of matchers, which bounds the stack
 )
 
 // A budget is the steps that patterns may still take on one text. It is overdrawn if negative.

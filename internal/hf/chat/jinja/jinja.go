@@ -109,17 +109,43 @@ type rendering struct {
 // A scope holds the variables of the template, one turn of a loop, or one macro call.
 type scope struct {
 	*rendering
-	parent    *scope
-	variables map[string]any
+	parent *scope
+
+	// Most scopes have only a loop's two variables, and a map would cost more than the rest of the turn.
+	few       [3]variable
+	variables map[string]any // The rest. A name in few hides the same one here.
+}
+
+type variable struct {
+	name  string
+	value any
+}
+
+func (s *scope) set(name string, value any) {
+	for i := range s.few {
+		if v := &s.few[i]; v.name == name || v.name == "" {
+			*v = variable{name, value}
+			return
+		}
+	}
+	if s.variables == nil {
+		s.variables = map[string]any{}
+	}
+	s.variables[name] = value
 }
 
 func (s *scope) child() *scope {
 	s.spend(stepsPerScope)
-	return &scope{rendering: s.rendering, parent: s, variables: map[string]any{}}
+	return &scope{rendering: s.rendering, parent: s}
 }
 
 func (s *scope) lookup(name string) any {
 	for ; s != nil; s = s.parent {
+		for _, v := range s.few {
+			if v.name == name {
+				return v.value
+			}
+		}
 		if v, ok := s.variables[name]; ok {
 			return v
 		}

@@ -243,7 +243,7 @@ func (p *parser) forTag() statement {
 		}
 		for i, item := range items {
 			inner := turn(item)
-			inner.variables["loop"] = &loop{items, i}
+			inner.set("loop", &loop{items, i})
 			if body(inner, out) == breakLoop {
 				break
 			}
@@ -264,7 +264,7 @@ func (p *parser) target() func(*scope, any) {
 			field := p.name()
 			parts = append(parts, func(s *scope, v any) { as[namespace](s.lookup(name)).fields.Set(field, v) })
 		} else {
-			parts = append(parts, func(s *scope, v any) { s.variables[name] = v })
+			parts = append(parts, func(s *scope, v any) { s.set(name, v) })
 		}
 	}
 	if len(parts) == 1 {
@@ -320,7 +320,7 @@ func (p *parser) macroTag() statement {
 	leave()
 
 	return func(s *scope, _ *output) flow {
-		s.variables[name] = function(func(a arguments) any {
+		s.set(name, function(func(a arguments) any {
 			s.spend(len(parameters))
 			s.calls++
 			checkDepth(s.calls)
@@ -329,12 +329,12 @@ func (p *parser) macroTag() statement {
 				if _, omitted := v.(absent); omitted {
 					v = defaults[i](inner)
 				}
-				inner.variables[parameters[i]] = v
+				inner.set(parameters[i], v)
 			}
 			text := body(inner)
 			s.calls, s.line = s.calls-1, line
 			return text
-		})
+		}))
 		return proceed
 	}
 }
