@@ -60,7 +60,7 @@ func TestImportRules(t *testing.T) {
 	check("the engine knows no HTTP, text or process", []string{"./engine"},
 		"./openai", "./client", "./replica", "./pool", "os/exec", "os/signal")
 	check("the scheduler knows no device", []string{"./engine/sched"}, "./engine/device", "./nvidia")
-	check("hf and plan know no device and start nothing", []string{"./hf", "./plan"}, "./engine", "./nvidia", "./pool", "./replica", "os/exec")
+	check("hf, layout and plan know no device and start nothing", []string{"./hf", "./layout", "./plan"}, "./engine", "./nvidia", "./pool", "./replica", "os/exec")
 
 	// The engine is handed an hf.Manifest, so what hf needs to make one is only banned from it directly.
 	for pkg, direct := range imports {
@@ -71,7 +71,7 @@ func TestImportRules(t *testing.T) {
 		}
 	}
 
-	layers := []string{"./gateway", "./fleet", "./pool", "./replica", "./engine", "./plan", "./openai", "./hf"}
+	layers := []string{"./gateway", "./fleet", "./pool", "./replica", "./engine", "./plan", "./layout", "./openai", "./hf"}
 	for i := 1; i < len(layers); i++ {
 		check("imports point down the layout", layers[i:i+1], layers[:i]...)
 	}

@@ -79,7 +79,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
 		done:       make(chan struct{}),
 	}
-	l := &loop{vocab: e.vocab, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, jobs: map[int]*job{}}
+	l := &loop{vocab: e.vocab, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.postStats()
 
 	ctx, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -94,30 +94,31 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 func newScheduler(config Config) *sched.Scheduler {
 	p := config.Plan
 	return sched.New(sched.Config{
-		Caches: p.Caches, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs,
+		Caches: p.Caches, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
 		MaxHeavy: maxMasked, Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
 		LongAfter: config.Manifest.Config.LongAfter(),
 	})
 }
 
-// Submit queues requests, all or none, and gives a stream for each. It keeps
+// Submit queues requests, all or none, and gives a stream for each. Together they take
+// turns with those of other calls. It keeps
 // none of their memory. The error for a bad one is a *RequestError.
 func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
-	jobs, streams := make([]*job, len(requests)), make([]*Stream, len(requests))
+	states, streams := make([]*requestState, len(requests)), make([]*Stream, len(requests))
 	for i := range requests {
 		if err := (Limits{Vocab: e.vocab, Context: e.contextLen}).Check(&requests[i]); err != nil {
 			return nil, err
 		}
-		jobs[i] = newJob(&requests[i], e.vocab, e.contextLen)
+		states[i] = newRequestState(&requests[i], e.vocab, e.contextLen)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
-		jobs[i].stream = streams[i]
+		states[i].stream = streams[i]
 	}
-	err := e.inbox.add(jobs, func(i, id int) {
-		jobs[i].seq.ID, streams[i].id, jobs[i].seed = id, id, mix(e.seed, id)
+	err := e.inbox.add(states, func(i, id int) {
+		states[i].seq.ID, streams[i].id, states[i].seed = id, id, mix(e.seed, id)
 		if seed := requests[i].Seed; seed != nil {
-			jobs[i].seed = *seed
+			states[i].seed = *seed
 		} else if serial := requests[i].Serial; serial != nil {
-			jobs[i].seed = mix(e.seed, int(*serial))
+			states[i].seed = mix(e.seed, int(*serial))
 		}
 	})
 	if err != nil {

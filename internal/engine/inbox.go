@@ -8,7 +8,8 @@ type inbox struct {
 	wake chan struct{} // Holds a signal if there may be mail.
 
 	mu       sync.Mutex
-	added    []*job
+	added    [][]*requestState // Those of each Submit.
+	waiting  int               // How many requests that is.
 	canceled []int
 	open     map[int]*Stream // By id: those that the loop hasn't let go of.
 	nextID   int
@@ -16,20 +17,20 @@ type inbox struct {
 	err      error // Why the engine ended.
 }
 
-// add numbers jobs, has prepare complete each, and passes them to the loop together.
-func (in *inbox) add(jobs []*job, prepare func(index, id int)) error {
+// add numbers requests, has prepare complete each, and passes them to the loop together.
+func (in *inbox) add(states []*requestState, prepare func(index, id int)) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.err != nil {
 		return in.err
 	}
-	for i, j := range jobs {
+	for i, state := range states {
 		prepare(i, in.nextID)
-		in.open[in.nextID] = j.stream
+		in.open[in.nextID] = state.stream
 		in.nextID++
 	}
-	in.added = append(in.added, jobs...)
-	in.stats.Waiting += len(jobs)
+	in.added, in.waiting = append(in.added, states), in.waiting+len(states)
+	in.stats.Waiting += len(states)
 	signal(in.wake)
 	return nil
 }
@@ -41,10 +42,11 @@ func (in *inbox) cancel(id int) {
 	signal(in.wake)
 }
 
-func (in *inbox) take() (added []*job, canceled []int) {
+func (in *inbox) take() (added [][]*requestState, canceled []int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	added, canceled, in.added, in.canceled = in.added, in.canceled, nil, nil
+	in.waiting = 0
 	return added, canceled
 }
 
@@ -58,7 +60,7 @@ func (in *inbox) post(stats Stats) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.stats = stats
-	in.stats.Waiting += len(in.added)
+	in.stats.Waiting += in.waiting
 }
 
 // shut fails every open stream, and all later requests.

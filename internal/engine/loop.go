@@ -20,7 +20,7 @@ type loop struct {
 	ranks     *ranks
 	scheduler *sched.Scheduler
 	inbox     *inbox
-	jobs      map[int]*job // By id: those that aren't over.
+	states    map[int]*requestState // By id: those that aren't over.
 	totals    Stats
 	news      []news
 }
@@ -28,13 +28,13 @@ type loop struct {
 // A step is a batch, and whom its results are for. The loop refills the same two in turn.
 type step struct {
 	batch  device.Batch
-	owners []*job              // One for each output.
+	owners []*requestState     // One for each output.
 	tables []layout.BlockTable // The batch's own copies, since the scheduler changes its tables while this step runs.
 }
 
-// news is what a step gave a job: a token, unless it wanted only scores.
+// news is what a step gave a request: a token, unless it wanted only scores.
 type news struct {
-	job    *job
+	state  *requestState
 	token  device.Result
 	finish Finish
 }
@@ -76,18 +76,21 @@ func (s *step) empty() bool { return len(s.batch.Seqs) == 0 }
 
 func (l *loop) readInbox() {
 	added, canceled := l.inbox.take()
-	for _, j := range added {
-		if j.needsSteps() {
-			l.jobs[j.seq.ID] = j
-			l.scheduler.Add(&j.seq)
-		} else {
-			j.stream.push(Length)
-			l.inbox.forget(j.seq.ID)
+	for _, together := range added {
+		var seqs []*sched.Seq
+		for _, state := range together {
+			if state.needsSteps() {
+				l.states[state.seq.ID], seqs = state, append(seqs, &state.seq)
+			} else {
+				state.stream.push(Length)
+				l.inbox.forget(state.seq.ID)
+			}
 		}
+		l.scheduler.Add(seqs...)
 	}
 	for _, id := range canceled {
-		if j := l.jobs[id]; j != nil {
-			l.end(j)
+		if state := l.states[id]; state != nil {
+			l.end(state)
 			l.inbox.forget(id)
 		}
 	}
@@ -101,7 +104,7 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
 	for i := range chunks {
 		c := &chunks[i]
-		j, known, end := l.jobs[c.Seq.ID], c.Seq.Tokens, c.Start+c.Len
+		state, known, end := l.states[c.Seq.ID], c.Seq.Tokens, c.Start+c.Len
 		toRow := len(b.Tokens) - c.Start
 
 		s.tables = append(s.tables, c.Tables...)
@@ -111,49 +114,49 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		} else {
 			b.Tokens = append(b.Tokens, known[c.Start:end]...)
 		}
-		if j.started.IsZero() {
-			j.start(l.vocab)
+		if state.started.IsZero() {
+			state.start(l.vocab)
 		}
-		if c.First && j.sample.Sampling.Penalized() {
-			b.Histories = append(b.Histories, device.History{Slot: c.Slot, Prompt: known[:j.prompt], Output: known[j.prompt:]})
+		if c.First && state.sample.Sampling.Penalized() {
+			b.Histories = append(b.Histories, device.History{Slot: c.Slot, Prompt: known[:state.prompt], Output: known[state.prompt:]})
 		}
 		for position := c.Scores.Start; position < c.Scores.Start+c.Scores.Len; position++ {
-			b.Outputs, s.owners = append(b.Outputs, j.scoreAt(position+1, position+toRow)), append(s.owners, j)
+			b.Outputs, s.owners = append(b.Outputs, state.scoreAt(position+1, position+toRow)), append(s.owners, state)
 		}
 		if c.Sample {
-			b.Outputs, s.owners = append(b.Outputs, j.sampleAt(end, end-1+toRow, c.Slot)), append(s.owners, j)
+			b.Outputs, s.owners = append(b.Outputs, state.sampleAt(end, end-1+toRow, c.Slot)), append(s.owners, state)
 		}
 	}
 }
 
-// record gives a step's results to its jobs, and notes the news for their streams.
+// record gives a step's results to its requests, and notes the news for their streams.
 func (l *loop) record(s *step, results []device.Result) {
 	l.totals.Steps++
 	l.totals.StepTokens += int64(len(s.batch.Tokens))
 	l.totals.StepSizes[bits.Len32(uint32(len(s.batch.Tokens)-1))]++
-	for i, j := range s.owners {
-		if j.over {
+	for i, state := range s.owners {
+		if state.over {
 			continue
 		}
 		result := results[i]
 		result.Top = append([]device.Candidate(nil), result.Top...) // The device will reuse its own.
-		n := news{job: j, finish: Length}
+		n := news{state: state, finish: Length}
 		if s.batch.Outputs[i].Score {
-			if j.scores = append(j.scores, result); len(j.scores) < j.seq.Limit-1 {
+			if state.scores = append(state.scores, result); len(state.scores) < state.seq.Limit-1 {
 				continue // More scores or a token are to come.
 			}
 		} else {
-			l.scheduler.Record(&j.seq, result.Token)
+			l.scheduler.Record(&state.seq, result.Token)
 			l.totals.GeneratedTokens++
-			n.token, n.finish = result, j.finish()
+			n.token, n.finish = result, state.finish()
 		}
-		if len(j.seq.Tokens) <= j.prompt+1 {
-			l.totals.PromptTokens += int64(j.prompt)
-			j.stream.begin(j.started, j.seq.Cached(), j.scores)
-			j.scores = nil
+		if len(state.seq.Tokens) <= state.prompt+1 {
+			l.totals.PromptTokens += int64(state.prompt)
+			state.stream.begin(state.started, state.seq.Cached(), state.scores)
+			state.scores = nil
 		}
 		if n.finish != Unfinished {
-			l.end(j)
+			l.end(state)
 		}
 		l.news = append(l.news, n)
 	}
@@ -161,23 +164,23 @@ func (l *loop) record(s *step, results []device.Result) {
 
 func (l *loop) deliver() {
 	for _, n := range l.news {
-		if n.job.seq.Limit > n.job.prompt {
-			n.job.stream.push(n.finish, n.token)
+		if n.state.seq.Limit > n.state.prompt {
+			n.state.stream.push(n.finish, n.token)
 		} else {
-			n.job.stream.push(n.finish)
+			n.state.stream.push(n.finish)
 		}
 		if n.finish != Unfinished {
-			l.inbox.forget(n.job.seq.ID)
+			l.inbox.forget(n.state.seq.ID)
 		}
 	}
 	clear(l.news)
 	l.news = l.news[:0]
 }
 
-func (l *loop) end(j *job) {
-	j.over = true
-	l.scheduler.End(&j.seq)
-	delete(l.jobs, j.seq.ID)
+func (l *loop) end(state *requestState) {
+	state.over = true
+	l.scheduler.End(&state.seq)
+	delete(l.states, state.seq.ID)
 }
 
 func (l *loop) postStats() {

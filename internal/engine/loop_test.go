@@ -108,6 +108,20 @@ func submit(t testing.TB, e *Engine, maxTokens int) *Stream {
 	return streams[0]
 }
 
+func TestAShortRequestDoesNotWaitForALongList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := timed().start(t)
+		_, err := e.Submit(distinct(5000, 4, 20)...)
+		must(t, err)
+		time.Sleep(stepTime)
+		_, err = readAll(t, submit(t, e, 1))
+		must(t, err)
+		if waiting := e.Stats().Waiting; waiting < 2500 {
+			t.Errorf("only %d of the list were still waiting when the short request ended", waiting)
+		}
+	})
+}
+
 // distinct gives requests that share no prefix.
 func distinct(n, promptLen, maxTokens int) []Request {
 	requests := make([]Request, n)

@@ -141,7 +141,7 @@ func TestUnseededRequestsFollowTheEngineSeed(t *testing.T) {
 func TestDrawsOfNearSeedsAndPositionsAreIndependent(t *testing.T) {
 	const side, bins = 128, 4
 	draw := func(seed, position int) int {
-		j := job{seed: uint64(seed)}
+		j := requestState{seed: uint64(seed)}
 		return int(bins * j.sampleAt(position, 0, 0).Sampling.Draw)
 	}
 	var counts [bins * bins * bins]float64

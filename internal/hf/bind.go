@@ -46,6 +46,9 @@ func (b *binder) add(tensor checkpoint.Tensor, file int) error {
 
 func (b *binder) bind(ctx context.Context) error {
 	m := &b.manifest
+	if err := b.unwrap(); err != nil {
+		return err
+	}
 	if err := b.settleHead(ctx); err != nil {
 		return err
 	}
@@ -71,7 +74,9 @@ func (b *binder) weight(place arch.Place) (Weight, error) {
 	t := b.tensors[b.manifest.Config.Bare(place.Name)]
 	switch {
 	case t == nil:
-		return Weight{}, fmt.Errorf("%s has no tensor %s, which its %s calls for: a shard is missing, or the config is another model's", b.model.name, place.Name, configFile)
+		return Weight{}, b.missing(place.Name)
+	case t.Type == "F64":
+		return Weight{}, fmt.Errorf("%s: %s is stored as float64, which isn't supported: save the model in bfloat16, float16 or float32", b.path(t), t.Name)
 	case t.DType == 0:
 		return Weight{}, fmt.Errorf("%s: %s is stored as %s, and quantized checkpoints aren't supported: use bfloat16, float16 or float32 weights%s",
 			b.path(t), t.Name, t.Type, arch.GuestAdvice)
@@ -92,6 +97,18 @@ func (b *binder) weight(place arch.Place) (Weight, error) {
 	}
 	w.Offset = t.Offset + int64(place.First)*stacking*int64(t.DType.Size())
 	return w, nil
+}
+
+// missing explains a tensor's absence. If one is stored under a longer name, the names are at fault, not the shards.
+func (b *binder) missing(name string) error {
+	cause, bare := "a shard is missing, or the config is another model's", b.manifest.Config.Bare(name)
+	for _, other := range slices.Sorted(maps.Keys(b.tensors)) {
+		if strings.HasSuffix(other, "."+bare) {
+			cause = fmt.Sprintf("it has %s, so it was saved inside a larger model: save the language model by itself", b.tensors[other].Name)
+			break
+		}
+	}
+	return fmt.Errorf("%s has no tensor %s, which its %s calls for: %s", b.model.name, name, configFile, cause)
 }
 
 // settleHead reconciles tie_word_embeddings with what is stored.

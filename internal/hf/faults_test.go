@@ -86,7 +86,10 @@ func TestTensorsThatContradictTheConfig(t *testing.T) {
 		{hftest.Model{}, object{"vocab_size": 300}, "shape [258 128], but config.json calls for [300 128]"},
 		{hftest.Model{Arch: "qwen2"}, object{"model_type": "llama"}, "k_proj.bias has no place"},
 		{hftest.Model{Arch: "qwen3"}, object{"model_type": "llama"}, "k_norm.weight has no place"},
-		{hftest.Model{Edit: stray("model.layers.0.mlp.up_proj.lora_A.weight")}, nil, "lora_A.weight has no place"},
+		{hftest.Model{Edit: stray("model.layers.0.mlp.up_proj.lora_A.weight")}, nil, "lora_A.weight belongs to a LoRA adapter that isn't merged"},
+		{hftest.Model{Edit: renaming("", "policy.")}, nil, "it has policy.model.embed_tokens.weight, so it was saved inside a larger model"},
+		{hftest.Model{}, object{"transformers_weights": "../model.safetensors"}, "expected the name of a file in the model's folder"},
+		{hftest.Model{}, object{"transformers_weights": "tuned.safetensors"}, "tuned.safetensors"},
 		{hftest.Model{Edit: stray("norm.weight")}, nil, "stored twice"},
 	} {
 		dir := hftest.Write(t, test.model)
@@ -103,6 +106,18 @@ func TestUndeclaredQuantization(t *testing.T) {
 	write(t, dir, "model.safetensors", strings.Replace(string(data), `"F16"`, `"I16"`, 1))
 	_, err = hf.Open(t.Context(), hf.Source{Model: dir}, nil)
 	hftest.Refused(t, err, "lm_head.weight is stored as I16", "quantized")
+}
+
+func TestFloat64IsNotCalledQuantized(t *testing.T) {
+	dir := hftest.Write(t, hftest.Model{Edit: func(tensors []hftest.Tensor) []hftest.Tensor {
+		tensors[0].DType, tensors[0].Shape = dtype.Float32, []int64{258, 256} // As many bytes as the right shape has in float64.
+		return tensors
+	}})
+	data, err := os.ReadFile(filepath.Join(dir, "model.safetensors"))
+	must(t, err)
+	write(t, dir, "model.safetensors", strings.NewReplacer(`"F32"`, `"F64"`, "[258,256]", "[258,128]").Replace(string(data)))
+	_, err = hf.Open(t.Context(), hf.Source{Model: dir}, nil)
+	hftest.Refused(t, err, "embed_tokens.weight is stored as float64")
 }
 
 func TestBadSources(t *testing.T) {

@@ -70,6 +70,7 @@ type opener struct {
 	watch    watchdog
 	hub      *hub.Client // Nil until a name turns out not to be a folder.
 	model    *repo
+	weights  string // The file or index that the config names as the model's, if it names one.
 	manifest Manifest
 }
 
@@ -148,6 +149,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	}
 	if o.manifest.Config, err = arch.Parse(values); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	if raw := values["transformers_weights"]; raw != nil && (json.Unmarshal(raw, &o.weights) != nil || o.weights != "" && !filepath.IsLocal(o.weights)) {
+		return fmt.Errorf("%s: transformers_weights is %.60s: expected the name of a file in the model's folder", path, raw)
 	}
 	o.manifest.Generation.EOS, err = endIDs(path, values["eos_token_id"], o.manifest.Config.Vocab)
 	return err

@@ -117,6 +117,41 @@ func TestEveryLayoutGivesTheSameValues(t *testing.T) {
 	}
 }
 
+// renaming replaces the first old in each tensor's name.
+func renaming(old, replacement string) func([]hftest.Tensor) []hftest.Tensor {
+	return func(tensors []hftest.Tensor) []hftest.Tensor {
+		for i, tensor := range tensors {
+			tensors[i].Name = strings.Replace(tensor.Name, old, replacement, 1)
+		}
+		return tensors
+	}
+}
+
+func TestTrainingWrappersInNamesAreDropped(t *testing.T) {
+	for _, name := range []string{"llama", "gpt2"} {
+		want := values(t, open(t, hf.Source{Model: hftest.Write(t, hftest.Model{Arch: name, Heads: 2})}))
+		for _, change := range [][2]string{
+			{"", "_orig_mod."}, {"", "module."}, {"", "base_model.model."}, {"", "module._orig_mod."}, {"", "model."}, {"", "pretrained_model."},
+			{".1.", ".1._checkpoint_wrapped_module."}, {".0.", ".0._fsdp_wrapped_module._orig_mod."}, {"_proj.", "_proj.base_layer."},
+		} {
+			m, said := listen(t, hftest.Write(t, hftest.Model{Arch: name, Heads: 2, Shards: 2, Edit: renaming(change[0], change[1])}))
+			same(t, said, "")
+			same(t, values(t, m), want)
+		}
+	}
+}
+
+func TestTheConfigMayNameTheWeights(t *testing.T) {
+	for name, shards := range map[string]int{"model.safetensors": 1, "model.safetensors.index.json": 2} {
+		dir, tuned := hftest.Write(t, hftest.Model{}), hftest.Write(t, hftest.Model{Seed: 1, Shards: shards})
+		want := values(t, open(t, hf.Source{Model: tuned}))
+		must(t, os.Rename(filepath.Join(tuned, name), filepath.Join(tuned, "tuned-"+name)))
+		must(t, os.Rename(filepath.Join(dir, "model.safetensors"), filepath.Join(tuned, "model.safetensors")))
+		editConfig(t, tuned, object{"transformers_weights": "tuned-" + name})
+		same(t, values(t, open(t, hf.Source{Model: tuned})), want)
+	}
+}
+
 func TestLoadFormats(t *testing.T) {
 	dir, other := hftest.Write(t, hftest.Model{}), hftest.Write(t, hftest.Model{Bin: true})
 	must(t, os.Rename(filepath.Join(other, "pytorch_model.bin"), filepath.Join(dir, "epoch3.pt")))

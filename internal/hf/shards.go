@@ -57,6 +57,11 @@ func findShards(files []string, format string) (index string, shards []string) {
 // readWeights fetches the weights files, reads their headers and binds their tensors to the model.
 func (o *opener) readWeights(ctx context.Context) error {
 	index, shards := findShards(o.model.files, o.source.LoadFormat)
+	if strings.HasSuffix(o.weights, ".index.json") {
+		index = filepath.Clean(o.weights)
+	} else if o.weights != "" {
+		index, shards = "", []string{filepath.Clean(o.weights)}
+	}
 	var owners map[string]string
 	if index != "" {
 		var err error

@@ -15,6 +15,10 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 )
 
+// cpuMixedPrefill keeps streams moving beside a long prompt. A full step takes
+// a CPU seconds, and this many rows already multiply nearly as fast.
+const cpuMixedPrefill = 64
+
 // Make plans one replica on some of the devices, which are of one kind and in
 // order of preference. If it can't, the error is a fault.NeverFits or a *BusyError,
 // unless the options are wrong whatever the devices.
@@ -46,6 +50,9 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
 	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.MaxTokens < alone.MaxTokens
 	plan.Notes = p.notes(plan, alone)
+	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
+		plan.MixedPrefill = cpuMixedPrefill
+	}
 	for i := range plan.Ranks {
 		first, shard := p.model.Caches[0], plan.Shard(i)
 		plan.Ranks[i].Heads, plan.Ranks[i].KVHeads = shard.Units(first.Heads), shard.Units(first.KVHeads)

@@ -110,6 +110,17 @@ func TestWeightsAreTheParameters(t *testing.T) {
 	}
 }
 
+func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
+	for _, test := range []struct {
+		devices      string
+		stated, want int
+	}{{"cpu 64GiB", 0, 64}, {"cpu 64GiB", 512, 0}, {"cuda:0 80GiB", 0, 0}} {
+		if p, err := Make(models["small"], options.Options{MaxNumBatchedTokens: test.stated}, parseDevices(test.devices)); err != nil || p.MixedPrefill != test.want {
+			t.Errorf("%+v: got %d, %v", test, p.MixedPrefill, err)
+		}
+	}
+}
+
 // Whatever is asked of whichever devices, a plan fits them, pinning its
 // context changes nothing, and a refusal is of the right kind and gives good advice.
 func TestPlansFitAndRefusalsAreTrue(t *testing.T) {

@@ -82,13 +82,14 @@ type Holder struct {
 
 // Plan is how one replica runs.
 type Plan struct {
-	DType       dtype.Type
-	MaxModelLen int
-	MaxSeqs     int    // Sequences in one step.
-	MaxTokens   int    // Tokens in one step.
-	MaxOutputs  int    // Rows of logits in one step; at least MaxSeqs.
-	Caches      Caches // The same on every rank.
-	Ranks       []Rank
+	DType        dtype.Type
+	MaxModelLen  int
+	MaxSeqs      int    // Sequences in one step.
+	MaxTokens    int    // Tokens in one step.
+	MaxOutputs   int    // Rows of logits in one step; at least MaxSeqs.
+	MixedPrefill int    // Prompt tokens in a step that also decodes, or 0 for no limit but MaxTokens.
+	Caches       Caches // The same on every rank.
+	Ranks        []Rank
 
 	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.
 	Notes   []string // The choices made for the user, a sentence each.

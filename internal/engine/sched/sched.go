@@ -28,6 +28,9 @@ type Config struct {
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.
 
+	// MixedPrefill, if not 0, is the most prompt tokens in a step in which a sequence decodes.
+	MixedPrefill int
+
 	// Headroom is how many more tokens every running sequence must have room for
 	// before another starts, however soon it is expected to end.
 	Headroom int
@@ -59,13 +62,14 @@ type Stats struct {
 	PrefixQueries, PrefixHits int64 // Prompt tokens looked for in the cache, and found.
 }
 
-// Scheduler serves sequences in order of arrival. One goroutine owns it.
+// Scheduler serves requests in order of arrival, but large ones take turns with the rest. One goroutine owns it.
 type Scheduler struct {
 	config  Config
 	caches  []*cache  // By group.
 	slots   []int     // The free ones.
 	running []*Seq    // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
-	waiting list.List // Of *Seq.
+	waiting list.List // Of *Seq, in order of round.
+	round   int       // The latest that a sequence has started in.
 	heavy   int       // How many of those that run are.
 	future  forecast
 	totals  Stats
@@ -89,11 +93,25 @@ func New(config Config) *Scheduler {
 	return s
 }
 
-// Add queues a sequence, which must need a score or a token.
-func (s *Scheduler) Add(q *Seq) {
-	q.prompt = len(q.Tokens)
-	q.long = s.isLong(q)
-	q.queued = s.waiting.PushBack(q)
+// Add queues the sequences of one request. Each must need a score or a token.
+//
+// Requests take turns in rounds, beginning with the next one. A turn is a quarter
+// of a batch, so a small request stays whole, and a long list keeps nobody waiting for all of it.
+func (s *Scheduler) Add(request ...*Seq) {
+	turn := max(s.config.MaxSeqs/4, 1)
+	before := s.waiting.Back()
+	for i, q := range slices.Backward(request) {
+		q.prompt, q.round = len(q.Tokens), s.round+1+i/turn
+		q.long = s.isLong(q)
+		for before != nil && before.Value.(*Seq).round > q.round {
+			before = before.Prev()
+		}
+		if before == nil {
+			q.queued = s.waiting.PushFront(q)
+		} else {
+			q.queued = s.waiting.InsertAfter(q, before)
+		}
+	}
 }
 
 // Record gives a sequence the oldest of the tokens that its chunks sampled.
@@ -134,8 +152,14 @@ func (s *Scheduler) Plan() []Chunk {
 	clear(s.filling)
 	s.step, s.tokens, s.outputs = s.step[:0], s.config.MaxTokens, s.config.MaxOutputs
 	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
+	decoding := 0
 	for _, q := range s.running {
-		s.slide(q)
+		if s.slide(q); q.computed >= q.prompt && q.target()-q.computed == 1 {
+			decoding++
+		}
+	}
+	if decoding > 0 && s.config.MixedPrefill > 0 {
+		s.tokens = min(s.tokens, decoding+s.config.MixedPrefill)
 	}
 	s.advance()
 	s.admit()
@@ -207,7 +231,7 @@ func (s *Scheduler) admit() {
 // start gives a waiting sequence a slot, and the blocks that lookUp found for it.
 func (s *Scheduler) start(q *Seq) {
 	s.waiting.Remove(q.queued)
-	s.running = append(s.running, q)
+	s.running, s.round = append(s.running, q), max(s.round, q.round)
 	last := len(s.slots) - 1
 	q.state, q.slot, s.slots = running, s.slots[last], s.slots[:last]
 	if q.Heavy {

@@ -12,8 +12,8 @@ import (
 
 // TestScripts runs the files in testdata, whose commands are:
 //
-//	new blocks= [window= window-blocks=] [seqs=] [tokens=] [outputs=] [headroom=] [long-after=] [no-prefix-cache]
-//	add id= prompt= new= [first=] [salt=] [score]   the prompt counts up from first
+//	new blocks= [window= window-blocks=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [headroom=] [long-after=] [no-prefix-cache]
+//	add id= prompt= new= [first=] [salt=] [score] [count=]   the prompt counts up from first
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
 func TestScripts(t *testing.T) {
@@ -45,14 +45,17 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 		}
 		*s = script{seqs: map[int]*Seq{}, Scheduler: New(Config{
 			Caches: caches, MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
-			Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
+			MixedPrefill: arg("mixed-prefill", 0), Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
 		})}
 	case "add":
-		q := &Seq{ID: arg("id", 0), Tokens: count(arg("first", 0), arg("prompt", 0)), Score: d.HasArg("score")}
-		q.Limit = len(q.Tokens) + arg("new", 0)
-		d.MaybeScanArgs(t, "salt", &q.Salt)
-		s.seqs[q.ID] = q
-		s.Add(q)
+		request := make([]*Seq, arg("count", 1))
+		for i := range request {
+			q := &Seq{ID: arg("id", 0) + i, Tokens: count(arg("first", 0), arg("prompt", 0)), Score: d.HasArg("score")}
+			q.Limit = len(q.Tokens) + arg("new", 0)
+			d.MaybeScanArgs(t, "salt", &q.Salt)
+			s.seqs[q.ID], request[i] = q, q
+		}
+		s.Add(request...)
 	case "end":
 		s.End(s.seqs[arg("id", 0)])
 		out = s.status()

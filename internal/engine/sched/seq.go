@@ -24,6 +24,7 @@ type Seq struct {
 	cached   int // Tokens found in the cache when it first started.
 	restarts int
 
+	round  int           // Of the queue, in which its turn comes.
 	queued *list.Element // While it waits.
 
 	// While it runs.

@@ -181,7 +181,7 @@ func TestRandomWorkloads(t *testing.T) {
 func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
-		MaxHeavy: 2, Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
+		MaxHeavy: 2, MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
 	}
 	config.MaxOutputs = config.MaxSeqs + r.IntN(20)
 	longest := 120 + r.IntN(2)*100
@@ -203,8 +203,11 @@ func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 	for len(seqs) < 20 {
 		switch action := r.IntN(20); {
 		case action < 5:
-			seqs = append(seqs, randomSeq(r, seqs, longest))
-			s.Add(seqs[len(seqs)-1])
+			before := len(seqs)
+			for range 1 + r.IntN(2)*r.IntN(5) {
+				seqs = append(seqs, randomSeq(r, seqs, longest))
+			}
+			s.Add(seqs[before:]...)
 		case action == 5 && len(seqs) > 0:
 			q := seqs[r.IntN(len(seqs))]
 			canceled[q] = true

@@ -32,8 +32,9 @@ func mustParse(t *testing.T, changes string) arch.Config {
 
 // The references check today's spellings against transformers. The older ones must mean the same.
 func TestSpellings(t *testing.T) {
+	const phi3 = `"model_type": "phi3", `
 	const lists = `"short_factor": [1, 2], "long_factor": [3, 4]`
-	plain := mustParse(t, `"rope_scaling": null, "head_dim": null, "hidden_size": 16.0, "architectures": ["LLaMAForCausalLM"]`)
+	plain := mustParse(t, `"rope_scaling": null, "head_dim": null, "is_causal": true, "per_layer_config": { }, "hidden_size": 16.0, "architectures": ["LLaMAForCausalLM"]`)
 	if want := mustParse(t, `"rope_parameters": {"rope_type": "default", "rope_theta": 10000}`); !reflect.DeepEqual(plain, want) {
 		t.Errorf("the defaults give %+v, want %+v", plain, want)
 	}
@@ -51,7 +52,7 @@ func TestSpellings(t *testing.T) {
 			`"original_max_position_embeddings": 64, "rope_scaling": {"type": "su", ` + lists + `}`,
 			`"original_max_position_embeddings": 64, "rope_scaling": {"type": "yarn", ` + lists + `}`,
 		},
-		`"rope_parameters": {"partial_rotary_factor": 0.5}`: {`"partial_rotary_factor": 0.5`},
+		phi3 + `"rope_parameters": {"partial_rotary_factor": 0.5}`: {phi3 + `"partial_rotary_factor": 0.5`},
 	} {
 		want := mustParse(t, today)
 		if reflect.DeepEqual(want, plain) {
@@ -78,6 +79,13 @@ func TestNames(t *testing.T) {
 	}
 }
 
+func TestGPT2TakesTheCommonNamesOfItsSizes(t *testing.T) {
+	c := mustParse(t, `"model_type": "gpt2", "n_layer": 9, "n_head": 2`)
+	if heads := c.Layers[0].Mixer.Attention.Heads; len(c.Layers) != 3 || heads != 4 || c.Hidden != 16 || c.MaxPositions != 4096 {
+		t.Errorf("got %d layers, %d heads, a hidden size of %d and %d positions", len(c.Layers), heads, c.Hidden, c.MaxPositions)
+	}
+}
+
 func TestContextLength(t *testing.T) {
 	for scaling, want := range map[string]int{
 		`"type": "linear", "factor": 4`:                                              16384,
@@ -99,8 +107,9 @@ func TestWindows(t *testing.T) {
 		`"model_type": "mistral"`:                         {4096, 4096, 4096},
 		`"model_type": "mistral", "sliding_window": null`: {0, 0, 0},
 		`"model_type": "phi3", "sliding_window": 2047`:    {2047, 2047, 2047},
-		qwen + `false`:                                    {0, 0, 0},
-		qwen + `true`:                                     {0, 7, 7},
+		`"model_type": "phi3", "sliding_window": 7, "layer_types": ["full_attention", "full_attention", "full_attention"]`: {7, 7, 7},
+		qwen + `false`: {0, 0, 0},
+		qwen + `true`:  {0, 7, 7},
 		qwen + `true, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]`: {7, 0, 7},
 	} {
 		var got []int
@@ -124,6 +133,10 @@ var refusals = map[string][]string{
 	`"rope_parameters": {"full_attention": {"rope_theta": 5}}`: {"each kind of layer"},
 	`"rope_scaling": {"type": "su", "short_factor": [1]}`:      {"1 values for 2 rotary pairs"},
 	`"rope_scaling": {"type": "linear", "factor": 1e-300}`:     {"out of range"},
+	`"model_type": "qwen2", "is_causal": false`:                {"is_causal is false"},
+	`"per_layer_config": {"1": {"intermediate_size": 8}}`:      {"per_layer_config is set"},
+	`"configuration_files": ["config.4.0.0.json"]`:             {"configuration_files is set"},
+	`"partial_rotary_factor": 0.5`:                             {"partial_rotary_factor is below 1", "remove it"},
 	`"rope_interleaved": true`:                                 {"rope_interleaved"},
 	`"hidden_act": "mish"`:                                     {`hidden_act is "mish"`},
 	`"hidden_size": null`:                                      {"hidden_size is missing"},

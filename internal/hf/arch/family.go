@@ -54,6 +54,10 @@ func Parse(values map[string]json.RawMessage) (Config, error) {
 		return Config{}, k.err
 	}
 	c := Config{Name: f.name}
+	// transformers applies these to every family.
+	k.only("is_causal", true)
+	k.absent("per_layer_config")
+	k.absent("configuration_files")
 	f.read(k, &c)
 	for _, layer := range c.Layers {
 		if a := layer.Mixer.Attention; a != nil {
@@ -99,9 +103,11 @@ func identify(k *keys) *family {
 	return nil
 }
 
-// windows gives each layer's sliding window. Unless layer_types says which
-// layers have one, those from first onwards do.
-func (k *keys) windows(layers, fallback, first int) []int {
+func (k *keys) layerTypes() []string { return get[[]string](k, "layer_types", nil) }
+
+// windows gives each layer's sliding window. Unless types, the config's layer_types,
+// says which layers have one, those from first onwards do.
+func (k *keys) windows(layers, fallback, first int, types []string) []int {
 	windows := make([]int, layers)
 	if _, stated := k.values["sliding_window"]; stated {
 		fallback = 0 // Here alone, null differs from absent.
@@ -110,7 +116,6 @@ func (k *keys) windows(layers, fallback, first int) []int {
 		return windows
 	}
 	size := k.size("sliding_window", fallback)
-	types := get[[]string](k, "layer_types", nil)
 	if types != nil && len(types) != layers {
 		k.fail("layer_types has %d entries for %d layers", len(types), layers)
 		return windows

@@ -17,15 +17,15 @@ var gpt2 = family{
 		Head:         "lm_head",
 	},
 	read: func(k *keys, c *Config) {
-		s := Stack{Depth: k.sizeUpTo("n_layer", required, maxLayers)}
-		c.Hidden = k.size("n_embd", required)
+		s := Stack{Depth: k.sizeUpTo(k.spelling("n_layer", "num_hidden_layers"), required, maxLayers)}
+		c.Hidden = k.size(k.spelling("n_embd", "hidden_size"), required)
 		biased := Linear{Bias: true}
 		s.Dense = Dense{Width: k.size("n_inner", 4*c.Hidden), In: biased, Out: biased}
-		heads := k.size("n_head", required)
+		heads := k.size(k.spelling("n_head", "num_attention_heads"), required)
 		s.Attention = Attention{Heads: heads, KVHeads: heads, HeadDim: k.evenHeads(c.Hidden, heads), In: biased, Out: biased}
 		c.Vocab = k.size("vocab_size", required)
 		c.EmbedDim = c.Hidden
-		c.MaxPositions, c.LearnedPositions = k.size("n_positions", 1024), true
+		c.MaxPositions, c.LearnedPositions = k.size(k.spelling("n_positions", "max_position_embeddings"), 1024), true
 
 		k.only("scale_attn_weights", true)
 		k.only("scale_attn_by_inverse_layer_idx", false)

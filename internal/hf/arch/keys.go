@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"strings"
 )
 
 // Limits on what a config may ask for, far above any real model. They keep
@@ -102,6 +103,21 @@ func (k *keys) only(name string, supported bool) {
 	if get(k, name, supported) != supported {
 		k.refuse("%s is %t, which isn't supported", name, !supported)
 	}
+}
+
+// absent refuses a list or an object that isn't implemented, unless it is empty.
+func (k *keys) absent(name string) {
+	if compact := strings.Join(strings.Fields(string(k.values[name])), ""); k.has(name) && compact != "[]" && compact != "{}" {
+		k.refuse("%s is set, which isn't supported", name)
+	}
+}
+
+// spelling gives the alias if the config has it, since transformers then prefers it to the name.
+func (k *keys) spelling(name, alias string) string {
+	if k.has(alias) {
+		return alias
+	}
+	return name
 }
 
 func (k *keys) activation(name, fallback string) Activation {

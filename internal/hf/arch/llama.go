@@ -19,7 +19,7 @@ var (
 		name: "MistralForCausalLM", modelType: "mistral", prefix: "model.", modules: llamaModules,
 		read: func(k *keys, c *Config) {
 			s := readLlama(k, c, llamaDefaults{positions: 131072, eps: 1e-6})
-			s.Windows = k.windows(s.Depth, 4096, 0)
+			s.Windows = k.windows(s.Depth, 4096, 0, k.layerTypes())
 			c.Layers = s.Layers()
 		},
 	}
@@ -58,8 +58,8 @@ var (
 			Up:    "layers.#.mlp.gate_up_proj",
 		}),
 		read: func(k *keys, c *Config) {
-			s := readLlama(k, c, llamaDefaults{positions: 4096, eps: 1e-5})
-			s.Windows = k.windows(s.Depth, 0, 0)
+			s := readLlama(k, c, llamaDefaults{positions: 4096, eps: 1e-5, partialRotary: true})
+			s.Windows = k.windows(s.Depth, 0, 0, nil)
 			c.Layers = s.Layers()
 		},
 	}
@@ -91,6 +91,8 @@ type llamaDefaults struct {
 	positions int
 	eps       float64
 	headDim   int // 0 for an even share of the hidden size.
+
+	partialRotary bool // transformers reads partial_rotary_factor for this family.
 }
 
 // readLlama sets all of c but its layers, and gives those as a stack for the family to adjust.
@@ -113,13 +115,16 @@ func readLlama(k *keys, c *Config, defaults llamaDefaults) Stack {
 	s.Dense.Activation, s.Dense.Gated = k.activation("hidden_act", "silu"), true
 	c.FinalNorm, c.TiedHead = s.Norm, get(k, "tie_word_embeddings", false)
 	a.Rotary = readRotary(k, c, a.HeadDim)
+	if a.Rotary != nil && 2*len(a.Rotary.InvFreq) < a.HeadDim && !defaults.partialRotary {
+		k.fail("partial_rotary_factor is below 1, which transformers ignores in a %s and vLLM applies: remove it to run the model as transformers does", c.Name)
+	}
 	return s
 }
 
 func readQwen(k *keys, c *Config, headDim int) Stack {
 	s := readLlama(k, c, llamaDefaults{positions: 32768, eps: 1e-6, headDim: headDim})
 	if get(k, "use_sliding_window", false) {
-		s.Windows = k.windows(s.Depth, 4096, get(k, "max_window_layers", 28))
+		s.Windows = k.windows(s.Depth, 4096, get(k, "max_window_layers", 28), k.layerTypes())
 	}
 	return s
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/sched"
 )
 
-// A job is a request in the engine. It shares no memory with the request, and
+// A requestState is a request in the engine. It shares no memory with the Request, and
 // once it is submitted only the loop touches it.
-type job struct {
+type requestState struct {
 	seq    sched.Seq
 	prompt int // The prompt's length.
 	seed   uint64
@@ -20,7 +20,7 @@ type job struct {
 	sample, score device.Output // What all its outputs of each kind have in common.
 	minTokens     int
 	earlyBias     []device.Bias
-	allowed       []int // The biases take it in when the job starts: a mask is too large to wait with.
+	allowed       []int // The biases take it in when it starts: a mask is too large to wait with.
 	stop          []int // Sorted.
 
 	started time.Time       // When it first left the queue.
@@ -28,8 +28,8 @@ type job struct {
 	over    bool            // What the steps in flight compute for it is dropped.
 }
 
-func newJob(r *Request, vocab, contextLen int) *job {
-	j := &job{
+func newRequestState(r *Request, vocab, contextLen int) *requestState {
+	state := &requestState{
 		seq: sched.Seq{
 			Limit: len(r.Prompt) + min(r.MaxTokens, contextLen-len(r.Prompt)),
 			Score: r.PromptLogprobs != nil,
@@ -44,64 +44,66 @@ func newJob(r *Request, vocab, contextLen int) *job {
 		allowed:   slices.Clone(r.Allowed),
 		stop:      slices.Sorted(slices.Values(r.Stop)),
 	}
-	j.seq.Tokens = append(make([]int, 0, min(j.seq.Limit, j.prompt+headroom)), r.Prompt...)
+	state.seq.Tokens = append(make([]int, 0, min(state.seq.Limit, state.prompt+headroom)), r.Prompt...)
 
-	s := &j.sample.Sampling
+	s := &state.sample.Sampling
 	s.Bias, s.Repetition, s.TopP = slices.Clone(s.Bias), cmp.Or(s.Repetition, 1), cmp.Or(s.TopP, 1)
 	if s.TopK >= vocab {
 		s.TopK = 0
 	}
 	if r.MinTokens > 0 {
-		j.earlyBias = r.earlyBias(vocab)
+		state.earlyBias = r.earlyBias(vocab)
 	}
 	if r.Logprobs != nil {
-		j.sample.Logprobs, j.sample.Top = true, min(*r.Logprobs, vocab)
+		state.sample.Logprobs, state.sample.Top = true, min(*r.Logprobs, vocab)
 	}
 	if r.PromptLogprobs != nil {
-		j.score = device.Output{Score: true, Logprobs: true, Top: min(*r.PromptLogprobs, vocab)}
+		state.score = device.Output{Score: true, Logprobs: true, Top: min(*r.PromptLogprobs, vocab)}
 	}
-	return j
+	return state
 }
 
-// start readies a job for its first step.
-func (j *job) start(vocab int) {
-	j.started = time.Now()
-	if len(j.allowed) == 0 {
+// start readies a request for its first step.
+func (state *requestState) start(vocab int) {
+	state.started = time.Now()
+	if len(state.allowed) == 0 {
 		return
 	}
-	j.sample.Sampling.Bias = mask(j.sample.Sampling.Bias, j.allowed, vocab)
-	if j.minTokens > 0 {
-		j.earlyBias = mask(j.earlyBias, j.allowed, vocab)
+	state.sample.Sampling.Bias = mask(state.sample.Sampling.Bias, state.allowed, vocab)
+	if state.minTokens > 0 {
+		state.earlyBias = mask(state.earlyBias, state.allowed, vocab)
 	}
 }
 
 // needsSteps is false for a request that wants no token and has none to score.
-func (j *job) needsSteps() bool { return j.seq.Limit > j.prompt || j.seq.Score && j.prompt > 1 }
+func (state *requestState) needsSteps() bool {
+	return state.seq.Limit > state.prompt || state.seq.Score && state.prompt > 1
+}
 
 // sampleAt gives the output that samples the token at a position.
-func (j *job) sampleAt(position, row, slot int) device.Output {
-	out := j.sample
+func (state *requestState) sampleAt(position, row, slot int) device.Output {
+	out := state.sample
 	out.Row, out.Slot = row, slot
-	out.Sampling.Draw = float32(mix(j.seed, position)>>40) / (1 << 24)
-	if position-j.prompt < j.minTokens {
-		out.Sampling.Bias = j.earlyBias
+	out.Sampling.Draw = float32(mix(state.seed, position)>>40) / (1 << 24)
+	if position-state.prompt < state.minTokens {
+		out.Sampling.Bias = state.earlyBias
 	}
 	return out
 }
 
 // scoreAt gives the output that scores the prompt's token at a position.
-func (j *job) scoreAt(position, row int) device.Output {
-	out := j.score
-	out.Row, out.Target = row, j.seq.Tokens[position]
+func (state *requestState) scoreAt(position, row int) device.Output {
+	out := state.score
+	out.Row, out.Target = row, state.seq.Tokens[position]
 	return out
 }
 
 // finish says whether the latest token is the last. A stop token at the limit is still a stop.
-func (j *job) finish() Finish {
-	if _, stop := slices.BinarySearch(j.stop, j.seq.Tokens[len(j.seq.Tokens)-1]); stop {
+func (state *requestState) finish() Finish {
+	if _, stop := slices.BinarySearch(state.stop, state.seq.Tokens[len(state.seq.Tokens)-1]); stop {
 		return Stopped
 	}
-	if len(j.seq.Tokens) == j.seq.Limit {
+	if len(state.seq.Tokens) == state.seq.Limit {
 		return Length
 	}
 	return Unfinished
