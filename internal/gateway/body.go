@@ -35,7 +35,7 @@ type body struct {
 	data []byte
 }
 
-// hold reads a request's body. Bytes are charged as they arrive, so that a client can't book room by only stating a length.
+// hold reads a request's body. A large one is charged as it arrives, so that a client can't book that room by only stating a length.
 func (g *Gateway) hold(r *http.Request, from io.Reader) (*body, error) {
 	b := &body{charge: charge{total: &g.held}}
 	if err := b.fill(r, from); err != nil {

@@ -16,7 +16,7 @@ const (
 	// heapFactor is what a byte on Go's heap costs, since the collector lets the heap double.
 	heapFactor = 2
 	// connectionCost and headerCost are about what net/http keeps for a connection, and for a header beside its text.
-	connectionCost, headerCost = 32 << 10, 128
+	connectionCost, headerCost = 32 << 10, 160
 )
 
 // charge is one request's share of the gateway's total. Its owner must call refund.
