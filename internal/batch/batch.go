@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -51,12 +52,13 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, cfg Config) (Tally, e
 	repeats := newRepeats(cfg.Warn)
 	defer repeats.close()
 
+	resumed := cfg.Answered.Left()
 	var readErr error
 	for l, err := range lines(in) {
 		if readErr = err; err != nil {
 			break
 		}
-		repeats.check(l)
+		serial := serialOf(l, repeats.check(l), resumed)
 		var done bool
 		if done, readErr = r.Answered.add(l.hash, -1); readErr != nil {
 			break
@@ -71,7 +73,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, cfg Config) (Tally, e
 		}
 		group.Go(func() error {
 			defer window.Release(weight)
-			answer, err := r.answer(ctx, l)
+			answer, err := r.answer(client.WithSerial(ctx, serial), l)
 			if err != nil {
 				return fmt.Errorf("line %d: %w", l.number, err)
 			}
@@ -82,6 +84,17 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, cfg Config) (Tally, e
 		return r.tally, err
 	}
 	return r.tally, readErr
+}
+
+// serialOf numbers a line's choices by the line's text, so their draws don't depend
+// on the other lines, or on whether the run was resumed. Only a line that repeats an
+// id can have another's text. Its number also takes in its place and how many results
+// the run resumed from, since those don't say which of the copies they answer.
+func serialOf(l line, firstWithID bool, resumed int) uint64 {
+	if firstWithID {
+		return l.hash
+	}
+	return digest(fmt.Appendf(nil, "%d %d %d", l.hash, l.number, resumed))
 }
 
 // run is shared by the goroutines of a Run, except that only the reader touches Answered.

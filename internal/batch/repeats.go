@@ -34,13 +34,14 @@ func (r *repeats) giveUpOn(err error) {
 	}
 }
 
-func (r *repeats) check(l line) {
+// check warns if a line repeats an earlier one's id. It reports whether the line is known to be the first with its id.
+func (r *repeats) check(l line) (first bool) {
 	if r.first == nil {
-		return
+		return false
 	}
 	id := salvage(l.text).CustomID
 	if id == nil || string(id) == "null" {
-		return
+		return false
 	}
 	var text string
 	if json.Unmarshal(id, &text) == nil { // A string has more than one spelling.
@@ -48,11 +49,12 @@ func (r *repeats) check(l line) {
 	}
 	earlier, err := r.first.update(digest(id), func(number int) int { return cmp.Or(number, l.number) })
 	if r.giveUpOn(err); earlier == 0 {
-		return
+		return err == nil
 	}
 	if r.found++; r.found <= maxRepeatWarnings {
 		r.warn(fmt.Sprintf("line %d has the same custom_id as line %d, %.80s: each gets a result, whose id ends in its line's number", l.number, earlier, id))
 	}
+	return false
 }
 
 func (r *repeats) close() {

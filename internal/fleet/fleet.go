@@ -37,6 +37,7 @@ type Fleet struct {
 	ctx     context.Context // The parent of every worker's context. A caller's context ends only that caller's wait.
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	sockets sockets
 
 	mu       sync.Mutex
 	state    *seating.State
@@ -62,6 +63,7 @@ type ticketResult struct {
 func New(config Config) *Fleet {
 	f := &Fleet{
 		config:  config,
+		sockets: newSockets(),
 		log:     cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		state:   seating.New(seating.Config{Owner: strings.ToLower(rand.Text()[:10]), MinStay: config.MinStay, MaxWait: config.MaxWait}),
 		entries: map[string]*entry{},

@@ -79,7 +79,16 @@ func replayable(request *http.Request) (*http.Request, error) {
 
 // send tries a request on a replica. If it succeeds, the response's body releases the replica.
 func (t transport) send(w *worker, request *http.Request) (response *http.Response, err error) {
-	try := *request
+	sockets := t.fleet.sockets
+	if err := sockets.take(request.Context()); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			sockets.give()
+		}
+	}()
+	readAhead, try := sockets.readAheadFrom(w.draining), *request
 	if request.GetBody != nil {
 		if try.Body, err = request.GetBody(); err != nil {
 			return nil, err
@@ -88,7 +97,11 @@ func (t transport) send(w *worker, request *http.Request) (response *http.Respon
 	if response, err = w.replica.RoundTrip(&try); err != nil {
 		return nil, err
 	}
-	if response.Body, err = newSpool(w.draining, response.Body, func() { t.fleet.release(w) }); err != nil {
+	release := func() {
+		sockets.give()
+		t.fleet.release(w)
+	}
+	if response.Body, err = newSpool(readAhead, response.Body, release); err != nil {
 		return nil, err
 	}
 	return response, nil

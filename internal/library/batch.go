@@ -14,8 +14,9 @@ import (
 
 // A request of a batch stays well inside the API's limits, so that several fit in a replica at once.
 const (
-	maxChoices    = openai.MaxChoices / 4
-	maxReplyBytes = openai.MaxReplyBytes / 2
+	maxChoices     = openai.MaxChoices / 4
+	maxReplyBytes  = openai.MaxReplyBytes / 2
+	maxUnreadBytes = openai.MaxUnreadBytes * 3 / 4
 	// maxElements bounds the characters and token ids of a request, once for each
 	// choice. Each takes 12 bytes of JSON at most, so this bounds the body too.
 	maxElements = 1 << 24
@@ -53,25 +54,36 @@ func (m *Model) Run(ctx context.Context, b Batch, send func(ctx context.Context,
 // choices is n, made safe to count with. The replica refuses one that is out of range.
 func (b Batch) choices() int { return min(max(b.Request.Choices(), 1), openai.MaxN) }
 
-// split gives the start and end of each request. It assumes that every choice
-// runs to its limit, so no reply can outgrow the API's unless one prompt's does.
+// load is what a request counts for against each limit.
+type load struct{ choices, elements, promptBytes, replyBytes int }
+
+func (l load) plus(m load) load {
+	return load{l.choices + m.choices, l.elements + m.elements, l.promptBytes + m.promptBytes, l.replyBytes + m.replyBytes}
+}
+
+// split gives the start and end of each request. It assumes that every choice runs to
+// its limit and that nobody reads a stream, so only a lone prompt can outgrow a reply's limits.
 func (b Batch) split(contextLen int) iter.Seq2[int, int] {
 	r, n, cost := b.Request, b.choices(), b.Request.ReplyCost()
 	maxTokens := contextLen
 	if limit := r.MaxTokens.Or(openai.AtMost(openai.DefaultCompletionTokens)).Tokens; limit != nil {
 		maxTokens = min(max(*limit, 0), contextLen)
 	}
+	fits := func(l load) bool {
+		return l.choices <= maxChoices && l.elements <= maxElements && l.promptBytes <= maxReplyBytes &&
+			(l.replyBytes <= maxReplyBytes || r.Stream && l.replyBytes <= maxUnreadBytes)
+	}
 	return func(yield func(start, end int) bool) {
-		start, elements, replyBytes := 0, 0, 0
+		start, sum := 0, load{}
 		for i, size := range b.Sizes {
 			size += 2 // A tokenizer may add a start token and a space.
-			ownElements, ownBytes := n*(size+r.ListedTokens()), n*cost.Of(min(size, contextLen), maxTokens)
-			elements, replyBytes = elements+ownElements, replyBytes+ownBytes
-			if i > start && ((i+1-start)*n > maxChoices || elements > maxElements || replyBytes > maxReplyBytes) {
+			tokens := min(size, contextLen)
+			own := load{n, n * (size + r.ListedTokens()), n * cost.Of(tokens, 0), n * cost.Of(tokens, maxTokens)}
+			if sum = sum.plus(own); i > start && !fits(sum) {
 				if !yield(start, i) {
 					return
 				}
-				start, elements, replyBytes = i, ownElements, ownBytes
+				start, sum = i, own
 			}
 		}
 		if start < len(b.Sizes) {

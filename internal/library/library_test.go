@@ -35,6 +35,7 @@ func TestABatchIsSplitAtWhicheverLimitComesFirst(t *testing.T) {
 		// Each of these prompts has 21 scores of 64 bytes at 40,000 positions, which is 51 MiB.
 		"scored prompts": {openai.Params{PromptLogprobs: new(20)}, slices.Repeat([]int{50_000}, 5), []int{2, 2, 1}},
 		"scored replies": {openai.Params{OutputLogprobs: new(20), MaxTokens: openai.Unlimited()}, short(5), []int{2, 2, 1}},
+		"a stream":       {openai.Params{OutputLogprobs: new(20), MaxTokens: openai.Unlimited(), Stream: true}, short(20), []int{14, 6}},
 		"a bad n":        {openai.Params{N: new(math.MaxInt)}, short(3), []int{2, 1}},
 	} {
 		if got := sizes(Batch{Request: &openai.CompletionRequest{Params: c.params}, Sizes: c.sizes}, 40_000); !slices.Equal(got, c.want) {

@@ -1,7 +1,13 @@
 package openai
 
-// MaxReplyBytes bounds a reply, as ReplyCost counts it.
-const MaxReplyBytes = 256 << 20
+// The limits of a reply, as ReplyCost counts it.
+const (
+	// MaxReplyBytes bounds a plain reply, and what a stream says of its prompts.
+	MaxReplyBytes = 256 << 20
+	// MaxUnreadBytes is how far a stream's reader may fall behind. It is the larger
+	// because a whole batch of choices may end in one step.
+	MaxUnreadBytes = 1 << 30
+)
 
 // What each part of a reply counts for. These are about the sizes of their JSON.
 const (

@@ -211,3 +211,27 @@ def test_a_fork_leaves_its_parents_model_alone_and_may_open_its_own(model: str) 
     """
     assert output_of(script(source, model)) == "True\n1\n1\n"
     assert holders() == []
+
+
+def test_thousands_of_calls_fit_in_1024_descriptors(model: str) -> None:
+    source = """
+        import asyncio, resource, sys
+        from hotseat import LLM, AsyncEngineArgs, AsyncLLM, SamplingParams
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        params = SamplingParams(max_tokens=4, ignore_eos=True)
+        with LLM(sys.argv[1], max_num_seqs=16) as llm:
+            chats = [[{"role": "user", "content": str(i)}] for i in range(3000)]
+            print(sum(output.finished for output in llm.chat(chats, params, use_tqdm=False)))
+
+        async def main():
+            engine = AsyncLLM.from_engine_args(AsyncEngineArgs(sys.argv[1], max_num_seqs=16))
+
+            async def ask(i):
+                return [out async for out in engine.generate("x", params, str(i))][-1].finished
+
+            print(sum(await asyncio.gather(*map(ask, range(3000)))))
+
+        asyncio.run(main())
+    """
+    assert output_of(script(source, model)).split() == ["3000", "3000"]

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -57,9 +58,14 @@ func (p *Process) spawn() error {
 		return err
 	}
 	p.pid, p.program = cmd.Process.Pid, path
+	var dialing sync.Mutex // A dial takes two more descriptors until the child has made room in the door.
 	p.link = Link{
 		Lifeline: lifeline,
-		Dial:     func(context.Context) (net.Conn, error) { return wire.Door{UnixConn: door}.Dial() },
+		Dial: func(context.Context) (net.Conn, error) {
+			dialing.Lock()
+			defer dialing.Unlock()
+			return wire.Door{UnixConn: door}.Dial()
+		},
 		End: func(bool) Exit {
 			_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 			_ = cmd.Wait() // The outcome is in ProcessState.

@@ -19,9 +19,6 @@ const (
 	budgetBytes = 1 << 30
 	// smallBytes is the charge up to which a request never waits, so large ones can't hold it up.
 	smallBytes = 2 << 20
-	// maxUnreadBytes is how far a stream's reader may fall behind. It is well above a reply's
-	// limit because a whole batch of choices may end in one step.
-	maxUnreadBytes = budgetBytes
 
 	sequenceBytes = 4 << 10 // What a choice takes while it waits: mostly its follower's stack.
 	idBytes       = 8
@@ -98,7 +95,7 @@ func (g *generation) hold(size int) {
 	switch unsent := g.unsent.Add(int64(size)); {
 	case !g.Stream && unsent > openai.MaxReplyBytes:
 		g.cancel(openai.Invalid("max_tokens", "the reply has grown past the limit of %d MiB: stream it, or split the request", openai.MaxReplyBytes>>20))
-	case unsent > maxUnreadBytes:
-		g.cancel(openai.Invalid("stream", "more than %d MiB of the stream is unread: read it faster, or split the request", maxUnreadBytes>>20))
+	case unsent > openai.MaxUnreadBytes:
+		g.cancel(openai.Invalid("stream", "more than %d MiB of the stream is unread: read it faster, or split the request", openai.MaxUnreadBytes>>20))
 	}
 }

@@ -4,6 +4,7 @@ python client.py BASE_URL MODEL
 """
 
 import sys
+from typing import Any
 
 import openai
 from openai.types.chat import ChatCompletionMessageParam
@@ -36,6 +37,32 @@ def check_chat(client: openai.OpenAI, model: str) -> None:
     assert joined.usage and joined.usage.total_tokens == plain.usage.total_tokens
 
 
+def check_stream_helper(client: openai.OpenAI, model: str) -> None:
+    """The helper lists choices in the order that they open, and doubles a first chunk's scores."""
+    messages: list[ChatCompletionMessageParam] = [{"role": "user", "content": "Name a fruit."}]
+    for seed in range(4):
+        fields: dict[str, Any] = {"n": 4, "logprobs": True, "max_tokens": 4, "seed": seed}
+        plain = client.chat.completions.create(model=model, messages=messages, **fields)
+        with client.chat.completions.stream(model=model, messages=messages, **fields) as stream:
+            joined = stream.until_done().current_completion_snapshot
+        for got, want in zip(joined.choices, plain.choices, strict=True):
+            assert (got.index, got.message.role) == (want.index, "assistant"), joined
+            assert got.message.content == want.message.content, (joined, plain)
+            assert got.logprobs and got.logprobs.content, joined
+            assert [t.token for t in got.logprobs.content] == [
+                t.token for t in want.logprobs.content
+            ], (joined, plain)
+
+
+def check_offsets(client: openai.OpenAI, model: str) -> None:
+    (choice,) = client.completions.create(
+        model=model, prompt="One, two,", echo=True, logprobs=0, temperature=0, max_tokens=4
+    ).choices
+    assert choice.logprobs and choice.logprobs.tokens and choice.logprobs.text_offset, choice
+    for token, offset in zip(choice.logprobs.tokens, choice.logprobs.text_offset, strict=True):
+        assert choice.text.startswith(token, offset), choice
+
+
 def check_completions(client: openai.OpenAI, model: str) -> None:
     prompts = ["Faces: 😀 😁 😂", "One, two, three,"]
     plain = client.completions.create(model=model, prompt=prompts, n=2, seed=7, stop=[" six,"])
@@ -62,6 +89,8 @@ def main() -> None:
     client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
     assert [card.id for card in client.models.list()] == [model]
     check_chat(client, model)
+    check_stream_helper(client, model)
+    check_offsets(client, model)
     check_completions(client, model)
     check_refusals(client, model)
 

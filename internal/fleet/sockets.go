@@ -1,0 +1,43 @@
+package fleet
+
+import (
+	"context"
+	"math"
+	"syscall"
+)
+
+// sockets keeps the requests that are on replicas within the process's limit on
+// open files, since each takes a socket. Further requests wait for their turn.
+type sockets chan struct{}
+
+// newSockets allows a third of the limit. The rest is for a server's own clients,
+// for idle connections, and for the files of models that are loading.
+func newSockets() sockets {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // Go has raised it to the hard limit.
+	return make(sockets, min(max(limit.Cur/3, 1), math.MaxInt32))
+}
+
+// take waits for a socket, which the caller must give back.
+func (s sockets) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (s sockets) give() { <-s }
+
+// readAheadFrom gives the context at whose end a reply on a replica should be read into memory.
+// Once half of the sockets are taken, that is at once. Otherwise readers who pause could hold
+// them all, and a reader who calls a model inside its loop would wait for itself.
+func (s sockets) readAheadFrom(draining context.Context) context.Context {
+	if 2*len(s) <= cap(s) {
+		return draining
+	}
+	now, cancel := context.WithCancel(draining)
+	cancel()
+	return now
+}
