@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -251,6 +252,27 @@ func TestResize(t *testing.T) {
 		t.Errorf("3 ranks on 2 devices give %v", err)
 	}
 	same(t, "the old size", must(llm.Generate(ctx, []string{"Hi"}, greedy(20)))[0], want)
+}
+
+func TestReload(t *testing.T) {
+	isolate(t)
+	trained, ctx := tiny, t.Context()
+	trained.Seed, trained.MaxPositions = 1, 64
+	want := must(open(t, trained, Options{}).Generate(ctx, []string{"Hi"}, greedy(12)))[0]
+	llm := open(t, tiny, Options{})
+	before, dir := must(llm.Generate(ctx, []string{"Hi"}, greedy(12)))[0], llm.model.App
+
+	must(0, os.WriteFile(filepath.Join(dir, "model.safetensors"), []byte("half a checkpoint"), 0o666))
+	hftest.Refused(t, llm.Reload(ctx), "model.safetensors")
+	same(t, "the old model", must(llm.Generate(ctx, []string{"Hi"}, greedy(12)))[0], before)
+
+	must(0, os.RemoveAll(dir))
+	must(0, os.Rename(hftest.Write(t, trained), dir))
+	must(0, llm.Reload(ctx))
+	same(t, "the new model", must(llm.Generate(ctx, []string{"Hi"}, greedy(12)))[0], want)
+	if llm.Close(); llm.MaxModelLen() != 64 || !errors.Is(llm.Reload(ctx), ErrClosed) {
+		t.Errorf("once it is closed, its context is %d and a reload gives %v", llm.MaxModelLen(), llm.Reload(ctx))
+	}
 }
 
 func TestOpenRefuses(t *testing.T) {

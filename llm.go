@@ -20,9 +20,8 @@ var theLibrary = sync.OnceValue(func() *library.Library { return library.New(fle
 
 // LLM is an open model. It is safe for concurrent use, and concurrent calls run in one batch.
 type LLM struct {
-	model       *library.Model
-	maxModelLen int
-	kwargs      map[string]json.RawMessage
+	model  *library.Model
+	kwargs map[string]json.RawMessage
 }
 
 // Open loads a model from a folder or by its Hugging Face id, and returns once
@@ -50,7 +49,6 @@ func Open(ctx context.Context, model string, opts Options) (*LLM, error) {
 	if err := l.model.Open(ctx, app); err != nil {
 		return nil, fmt.Errorf("opening %s: %w", model, cmp.Or(ctx.Err(), publicError(err)))
 	}
-	l.maxModelLen = l.model.MaxModelLen()
 	runtime.AddCleanup(l, func(m *library.Model) { go m.Close() }, l.model)
 	return l, nil
 }
@@ -63,8 +61,8 @@ func (l *LLM) Close() error {
 	return nil
 }
 
-// MaxModelLen is the longest context in tokens, prompt and output together. It never changes.
-func (l *LLM) MaxModelLen() int { return l.maxModelLen }
+// MaxModelLen is the longest context in tokens, prompt and output together. Only [LLM.Reload] changes it.
+func (l *LLM) MaxModelLen() int { return l.model.MaxModelLen() }
 
 // Size is how a model is laid out over devices. Zero leaves a field as it is.
 type Size struct {
@@ -83,6 +81,15 @@ func (l *LLM) Resize(ctx context.Context, size Size) error {
 	return l.call(ctx, func(ctx context.Context) error {
 		return l.model.Fleet.Resize(ctx, l.model.App, size.TensorParallelSize, size.NumReplicas)
 	})
+}
+
+// Reload takes the model's files as they are now, or the commit that its Hub branch
+// names now. Nothing else ever does, not even a swap. No call fails meanwhile, and if
+// the files are broken, the old model serves on. One that isn't loaded stays so.
+//
+// If ctx ends first, the reload goes on.
+func (l *LLM) Reload(ctx context.Context) error {
+	return l.call(ctx, func(ctx context.Context) error { return l.model.Fleet.Reload(ctx, l.model.App) })
 }
 
 // call runs work under a context that Close ends too, and gives its error in this package's terms.

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
@@ -55,6 +57,7 @@ type broker struct {
 type model struct {
 	*library.Model
 	lastCaller atomic.Pointer[connection] // It hears of the model's loads.
+	reloading  *semaphore.Weighted        // Held until a reload has ended, even if its caller has left.
 }
 
 // find gives the model with a handle, or nil.
@@ -95,7 +98,13 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 			return fault.BadOption.Errorf("a size must be a whole number: %w", err)
 		}
 		return m.Fleet.Resize(ctx, m.App, size.Ranks, size.Replicas)
+	case "reload":
+		return m.reload(ctx, c)
 	case "info":
+		if err := m.reloading.Acquire(ctx, 1); err != nil { // Python keeps the result, so it must not be about to change.
+			return err
+		}
+		defer m.reloading.Release(1)
 		info, err := m.Client.TokenizerInfo(ctx)
 		if err == nil {
 			c.emit(info, 0)
@@ -111,6 +120,27 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 		return library.Locate(m.stream(ctx, c), c.Start, c.Start+max(len(c.Prompts), 1), c.Total)
 	}
 	return fmt.Errorf("unknown operation %q", c.Op)
+}
+
+// reload takes the model's files as they are now. It goes on if ctx ends, until the model is closed.
+func (m *model) reload(ctx context.Context, c *activeCall) error {
+	if err := m.reloading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() {
+		defer m.reloading.Release(1)
+		done <- m.Call(context.Background(), func(ctx context.Context) error { return m.Fleet.Reload(ctx, m.App) })
+	}()
+	select {
+	case err := <-done:
+		if err == nil {
+			m.describe(c)
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // stream passes on the chunks of one request or, if the call has prompts, of as many as they need.
@@ -157,7 +187,7 @@ func (b *broker) open(ctx context.Context, c *activeCall) error {
 	if err != nil {
 		return err
 	}
-	m := &model{Model: b.library.Add(app.Model)}
+	m := &model{Model: b.library.Add(app.Model), reloading: semaphore.NewWeighted(1)}
 	m.lastCaller.Store(c.from)
 	app.Report = func(e progress.Event) { m.lastCaller.Load().report(e) }
 	b.models.Store(c.Handle, m)
@@ -165,9 +195,12 @@ func (b *broker) open(ctx context.Context, c *activeCall) error {
 		b.models.Delete(c.Handle)
 		return fmt.Errorf("opening %s: %w", app.Model, err)
 	}
-	c.emit(map[string]int{"max_model_len": m.MaxModelLen()}, 0)
+	m.describe(c)
 	return nil
 }
+
+// describe gives the result of an open or a reload.
+func (m *model) describe(c *activeCall) { c.emit(map[string]int{"max_model_len": m.MaxModelLen()}, 0) }
 
 func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
 	var o opening

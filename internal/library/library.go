@@ -35,9 +35,10 @@ type Model struct {
 	Client *client.Client
 	Fleet  *fleet.Fleet
 
-	open    context.Context // Done once Close is called.
-	close   func()
-	serials atomic.Uint64 // How many sequences have been given a serial number.
+	open        context.Context // Done once Close is called.
+	close       func()
+	serials     atomic.Uint64 // How many sequences have been given a serial number.
+	maxModelLen atomic.Int64  // As the fleet last gave it.
 }
 
 // Add gives a model that isn't loaded yet, but that can already be closed. Its
@@ -53,6 +54,7 @@ func (l *Library) Add(name string) *Model {
 	open, cancel := context.WithCancel(context.Background())
 	m := &Model{App: app, Client: client.New(l.Fleet.Transport(app)), Fleet: l.Fleet, open: open}
 	m.close = sync.OnceFunc(func() {
+		m.MaxModelLen() // The fleet is about to forget it.
 		cancel()
 		_ = l.Fleet.Remove(open, app) // It fails only if Open never got as far as adding the app.
 		l.names.Delete(app)
@@ -98,10 +100,13 @@ func (m *Model) Call(ctx context.Context, work func(context.Context) error) erro
 	return cmp.Or(ctx.Err(), err)
 }
 
-// MaxModelLen is the longest context in tokens, or 0 once the model is closed.
+// MaxModelLen is the longest context in tokens. It follows a reload, and keeps its last value once the model is closed.
 func (m *Model) MaxModelLen() int {
-	_, plan := m.Fleet.Describe(m.App)
-	return plan.MaxModelLen
+	// After Close, the app's name may be another model's.
+	if _, plan := m.Fleet.Describe(m.App); m.open.Err() == nil && plan.MaxModelLen > 0 {
+		m.maxModelLen.Store(int64(plan.MaxModelLen))
+	}
+	return int(m.maxModelLen.Load())
 }
 
 // TakeSerials numbers the next n sequences, and gives the first number. Take them

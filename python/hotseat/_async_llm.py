@@ -33,7 +33,10 @@ class AsyncLLMEngine:
         self._thread = threading.local()
         self.engine = EngineView(self._model)
         self.tokenizer = self.engine.tokenizer
-        self.model_config = self.engine.model_config
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self.engine.model_config
 
     @classmethod
     def from_engine_args(
@@ -129,6 +132,11 @@ class AsyncLLMEngine:
         """As `LLM.resize`."""
         await self._call("resize", {"ranks": tensor_parallel_size, "replicas": num_replicas})
 
+    async def reload(self) -> None:
+        """As `LLM.reload`."""
+        with self._model.reloading() as result:
+            result.update(await self._call("reload"))
+
     async def sleep(self, level: int = 1, mode: str = "abort") -> None:
         """As `LLM.sleep`."""
         await self._call("unload")
@@ -151,11 +159,16 @@ class AsyncLLMEngine:
             await asyncio.sleep(0)
         raise RequestError(f"request_id {request_id!r} is already running", "request_id")
 
-    async def _call(self, op: str, body: Message | None = None) -> None:
+    async def _call(self, op: str, body: Message | None = None) -> Message:
+        """As `Model.call`."""
+        replies: Message = {}
         with contextlib.closing(self._start({"op": op, "body": body})) as call:
-            (reply,) = await call.take()
-        if "error" in reply:
-            raise _child.exception(reply["error"])
+            while "done" not in replies:
+                for reply in await call.take():
+                    replies |= reply
+        if "error" in replies:
+            raise _child.exception(replies["error"])
+        return dict(replies.get("data", {}))
 
     def _start(self, message: Message) -> Call:
         from ._switchboard import Switchboard  # It imports asyncio, which is slow.

@@ -15,7 +15,7 @@ from ._inputs import Conversation, Prompt, PromptType
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
 from ._sampling import SamplingParams, to_request
-from ._tokenizer import EngineView, Tokenizer
+from ._tokenizer import EngineView, ModelConfig, Tokenizer
 from .errors import RequestError
 
 _Self = TypeVar("_Self", bound="LLM")
@@ -54,7 +54,10 @@ class LLM:
         self._model = Model(self, model, kwargs)
         self._request_ids = itertools.count()
         self.llm_engine = EngineView(self._model)
-        self.model_config = self.llm_engine.model_config
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self.llm_engine.model_config
 
     def generate(
         self,
@@ -133,6 +136,14 @@ class LLM:
     ) -> None:
         """Changes the model's size without failing a call. On an error, the old size serves on."""
         self._model.resize(tensor_parallel_size, num_replicas)
+
+    def reload(self) -> None:
+        """Takes the model's files as they are now. If they are broken, the old model serves on.
+
+        No call fails meanwhile. A model that is asleep stays so, and wakes with the new files.
+        """
+        with self._model.reloading() as result:
+            result.update(self._model.call("reload"))
 
     def sleep(self, level: int = 1, mode: str = "abort") -> None:
         """Frees the devices once the calls under way are done, whatever the level and mode."""

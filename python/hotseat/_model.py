@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from . import _args, _child, _ray
 from ._child import Connection, Message
 from ._display import LoadDisplay
-from .errors import EngineDeadError, OptionError
+from .errors import EngineDeadError, HotseatError, OptionError
+
+_T = TypeVar("_T")
 
 _handles = itertools.count(1)
 
@@ -50,7 +51,7 @@ class Model:
             "dir": _directory(),
         }
         try:
-            self.max_model_len: int = self.call("open", opening)["max_model_len"]
+            self._facts = self.call("open", opening)
         except BaseException:
             self.close()  # An interrupt may have come just after the load.
             raise
@@ -84,10 +85,35 @@ class Model:
         self.run([call], lambda _, reply: result.update(reply["data"]))
         return result
 
-    @functools.cached_property
+    @property
     def info(self) -> Message:
-        """The replica's /tokenizer_info, which never changes."""
-        return self.call("info")
+        """The replica's /tokenizer_info."""
+        return self.remember("info", lambda: self.call("info"))
+
+    @property
+    def max_model_len(self) -> int:
+        return self.remember("max_model_len", lambda: int(self.info["max_model_len"]))
+
+    def remember(self, key: str, fetch: Callable[[], _T]) -> _T:
+        """Gives a fact about the model's files, which is fetched only once between reloads."""
+        facts = self._facts  # What is fetched across a reload goes into the dict that it drops.
+        if key not in facts:
+            facts[key] = fetch()
+        fact: _T = facts[key]
+        return fact
+
+    @contextlib.contextmanager
+    def reloading(self) -> Iterator[Message]:
+        """Surrounds a reload, whose result must be put into the dict that this gives."""
+        facts: Message = {}
+        try:
+            yield facts
+        except HotseatError:
+            raise  # The old model serves on, and what is known of it still holds.
+        except BaseException:
+            self._facts = {}  # The reload goes on without its caller.
+            raise
+        self._facts = facts
 
     def resize(self, ranks: int | None, replicas: int | None) -> None:
         self.call("resize", {"ranks": ranks, "replicas": replicas})

@@ -25,7 +25,6 @@ class Tokenizer:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._special_ids: dict[str, int] = {}
 
     def __call__(self, text: str | Iterable[str], add_special_tokens: bool = True) -> Encoding:
         if isinstance(text, str):
@@ -115,9 +114,10 @@ class Tokenizer:
     def _special_id(self, token: str | None) -> int | None:
         if not token:
             return None
-        if token not in self._special_ids:  # Scripts read these in loops, and asking may wake it.
-            self._special_ids[token] = self.encode(token, add_special_tokens=False)[-1]
-        return self._special_ids[token]
+        # Scripts read these in loops, and asking may wake the model.
+        return self._model.remember(
+            f"id of {token}", lambda: self.encode(token, add_special_tokens=False)[-1]
+        )
 
     def _tokenize(self, **body: Any) -> Message:
         return self._model.call("post", body, "/tokenize")
@@ -134,8 +134,12 @@ class EngineView:
     """Stands for `LLM.llm_engine` and the older `AsyncLLMEngine.engine`."""
 
     def __init__(self, model: Model) -> None:
+        self._model = model
         self.tokenizer = Tokenizer(model)
-        self.model_config = ModelConfig(model.name, model.served_name, model.max_model_len)
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return ModelConfig(self._model.name, self._model.served_name, self._model.max_model_len)
 
     def get_tokenizer(self) -> Tokenizer:
         return self.tokenizer
