@@ -47,7 +47,7 @@ func (d *drill) faults() []fault {
 // awaitReplica gives the lease of a replica that is wanted, or false if the drill ends first.
 func (d *drill) awaitReplica(wanted func(lease.Record) bool) (lease.Record, bool) {
 	for ; d.ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
-		records, _ := lease.Folder(d.sandbox.dir).List(d.ctx)
+		records, _ := lease.Folder(d.sandbox.dir).ListFiles(d.ctx)
 		if i := slices.IndexFunc(records, func(l lease.Record) bool { return l.PID != l.OwnerPID && wanted(l) }); i >= 0 {
 			return records[i], true
 		}
