@@ -95,3 +95,21 @@ func TestRequestsPastALimitAreRefusedInLittleMemory(t *testing.T) {
 		t.Errorf("%d bytes have %d choices", len(reply), len(choices))
 	}
 }
+
+func TestAServerAnswersMoreClientsThanItHasDescriptors(t *testing.T) {
+	t.Parallel()
+	const descriptors, clients = 256, 400
+	model := smallModel(t, 0)
+	limited := exec.Command("sh", "-c", fmt.Sprint("ulimit -n ", descriptors, ` && exec "$0" "$@"`), binary, "serve", model, "--port=0", "--max-num-seqs=16")
+	v := listening(newSandbox(t).launch(limited)).ready()
+	var requests errgroup.Group
+	for range clients {
+		requests.Go(func() error {
+			_, err := v.complete(t.Context(), model, 16)
+			return err
+		})
+	}
+	if err := requests.Wait(); err != nil {
+		t.Error(err)
+	}
+}

@@ -10,12 +10,15 @@ import (
 // open files, since each takes a socket. Further requests wait for their turn.
 type sockets chan struct{}
 
-// newSockets allows a third of the limit. The rest is for a server's own clients,
-// for idle connections, and for the files of models that are loading.
-func newSockets() sockets {
+// newSockets allows a third of the limit. A server's clients may take half, and the
+// rest is for idle connections and for the files of models that are loading.
+func newSockets() sockets { return make(sockets, max(OpenFileLimit()/3, 1)) }
+
+// OpenFileLimit is how many descriptors this process may have.
+func OpenFileLimit() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // Go has raised it to the hard limit.
-	return make(sockets, min(max(limit.Cur/3, 1), math.MaxInt32))
+	return int(min(limit.Cur, math.MaxInt32))
 }
 
 // take waits for a socket, which the caller must give back.

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/stall"
 )
@@ -84,6 +85,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, timeouts Tim
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(g.config.Log.Handler(), slog.LevelWarn),
 	}
+	limitClients(ctx, server, fleet.OpenFileLimit()/2)
 	defer g.config.Fleet.Close()
 	defer server.Close()
 	served := make(chan error, 1)
