@@ -29,7 +29,7 @@ lint: $(LINT) $(VENV)/ready
 	cd internal/engine/device/cpu/kernel/gen && $(LINT) run --timeout 15m ./...
 	go mod tidy -diff
 	GOARCH=arm64 CGO_ENABLED=0 go build ./cmd/... ./internal/...
-	$(VENV)/clang-format --dry-run -Werror internal/engine/device/cuda/kernels/*
+	$(VENV)/clang-format --dry-run -Werror internal/engine/device/cuda/kernels/* internal/nvidia/nvidiatest/c/*
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -159,8 +160,7 @@ func (p *Pool) find(c deviceItem, found nvidia.Inventory, env environ.Env) (whol
 // survey asks a short-lived child, so that the caller never loads the driver.
 // A failed survey is reported in the inventory's Problem, so the only error is that of ctx.
 func survey(ctx context.Context, opts options.Options, env environ.Env) (nvidia.Inventory, error) {
-	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
-	if visible, set := env.Lookup(visibleDevices); set && visible == "" || !slices.ContainsFunc([]string{"/dev/nvidiactl", "/dev/dxg"}, exists) {
+	if visible, set := env.Lookup(visibleDevices); set && visible == "" || !mayHaveDriver(env) {
 		return nvidia.Inventory{}, nil
 	}
 	var ready wire.Ready
@@ -176,4 +176,13 @@ func survey(ctx context.Context, opts options.Options, env environ.Env) (nvidia.
 		return nvidia.Inventory{Problem: err.Error()}, ctx.Err()
 	}
 	return ready.Inventory, nil
+}
+
+// mayHaveDriver spares most machines without a GPU the survey. A driver that LD_LIBRARY_PATH names may need no device file.
+func mayHaveDriver(env environ.Env) bool {
+	signs := []string{"/dev/nvidiactl", "/dev/dxg"}
+	for _, folder := range filepath.SplitList(env.Get("LD_LIBRARY_PATH")) {
+		signs = append(signs, filepath.Join(folder, "libcuda.so.1"))
+	}
+	return slices.ContainsFunc(signs, func(path string) bool { _, err := os.Stat(path); return err == nil })
 }
