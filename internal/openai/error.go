@@ -18,7 +18,7 @@ type Error struct {
 	facts *fault.Error
 }
 
-// FactsHeader, in a request, asks for the Facts of any ErrorBody.
+// FactsHeader is set in a request to ask for the Facts of any ErrorBody.
 const FactsHeader = "Hotseat-Error-Facts"
 
 // ErrorBody is how an Error travels, as a reply or as an event of a stream.

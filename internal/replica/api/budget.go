@@ -24,22 +24,22 @@ const (
 	idBytes       = 8
 )
 
-// admit refuses a job whose reply would be too large, and otherwise waits until the
+// admit refuses a request whose reply would be too large, and otherwise waits until the
 // budget has room for it. The caller must call release once the reply is sent.
-func (s *server) admit(ctx context.Context, j *job, prompts []prompt) (release func(), err error) {
+func (s *server) admit(ctx context.Context, spec *generationSpec, prompts []prompt) (release func(), err error) {
 	var ids, ofPrompts, generated int // In one choice of every prompt.
 	for _, p := range prompts {
-		ids += len(p.ids) + j.ListedTokens()
+		ids += len(p.ids) + spec.ListedTokens()
 		ofPrompts += p.replyBytes
-		generated += j.cost.GeneratedToken * j.expectedTokens(p)
+		generated += spec.cost.GeneratedToken * spec.expectedTokens(p)
 	}
-	n := j.Choices()
+	n := spec.Choices()
 	if ids*n > openai.MaxPromptTokens {
 		return nil, openai.Invalid("n", "%d prompt and listed tokens with n = %d make more than %d: split the request", ids, n, openai.MaxPromptTokens)
 	}
 	reply := n * (ofPrompts + generated)
-	if n*ofPrompts > openai.MaxReplyBytes || reply > openai.MaxReplyBytes && !j.Stream { // A stream doesn't hold what it has sent.
-		return nil, j.tooLarge(reply)
+	if n*ofPrompts > openai.MaxReplyBytes || reply > openai.MaxReplyBytes && !spec.Stream { // A stream doesn't hold what it has sent.
+		return nil, spec.tooLarge(reply)
 	}
 
 	charge := int64(min(min(reply, openai.MaxReplyBytes)+n*(ids*idBytes+len(prompts)*sequenceBytes), budgetBytes))
@@ -53,16 +53,16 @@ func (s *server) admit(ctx context.Context, j *job, prompts []prompt) (release f
 }
 
 // expectedTokens is how many generated tokens a choice of a prompt is charged for before it starts.
-func (j *job) expectedTokens(p prompt) int {
-	if j.IgnoreEOS && len(j.Stop)+len(j.StopTokenIDs) == 0 {
+func (spec *generationSpec) expectedTokens(p prompt) int {
+	if spec.IgnoreEOS && len(spec.Stop)+len(spec.StopTokenIDs) == 0 {
 		return p.maxTokens
 	}
-	return min(max(expectedTokens, j.MinTokens), p.maxTokens)
+	return min(max(expectedTokens, spec.MinTokens), p.maxTokens)
 }
 
-func (j *job) tooLarge(replyBytes int) error {
+func (spec *generationSpec) tooLarge(replyBytes int) error {
 	param := "prompt"
-	if j.Choices() > 1 {
+	if spec.Choices() > 1 {
 		param = "n"
 	}
 	return openai.Invalid(param, "the reply would take about %s, and the limit is %d MiB: "+
@@ -70,9 +70,9 @@ func (j *job) tooLarge(replyBytes int) error {
 }
 
 // promptBytes is the size of a choice of a prompt before it has generated anything.
-func (s *server) promptBytes(j *job, given openai.Prompt, ids []int) int {
-	size := j.cost.Of(len(ids), 0)
-	if j.Echo { // The cost counts tokens of the usual length.
+func (s *server) promptBytes(spec *generationSpec, given openai.Prompt, ids []int) int {
+	size := spec.cost.Of(len(ids), 0)
+	if spec.Echo { // The cost counts tokens of the usual length.
 		text := len(given.Text)
 		if given.IDs != nil {
 			text = s.text.textBytes(ids)

@@ -48,9 +48,9 @@ func TestHarnessesBatchesAreWithinTheLimit(t *testing.T) {
 	s := newServer(configFor(t, tinyModel(t), options.Options{}), saying(""))
 	for logprobs, batch := range map[int]int{1: 256, 10: 64} { // lm-eval has asked for each.
 		request := openai.CompletionRequest{Logprobs: &logprobs, Params: openai.Params{Echo: true}}
-		j, tokens := &job{Params: &request.Params, cost: request.ReplyCost()}, make([]int, 4096)
-		p := prompt{ids: tokens, maxTokens: 1, replyBytes: s.promptBytes(j, openai.Prompt{IDs: tokens}, tokens)}
-		release, err := s.admit(t.Context(), j, slices.Repeat([]prompt{p}, batch))
+		spec, tokens := &generationSpec{Params: &request.Params, cost: request.ReplyCost()}, make([]int, 4096)
+		p := prompt{ids: tokens, maxTokens: 1, replyBytes: s.promptBytes(spec, openai.Prompt{IDs: tokens}, tokens)}
+		release, err := s.admit(t.Context(), spec, slices.Repeat([]prompt{p}, batch))
 		must(t, err)
 		release()
 	}

@@ -17,7 +17,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 		return err
 	}
 	request.MaxTokens = request.Limit()
-	j := &job{
+	spec := &generationSpec{
 		Params:       &request.Params,
 		prompts:      []openai.Prompt{{Text: text}},
 		templated:    true,
@@ -25,9 +25,9 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 		defaultLimit: openai.Limit{Set: true, Tokens: s.defaults.MaxNewTokens},
 	}
 	if request.Logprobs {
-		j.top = &request.TopLogprobs
+		spec.top = &request.TopLogprobs
 	}
-	g, err := s.start(r, j)
+	g, err := s.start(r, spec)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 
 // opensWithRole reports whether each choice of a chat begins with a chunk that has only the role.
 // OpenAI's clients assume so: they list the choices in that order, and count a first chunk's logprobs twice.
-func (j *job) opensWithRole() bool { return j.Stream && !j.finalOnly() }
+func (spec *generationSpec) opensWithRole() bool { return spec.Stream && !spec.finalOnly() }
 
 func (g *generation) chatChoice(d *delta, request *openai.ChatRequest) openai.ChatChoice {
 	answer := &openai.Answer{Content: string(d.text)}

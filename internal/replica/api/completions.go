@@ -11,7 +11,7 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request, request *opena
 	if err := request.Validate(); err != nil {
 		return err
 	}
-	j := &job{
+	spec := &generationSpec{
 		Params:       &request.Params,
 		prompts:      request.Prompt,
 		defaultLimit: openai.AtMost(openai.DefaultCompletionTokens),
@@ -20,9 +20,9 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request, request *opena
 		wantsOffsets: request.Logprobs != nil,
 	}
 	if request.Echo {
-		j.promptTop = request.Logprobs
+		spec.promptTop = request.Logprobs
 	}
-	g, err := s.start(r, j)
+	g, err := s.start(r, spec)
 	if err != nil {
 		return err
 	}

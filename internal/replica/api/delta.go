@@ -22,9 +22,9 @@ type delta struct {
 
 	ids     []int
 	text    []byte
-	scores  []device.Result // For each of ids, if the job asks for logprobs.
-	offsets []int           // For each of ids, if the job asks: the code points of the choice's generated text before it.
-	pieces  []string        // For each of ids, if the job asks: the text that it released. The last delta has one more, for the rest.
+	scores  []device.Result // For each of ids, if the request asks for logprobs.
+	offsets []int           // For each of ids, if the request asks: the code points of the choice's generated text before it.
+	pieces  []string        // For each of ids, if the request asks: the text that it released. The last delta has one more, for the rest.
 
 	finish openai.FinishReason
 	reason openai.StopReason
@@ -40,13 +40,13 @@ func (d *delta) merge(next *delta) {
 
 // decoder turns the updates of one choice into deltas.
 type decoder struct {
-	*job
+	*generationSpec
 	stream   *tokenizer.Stream
-	released int // Code points of text so far. They are counted only if the job asks for offsets.
+	released int // Code points of text so far. They are counted only if the request asks for offsets.
 }
 
 func (g *generation) newDecoder(p prompt) *decoder {
-	return &decoder{job: g.job, stream: g.server.text.tokenizer.NewStream(p.ids, tokenizer.StreamOptions{
+	return &decoder{generationSpec: g.generationSpec, stream: g.server.text.tokenizer.NewStream(p.ids, tokenizer.StreamOptions{
 		Stop:        g.Stop,
 		IncludeStop: g.IncludeStopStrInOutput,
 		SkipSpecial: orDefault(g.SkipSpecialTokens, true),

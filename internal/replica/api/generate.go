@@ -23,11 +23,11 @@ func writeDetail(w http.ResponseWriter, _ *http.Request, err error) {
 }
 
 func (s *server) generate(w http.ResponseWriter, r *http.Request, request *openai.GenerateRequest) error {
-	j, err := s.generateJob(request)
+	spec, err := s.generateSpec(request)
 	if err != nil {
 		return err
 	}
-	g, err := s.start(r, j)
+	g, err := s.start(r, spec)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (s *server) generate(w http.ResponseWriter, r *http.Request, request *opena
 	return nil
 }
 
-func (s *server) generateJob(request *openai.GenerateRequest) (*job, error) {
+func (s *server) generateSpec(request *openai.GenerateRequest) (*generationSpec, error) {
 	text, templated := request.Prompt, request.Prompt == ""
 	if templated {
 		if len(request.Messages) == 0 {
@@ -65,9 +65,9 @@ func (s *server) generateJob(request *openai.GenerateRequest) (*job, error) {
 		IgnoreEOS:   request.IgnoreEOS,
 		Stream:      request.Stream,
 	}}
-	j := &job{Params: &same.Params, prompts: same.Prompt, templated: templated, defaultLimit: openai.AtMost(generateTokens)}
-	j.cost, j.wantsPieces = same.ReplyCost(), request.Stream
-	return j, same.Validate()
+	spec := &generationSpec{Params: &same.Params, prompts: same.Prompt, templated: templated, defaultLimit: openai.AtMost(generateTokens)}
+	spec.cost, spec.wantsPieces = same.ReplyCost(), request.Stream
+	return spec, same.Validate()
 }
 
 // sendLines streams a line for each token, since this route's clients count them.

@@ -11,19 +11,19 @@ import (
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
-// generation is a job that the engine has accepted.
+// generation is a request that the engine has accepted.
 //
 // A goroutine for each choice follows its sequence, decodes it and publishes
 // what it has gained. None of them writes to the client, so a stop string
 // frees a sequence however slowly the reply is read, and a slow reader gets
 // fewer, larger chunks. The handler takes the deltas, and must call close.
 type generation struct {
-	*job
+	*generationSpec
 	server  *server
 	header  http.Header // The request's.
 	prompts []prompt
 	arrived time.Time
-	release func() // From admit.
+	release func() // Gives back its part of the budget.
 
 	ctx       context.Context // Ends with the request, or with the first sequence that fails.
 	cancel    context.CancelCauseFunc
@@ -40,29 +40,30 @@ type generation struct {
 	usage      openai.Usage
 }
 
-// start checks a job against the model and submits it, all or none.
-func (s *server) start(r *http.Request, j *job) (*generation, error) {
+// start checks a request against the model and submits it, all or none.
+func (s *server) start(r *http.Request, spec *generationSpec) (*generation, error) {
 	ctx, arrived := r.Context(), time.Now()
 	defer endIntake(ctx)
-	if err := s.limits.CheckIDs("stop_token_ids", j.StopTokenIDs...); err != nil { // The engine would only never meet them.
+	// The engine accepts a stop token that the model lacks, but from a client it is a mistake.
+	if err := s.limits.CheckIDs("stop_token_ids", spec.StopTokenIDs...); err != nil {
 		return nil, asHTTP(err)
 	}
-	prompts, err := s.tokenizeAll(ctx, j)
+	prompts, err := s.tokenizeAll(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.admit(ctx, j, prompts)
+	release, err := s.admit(ctx, spec, prompts)
 	if err != nil {
 		return nil, err
 	}
-	sequences, err := s.engine.Submit(requests(j, r.Header, s.request(j), prompts)...)
+	sequences, err := s.engine.Submit(requests(spec, r.Header, s.request(spec), prompts)...)
 	if err != nil {
 		release()
 		return nil, asHTTP(err)
 	}
 
 	g := &generation{
-		job: j, server: s, header: r.Header, prompts: prompts, arrived: arrived, release: release,
+		generationSpec: spec, server: s, header: r.Header, prompts: prompts, arrived: arrived, release: release,
 		wake:       make(chan struct{}, 1),
 		pending:    make([]*delta, len(sequences)),
 		unfinished: len(sequences),

@@ -11,9 +11,9 @@ import (
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
-// job is a valid request of any generating route, with the route's own
+// generationSpec is a valid request of any generating route, with the route's own
 // spellings and defaults settled.
-type job struct {
+type generationSpec struct {
 	*openai.Params
 	prompts      []openai.Prompt
 	templated    bool         // The chat template wrote the prompt, and with it any special tokens.
@@ -27,7 +27,9 @@ type job struct {
 }
 
 // finalOnly reports whether a stream sends each choice whole.
-func (j *job) finalOnly() bool { return j.StreamOptions != nil && j.StreamOptions.FinalOnly }
+func (spec *generationSpec) finalOnly() bool {
+	return spec.StreamOptions != nil && spec.StreamOptions.FinalOnly
+}
 
 // As in vLLM, a temperature between 0 and this is raised to it, so that logits stay finite.
 const minTemperature = 0.01
@@ -35,33 +37,33 @@ const minTemperature = 0.01
 // maxBias is the most that logit_bias can add or take away, as in OpenAI's API.
 const maxBias = 100
 
-// request gives what all of a job's sequences have in common.
-func (s *server) request(j *job) engine.Request {
+// request gives what all of a generation's sequences have in common.
+func (s *server) request(spec *generationSpec) engine.Request {
 	request := engine.Request{
-		Stop:           j.StopTokenIDs,
-		Sampling:       s.sampling(j.Params),
-		Allowed:        j.AllowedTokenIDs,
-		Logprobs:       larger(j.top, j.OutputLogprobs),
-		PromptLogprobs: larger(j.promptTop, j.PromptLogprobs),
-		CacheSalt:      j.CacheSalt,
+		Stop:           spec.StopTokenIDs,
+		Sampling:       s.sampling(spec.Params),
+		Allowed:        spec.AllowedTokenIDs,
+		Logprobs:       larger(spec.top, spec.OutputLogprobs),
+		PromptLogprobs: larger(spec.promptTop, spec.PromptLogprobs),
+		CacheSalt:      spec.CacheSalt,
 	}
-	if !j.IgnoreEOS {
+	if !spec.IgnoreEOS {
 		request.Stop = slices.Concat(request.Stop, s.eos)
 	}
 	return request
 }
 
 // requests gives one request for each choice of each prompt, in the order of the reply.
-func requests(j *job, header http.Header, common engine.Request, prompts []prompt) []engine.Request {
+func requests(spec *generationSpec, header http.Header, common engine.Request, prompts []prompt) []engine.Request {
 	serial, err := strconv.ParseUint(header.Get(openai.SerialHeader), 10, 64)
 	numbered := err == nil // An older owner sends no number.
-	all := make([]engine.Request, 0, len(prompts)*j.Choices())
+	all := make([]engine.Request, 0, len(prompts)*spec.Choices())
 	for _, p := range prompts {
-		for choice := range j.Choices() {
+		for choice := range spec.Choices() {
 			request := common
-			request.Prompt, request.MaxTokens, request.MinTokens = p.ids, p.maxTokens, min(j.MinTokens, p.maxTokens)
-			if j.Seed != nil && *j.Seed != -1 {
-				request.Seed = new(uint64(*j.Seed) + uint64(choice))
+			request.Prompt, request.MaxTokens, request.MinTokens = p.ids, p.maxTokens, min(spec.MinTokens, p.maxTokens)
+			if spec.Seed != nil && *spec.Seed != -1 {
+				request.Seed = new(uint64(*spec.Seed) + uint64(choice))
 			} else if numbered {
 				request.Serial = new(serial + uint64(len(all)))
 			}

@@ -22,16 +22,16 @@ type prompt struct {
 	replyBytes int    // The size of each of its choices before anything is generated.
 }
 
-// tokenizeAll prepares a job's prompts on every core. Of several faults it reports the first.
-func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
-	prompts, errs := make([]prompt, len(j.prompts)), make([]error, len(j.prompts))
+// tokenizeAll prepares a request's prompts on every core. Of several faults it reports the first.
+func (s *server) tokenizeAll(ctx context.Context, spec *generationSpec) ([]prompt, error) {
+	prompts, errs := make([]prompt, len(spec.prompts)), make([]error, len(spec.prompts))
 	var (
 		taken   atomic.Int64
 		workers sync.WaitGroup
 	)
 	work := func() {
 		for i := int(taken.Add(1)) - 1; i < len(prompts) && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
-			prompts[i], errs[i] = s.prepare(j, j.prompts[i])
+			prompts[i], errs[i] = s.prepare(spec, spec.prompts[i])
 			countTokens(ctx, len(prompts[i].ids), 0)
 			if errs[i] != nil { // Every earlier prompt has been taken, and the later ones can't matter.
 				taken.Store(int64(len(prompts)))
@@ -52,31 +52,31 @@ func (s *server) tokenizeAll(ctx context.Context, j *job) ([]prompt, error) {
 	return prompts, cmp.Or(errs[0], ctx.Err())
 }
 
-func (s *server) prepare(j *job, given openai.Prompt) (p prompt, err error) {
+func (s *server) prepare(spec *generationSpec, given openai.Prompt) (p prompt, err error) {
 	p = prompt{ids: given.IDs, text: given.Text}
 	if p.ids == nil {
-		p.framed = orDefault(j.AddSpecialTokens, !j.templated)
+		p.framed = orDefault(spec.AddSpecialTokens, !spec.templated)
 		if p.ids, err = s.text.tokenizer.Encode(p.text, p.framed); err != nil {
 			return p, openai.Invalid("prompt", "%v", err)
 		}
 	}
-	if j.TruncatePromptTokens != nil {
-		p = s.truncate(j, p)
+	if spec.TruncatePromptTokens != nil {
+		p = s.truncate(spec, p)
 	}
-	p.replyBytes = s.promptBytes(j, given, p.ids)
-	p.maxTokens, err = s.room(j, p.ids)
+	p.replyBytes = s.promptBytes(spec, given, p.ids)
+	p.maxTokens, err = s.room(spec, p.ids)
 	return p, err
 }
 
-func (s *server) truncate(j *job, p prompt) prompt {
-	keep := *j.TruncatePromptTokens
+func (s *server) truncate(spec *generationSpec, p prompt) prompt {
+	keep := *spec.TruncatePromptTokens
 	if keep == -1 {
-		keep = max(1, s.limits.Context-orDefault(j.MaxTokens.Tokens, 1))
+		keep = max(1, s.limits.Context-orDefault(spec.MaxTokens.Tokens, 1))
 	}
 	switch {
 	case len(p.ids) <= keep:
 		return p
-	case j.TruncationSide == "right":
+	case spec.TruncationSide == "right":
 		return prompt{ids: p.ids[:keep]}
 	}
 	return prompt{ids: p.ids[len(p.ids)-keep:]}
@@ -84,11 +84,11 @@ func (s *server) truncate(j *job, p prompt) prompt {
 
 // room gives how many tokens may follow a prompt. A limit that the request chose
 // must fit, while a default one gives way to the context.
-func (s *server) room(j *job, prompt []int) (int, error) {
-	wanted := orDefault(j.MaxTokens.Or(j.defaultLimit).Tokens, s.limits.Context)
-	room, err := s.limits.Room(prompt, wanted, j.MaxTokens.Tokens == nil || j.ClipMaxTokens)
-	if err == nil && j.MinTokens > wanted {
-		err = openai.Invalid("min_tokens", "min_tokens is %d, but max_tokens is only %d", j.MinTokens, wanted)
+func (s *server) room(spec *generationSpec, prompt []int) (int, error) {
+	wanted := orDefault(spec.MaxTokens.Or(spec.defaultLimit).Tokens, s.limits.Context)
+	room, err := s.limits.Room(prompt, wanted, spec.MaxTokens.Tokens == nil || spec.ClipMaxTokens)
+	if err == nil && spec.MinTokens > wanted {
+		err = openai.Invalid("min_tokens", "min_tokens is %d, but max_tokens is only %d", spec.MinTokens, wanted)
 	}
 	return room, asHTTP(err)
 }
