@@ -17,22 +17,40 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/pool/lease"
 	"github.com/hotseat/hotseat/internal/pool/local"
+	"github.com/hotseat/hotseat/internal/selfcheck"
 )
 
 func newDoctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "doctor",
-		Short:             "Show the devices, libraries and limits found, and how to get what is missing",
+	var d doctor
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Show the devices, libraries and limits found, and how to get what is missing",
+		Long: `Show the devices, libraries and limits found, and how to get what is missing.
+
+With --check it also runs a small random model on all the devices together and on
+one, compares the answers, and times the all-reduce. That takes under a minute and
+downloads nothing. If the devices disagree or stall, it names the card or the link.`,
+		Example: `  hotseat doctor --check
+  hotseat doctor --check --devices cuda:0,cuda:2`,
 		Args:              takes(0, 0, "none"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return doctor(cmd.Context(), cmd.OutOrStdout(), local.New(), environ.Current())
+			return d.run(cmd.Context(), cmd.OutOrStdout(), local.New(), environ.Current())
 		},
 	}
+	cmd.Flags().BoolVar(&d.check, "check", false, "prove the devices with a small random model, and print a report to paste into a bug")
+	cmd.Flags().StringVar(&d.devices, "devices", "", "`LIST` of devices, as for the run command (default HOTSEAT_DEVICES, or auto)")
+	return cmd
 }
 
-// doctor prints what it finds, and fails if any of that needs fixing. Having no GPU doesn't.
-func doctor(ctx context.Context, out io.Writer, machine *local.Pool, env environ.Env) error {
+// doctor is the doctor command's flags.
+type doctor struct {
+	check   bool
+	devices string
+}
+
+// run prints what it finds, and fails if any of that needs fixing. Having no GPU doesn't.
+func (d doctor) run(ctx context.Context, out io.Writer, machine *local.Pool, env environ.Env) error {
 	inventory, err := machine.Survey(ctx, options.Options{}, env)
 	if err != nil {
 		return err
@@ -46,15 +64,20 @@ func doctor(ctx context.Context, out io.Writer, machine *local.Pool, env environ
 	}
 	c.gpus(inventory, env)
 
+	var names []string
 	folder := lease.In(env)
 	if records, err := folder.List(ctx); c.passed(cmp.Or(err, folder.Check())) {
 		c.row("leases", fmt.Sprintf("%d in %s", len(records), folder))
-		if devices, err := machine.Devices(ctx, options.Options{}, env, nil); c.passed(err) {
-			var names []string
-			for _, d := range devices {
-				names = append(names, d.Name)
+		if devices, err := machine.Devices(ctx, options.Options{Devices: d.devices}, env, nil); c.passed(err) {
+			for _, device := range devices {
+				names = append(names, device.Name)
 			}
 			c.row("runs on", strings.Join(names, ", "))
+		}
+	}
+	if d.check && len(names) > 0 {
+		if err := c.prove(ctx, selfcheck.Config{Pool: machine, Devices: d.devices, Env: env}); err != nil {
+			return err
 		}
 	}
 	if err := c.Flush(); err != nil || len(c.problems) == 0 {

@@ -22,7 +22,7 @@ func TestDoctorSaysHowToGetWhatIsMissing(t *testing.T) {
 		}, nil
 	}
 	var out strings.Builder
-	err := doctor(t.Context(), &out, machine, environ.Env{Vars: []string{"HOTSEAT_RUNTIME_DIR=" + t.TempDir()}})
+	err := doctor{}.run(t.Context(), &out, machine, environ.Env{Vars: []string{"HOTSEAT_RUNTIME_DIR=" + t.TempDir()}})
 	if err == nil || !strings.Contains(err.Error(), "cuBLAS is missing") {
 		t.Errorf("the error is %v", err)
 	}
