@@ -45,6 +45,8 @@ func timed() *fake {
 func (f *fake) Ranks() []device.Rank               { return []device.Rank{nowhere{}} }
 func (f *fake) Uploader() (device.Uploader, error) { return nowhere{}, nil }
 
+func (f *fake) Start(context.Context) error { return nil }
+
 func (f *fake) Close() error {
 	f.closed.Store(true)
 	return nil

@@ -47,7 +47,7 @@ type ranks struct {
 	work     *task        // What drive runs.
 }
 
-// load opens the devices and fills them, and then waits for the replica's other processes to have done the same.
+// load opens the devices and fills them, waits for the replica's other processes to have done the same, and then connects them.
 func load(ctx context.Context, config Config, open func(device.Config) (device.Group, error)) (*ranks, error) {
 	r := &ranks{
 		timeout: cmp.Or(config.Options.StepTimeout, options.DefaultTimeout),
@@ -81,7 +81,8 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	group, err := open(device.Config{
 		Plan: config.Plan, Local: r.local, Peers: config.Peers,
 		Eager: config.Options.EnforceEager, Env: config.Env, Report: config.Report,
-		Advanced: func() { r.watchdog.Reset() },
+		ConnectTimeout: min(r.timeout, cmp.Or(config.Options.LoadStallTimeout, options.DefaultTimeout)),
+		Advanced:       func() { r.watchdog.Reset() },
 	})
 	if err != nil {
 		return err
@@ -109,7 +110,7 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 			return fmt.Errorf("waiting for the other machines to load: %w", err)
 		}
 	}
-	return nil
+	return group.Start(ctx)
 }
 
 // drive runs work, which submits and collects, until it returns, ctx ends or a

@@ -27,6 +27,7 @@ const (
 	BadRequest Kind = "invalid request" // A request was refused, and the model is unharmed.
 	NeverFits  Kind = "never fits"      // The model wouldn't fit even on empty devices.
 	Busy       Kind = "busy"            // The model would fit if others left.
+	LinkFailed Kind = "link failed"     // The GPUs couldn't sum in the way that was tried. A new process may try another.
 	Closed     Kind = "closed"          // The model's owner has closed it.
 )
 

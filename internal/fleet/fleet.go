@@ -37,7 +37,9 @@ type Fleet struct {
 	ctx     context.Context // The parent of every worker's context. A caller's context ends only that caller's wait.
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	sockets sockets
+
+	fallbacksNeeded sync.Map // From a list of devices to how many of linkAttempts have failed on them.
+	sockets         sockets
 
 	mu       sync.Mutex
 	state    *seating.State

@@ -108,7 +108,7 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 	if err := engine.verify(); err != nil {
 		return err
 	}
-	replica, err := v.pool.Start(w.ctx, spec, e.report)
+	replica, err := f.startLinked(w.ctx, v.pool, spec, e.report)
 	if err != nil {
 		return err
 	}

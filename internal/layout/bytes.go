@@ -24,7 +24,8 @@ type Widths struct {
 	Inner    int // The input of an Accumulate.
 	Gated    int // The output of a Project whose weight is Gated.
 	Vocab    int // The whole model's.
-	Gathered int // Vocab if the ranks' logits must be put together, and otherwise 0.
+	Logits   int // The rank's share of Vocab.
+	Ranks    int // How many share it.
 }
 
 // Region is a part of a rank's scratch space.
@@ -35,7 +36,8 @@ const (
 	Input      Region = iota // A product's input, in the form that the kernels take.
 	Product                  // A gate and its up projection, before they are multiplied.
 	Terms                    // The rank's term of a sum over all ranks.
-	AllLogits                // The whole vocabulary's, where each rank has a share.
+	AllLogits                // Whole rows of logits, put together from the ranks' shares.
+	Choices                  // What each card tells the others of the tokens that it chose.
 	Histories                // For each slot, how often each token has occurred.
 	LastTokens               // For each slot, the token last sampled.
 	Partials                 // Attention's results over parts of a sequence.
@@ -61,9 +63,7 @@ type Footprint struct {
 // Footprint counts a rank's share.
 func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 	f := Footprint{rules: rules, model: m, Widths: Widths{Residual: max(m.Hidden, m.EmbedDim), Vocab: m.Vocab}}
-	if s.Ranks > 1 {
-		f.Widths.Gathered = m.Vocab
-	}
+	f.Widths.Logits, f.Widths.Ranks = s.Values(m.VocabAxis()).Len, s.Ranks
 	for _, t := range m.tallies {
 		shape, _ := t.Cut(s)
 		if f.Weights += int64(t.count * rules.MatrixBytes(shape)); shape.Use == Gated {

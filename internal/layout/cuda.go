@@ -34,6 +34,12 @@ func Padded(n int) int { return roundUp(n, Align) }
 // PartialBytes is the size of one head's result over part of a sequence: attention.cuh's Part.
 func PartialBytes(headDim int) int { return (headDim + 4) * 4 }
 
+// ResultBytes is the size of step.cuh's Result.
+const ResultBytes = 172
+
+// ChoicesBytes is the size of one card's message: its best token of each of a step's rows, and a Result for each row that it samples.
+func ChoicesBytes(rows, results int) int { return roundUp(8*rows+ResultBytes*results, addressAlign) }
+
 // Stored gives a matrix's rows and columns with their padding. Each half of a gated matrix is padded by itself.
 func (CUDA) Stored(s Shape) (rows, cols int) {
 	switch s.Use {
@@ -78,24 +84,31 @@ func (c CUDA) RotaryBytes(r Rotary, tokens int) int {
 // Scratch implements Rules.
 func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 	rows := max(b.Tokens, b.Outputs)
-	return Scratch{
+	s := Scratch{
 		Input:      c.BufferBytes(rows, w.Residual, Narrow),
 		Product:    c.BufferBytes(2*rows, w.Gated, Narrow),
 		Terms:      2 * c.BufferBytes(rows, w.Residual, Narrow), // Sums alternate between two.
-		AllLogits:  c.BufferBytes(b.Outputs, w.Gathered, Wide),
 		Histories:  c.BufferBytes(b.Seqs, w.Vocab, Narrow),
 		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
 		Partials:   PartialsBytes,
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
+	if w.Ranks > 1 {
+		// Of several cards, each samples at most half of the rows. It has room for them as they
+		// arrive, and room that first holds the share that it sends, and then those rows put together.
+		half := c.BufferBytes(ceilDiv(b.Outputs, 2), w.Vocab, Wide)
+		s[AllLogits] = half + max(half, c.BufferBytes(b.Outputs, w.Logits, Wide))
+		s[Choices] = w.Ranks * ChoicesBytes(b.Outputs, b.Outputs)
+	}
+	return s
 }
 
 // Overhead implements Rules.
 func (CUDA) Overhead(b Batch, context, cacheGroups int, linked bool) int64 {
 	const driver, nccl = 768 << 20, 512 << 20 // The first is a context, with its libraries and graphs.
-	// A step's input grows as it must, and is mostly block tables.
-	bytes := driver + 2*4*b.Seqs*cacheGroups*BlocksFor(context)
+	// A step's input is mostly block tables. Its room doubles as it must, and the old room is kept.
+	bytes := driver + 4*4*b.Seqs*cacheGroups*BlocksFor(context)
 	if linked {
 		bytes += nccl
 	}

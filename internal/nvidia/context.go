@@ -6,17 +6,21 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
 // Context owns memory, streams and kernels on one card. The methods of those,
 // and its own other than Do and Close, must be called inside Do.
+//
+// Nothing is freed before Close, and nothing is made while the context is sealed.
 type Context struct {
 	gpu     GPU
 	lib     *library
 	handle  uintptr
 	private bool
 	owned   sync.Map // From each handle to the name of the function that frees it.
+	sealed  atomic.Bool
 }
 
 // Context opens the card's primary context, which is the one that NCCL uses,
@@ -28,6 +32,9 @@ func (g GPU) Context(private bool) (*Context, error) {
 	}
 	return c, g.lib.call("cuCtxCreate_v2", uintptr(unsafe.Pointer(&c.handle)), 0, uintptr(g.handle))
 }
+
+// GPU gives the context's card.
+func (c *Context) GPU() GPU { return c.gpu }
 
 // Do runs f on a thread whose current context this is. Calls must not nest.
 func (c *Context) Do(f func() error) error {
@@ -47,17 +54,33 @@ func (c *Context) own(handle uintptr, free string, err error) error {
 	return err
 }
 
-func (c *Context) free(handle uintptr) error {
-	free, _ := c.owned.LoadAndDelete(handle)
-	return c.lib.call(free.(string), handle)
+// Seal sets whether the context refuses to allocate, load or instantiate anything.
+//
+// The driver may make such a call wait for any card of the process, and hold a lock
+// meanwhile. If that card is in a collective, waiting for a launch that needs the lock,
+// neither ever ends. So a model seals its contexts while it serves, even on one card,
+// and a call that could deadlock on several fails at once everywhere.
+func (c *Context) Seal(sealed bool) { c.sealed.Store(sealed) }
+
+// Sealed reports what Seal last set.
+func (c *Context) Sealed() bool { return c.sealed.Load() }
+
+// create is a call that makes something, which a sealed context refuses.
+//
+//go:uintptrescapes
+func (c *Context) create(name string, args ...uintptr) error {
+	if c.Sealed() {
+		return fmt.Errorf("%s was called while the model is serving, which could deadlock several cards", name)
+	}
+	return c.lib.call(name, args...)
 }
 
 // Close frees all that the context made. It does so piece by piece, because
 // cuBLAS and NCCL keep a primary context alive.
 func (c *Context) Close() error {
 	err := c.Do(func() (err error) {
-		for handle := range c.owned.Range {
-			err = cmp.Or(err, c.free(handle.(uintptr))) // After a fault, all fail alike.
+		for handle, free := range c.owned.Range {
+			err = cmp.Or(err, c.lib.call(free.(string), handle.(uintptr))) // After a fault, all fail alike.
 		}
 		return err
 	})
@@ -79,25 +102,19 @@ func AddressOf(pinned []byte) Address { return Address(unsafe.Pointer(unsafe.Sli
 // Alloc allocates memory on the card.
 func (c *Context) Alloc(bytes int) (Address, error) {
 	var address Address
-	err := c.lib.call("cuMemAlloc_v2", uintptr(unsafe.Pointer(&address)), uintptr(bytes))
+	err := c.create("cuMemAlloc_v2", uintptr(unsafe.Pointer(&address)), uintptr(bytes))
 	return address, c.own(uintptr(address), "cuMemFree_v2", err)
 }
-
-// Free waits for the card, and frees what Alloc gave.
-func (c *Context) Free(address Address) error { return c.free(uintptr(address)) }
 
 // Pin allocates host memory that any card can copy quickly, or use directly.
 func (c *Context) Pin(bytes int) ([]byte, error) {
 	const portable, mapped = 1, 2
 	var address uintptr
-	if err := c.lib.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&address)), uintptr(bytes), portable|mapped); err != nil {
+	if err := c.create("cuMemHostAlloc", uintptr(unsafe.Pointer(&address)), uintptr(bytes), portable|mapped); err != nil {
 		return nil, err
 	}
 	return unsafe.Slice(foreign(address), bytes), c.own(address, "cuMemFreeHost", nil)
 }
-
-// Unpin frees what Pin gave.
-func (c *Context) Unpin(pinned []byte) error { return c.free(uintptr(AddressOf(pinned))) }
 
 // Module is loaded code.
 type Module struct {
@@ -108,7 +125,7 @@ type Module struct {
 // Load loads a cubin, or PTX that ends in a zero byte.
 func (c *Context) Load(image []byte) (*Module, error) {
 	m := &Module{lib: c.lib}
-	err := c.lib.call("cuModuleLoadData", uintptr(unsafe.Pointer(&m.handle)), uintptr(unsafe.Pointer(&image[0])))
+	err := c.create("cuModuleLoadData", uintptr(unsafe.Pointer(&m.handle)), uintptr(unsafe.Pointer(&image[0])))
 	return m, c.own(m.handle, "cuModuleUnload", err)
 }
 

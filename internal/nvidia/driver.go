@@ -56,6 +56,7 @@ type GPU struct {
 	Bytes           int64
 	Arch            int // The compute capability, such as 86 for 8.6.
 	Multiprocessors int
+	SharedBytes     int // The most shared memory that one multiprocessor can have.
 }
 
 // GPUs lists the cards that this process's CUDA_VISIBLE_DEVICES allows.
@@ -76,12 +77,12 @@ func (d *Driver) GPUs() ([]GPU, error) {
 }
 
 func (d *Driver) gpu(index int) (GPU, error) {
-	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
+	const multiprocessorCount, capabilityMajor, capabilityMinor, sharedPerMultiprocessor = 16, 75, 76, 81
 	var (
-		gpu               = GPU{lib: d.lib}
-		name              [256]byte
-		id                [16]byte
-		major, minor, sms int32
+		gpu                       = GPU{lib: d.lib}
+		name                      [256]byte
+		id                        [16]byte
+		major, minor, sms, shared int32
 	)
 	if err := d.lib.call("cuDeviceGet", uintptr(unsafe.Pointer(&gpu.handle)), uintptr(index)); err != nil {
 		return GPU{}, err
@@ -94,8 +95,10 @@ func (d *Driver) gpu(index int) (GPU, error) {
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&major)), capabilityMajor, handle),
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&minor)), capabilityMinor, handle),
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&sms)), multiprocessorCount, handle),
+		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&shared)), sharedPerMultiprocessor, handle),
 	)
 	gpu.Name, gpu.Arch, gpu.Multiprocessors = unix.ByteSliceToString(name[:]), int(10*major+minor), int(sms)
+	gpu.SharedBytes = int(shared)
 	gpu.uuid = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	return gpu, err
 }

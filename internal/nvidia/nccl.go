@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"encoding/binary"
+	"os"
 	"runtime"
 	"unsafe"
 
@@ -15,6 +16,10 @@ type NCCL struct{ lib *library }
 func OpenNCCL(library Library) (*NCCL, error) {
 	if library.Path == "" {
 		return nil, library.missing()
+	}
+	// By default NCCL connects each algorithm on its first use, and so allocates in the middle of a step.
+	if _, set := os.LookupEnv("NCCL_RUNTIME_CONNECT"); !set {
+		os.Setenv("NCCL_RUNTIME_CONNECT", "0")
 	}
 	lib, err := open(library.Path)
 	if err != nil {
@@ -63,6 +68,39 @@ func (c *Communicator) Sum(s *Stream, at Address, count int, t dtype.Type) {
 	const sum = 0
 	code := [...]uintptr{dtype.Float16: 6, dtype.Float32: 7, dtype.BFloat16: 9}
 	s.call(c.lib, "ncclAllReduce", uintptr(at), uintptr(at), uintptr(count), code[t], sum, c.handle, s.handle)
+}
+
+// Region is a stretch of a card's memory.
+type Region struct {
+	At    Address
+	Bytes int
+}
+
+// AllToAll queues the sending of send[i] to member i, and the receiving of receive[i] from it. Empty regions are left out.
+func (c *Communicator) AllToAll(s *Stream, send, receive []Region) {
+	const bytes = 1 // ncclUint8
+	if s.call(c.lib, "ncclGroupStart"); s.err != nil {
+		return
+	}
+	for peer := range send {
+		if r := send[peer]; r.Bytes > 0 {
+			s.call(c.lib, "ncclSend", uintptr(r.At), uintptr(r.Bytes), bytes, uintptr(peer), c.handle, s.handle)
+		}
+		if r := receive[peer]; r.Bytes > 0 {
+			s.call(c.lib, "ncclRecv", uintptr(r.At), uintptr(r.Bytes), bytes, uintptr(peer), c.handle, s.handle)
+		}
+	}
+	s.Fail(c.lib.call("ncclGroupEnd"))
+}
+
+// Err reports a failure of work that was queued, such as a broken connection. Such work never
+// ends, so whoever waits for it should ask from time to time. Any goroutine may.
+func (c *Communicator) Err() error {
+	var code int32
+	if err := c.lib.call("ncclCommGetAsyncError", c.handle, uintptr(unsafe.Pointer(&code))); err != nil || code == 0 {
+		return err
+	}
+	return &callError{function: "NCCL", code: code, words: c.lib.describe(code)}
 }
 
 // Abort ends whatever the communicator is doing, and frees it. Graphs that

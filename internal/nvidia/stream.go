@@ -10,9 +10,10 @@ import (
 // first failure it queues nothing more, and Err says why, so that a caller can
 // issue many things and check once.
 type Stream struct {
-	lib    *library
-	handle uintptr
-	err    error
+	context *Context
+	lib     *library
+	handle  uintptr
+	err     error
 
 	// Overlap lets each kernel start before the one ahead has ended. That needs
 	// Hopper, and kernels that wait for their inputs themselves.
@@ -43,8 +44,8 @@ type (
 // Stream makes a stream that waits for no other.
 func (c *Context) Stream() (*Stream, error) {
 	const nonBlocking, programmaticSerialization = 1, 6
-	s := &Stream{lib: c.lib, attribute: launchAttribute{id: programmaticSerialization, value: [8]uint64{1}}}
-	err := c.lib.call("cuStreamCreate", uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
+	s := &Stream{context: c, lib: c.lib, attribute: launchAttribute{id: programmaticSerialization, value: [8]uint64{1}}}
+	err := c.create("cuStreamCreate", uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
 	return s, c.own(s.handle, "cuStreamDestroy_v2", err)
 }
 
@@ -166,11 +167,11 @@ func (s *Stream) CopyRows(to Address, toPitch int, from Address, fromPitch, widt
 		_       uintptr
 		pitch   int
 	}
-	job := struct {
+	copy2D := struct {
 		from, to    side
 		width, rows int
 	}{side{kind: unified, address: from, pitch: fromPitch}, side{kind: unified, address: to, pitch: toPitch}, width, rows}
-	s.call(s.lib, "cuMemcpy2DAsync_v2", uintptr(unsafe.Pointer(&job)), s.handle)
+	s.call(s.lib, "cuMemcpy2DAsync_v2", uintptr(unsafe.Pointer(&copy2D)), s.handle)
 }
 
 // Wait waits for all that is queued, and gives the first failure.
@@ -193,7 +194,7 @@ func (c *Context) Event(sleep bool) (*Event, error) {
 		flags |= blockingSync
 	}
 	e := &Event{lib: c.lib}
-	err := c.lib.call("cuEventCreate", uintptr(unsafe.Pointer(&e.handle)), flags)
+	err := c.create("cuEventCreate", uintptr(unsafe.Pointer(&e.handle)), flags)
 	return e, c.own(e.handle, "cuEventDestroy_v2", err)
 }
 
@@ -218,7 +219,10 @@ func (s *Stream) Capture(issue func()) (replay Graph) {
 	issue()
 	var recording uintptr
 	s.Fail(s.lib.call("cuStreamEndCapture", s.handle, uintptr(unsafe.Pointer(&recording))))
-	s.call(s.lib, "cuGraphInstantiateWithFlags", uintptr(unsafe.Pointer(&replay)), recording, 0)
+	if s.err == nil {
+		s.err = s.context.create("cuGraphInstantiateWithFlags", uintptr(unsafe.Pointer(&replay)), recording, 0)
+	}
+	s.call(s.lib, "cuGraphUpload", uintptr(replay), s.handle) // Otherwise its first launch would allocate.
 	s.call(s.lib, "cuGraphDestroy", recording)
 	return replay
 }

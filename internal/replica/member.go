@@ -36,6 +36,7 @@ func runRanks(owner *wire.Owner, gang *wire.Gang) (err error) {
 		name, value, _ := strings.Cut(setting, "=")
 		os.Setenv(name, value) // NCCL reads its settings from the process's environment.
 	}
+	defer showNCCLDebug(owner.Report)()
 	ctx, config := context.Background(), engineConfig(owner, environ.Current())
 	config.Local = gang.Members[gang.Self].Ranks
 

@@ -50,6 +50,7 @@ func run(owner *wire.Owner, role wire.Role) error {
 	case role == wire.Member:
 		return runMember(owner)
 	}
+	defer showNCCLDebug(owner.Report)()
 	return serve(owner, engineConfig(owner, environ.Current()))
 }
 

@@ -88,8 +88,11 @@ func (g *Group) Gather(localRank int, mine []float32, use func(parts [][]float32
 		return err
 	}
 	use(g.parts)
-	return g.barrier(func() {})
+	return g.Barrier()
 }
+
+// Barrier waits for all the local ranks.
+func (g *Group) Barrier() error { return g.barrier(func() {}) }
 
 // barrier waits for all the local ranks. The last to arrive runs last while the others wait.
 func (g *Group) barrier(last func()) error {

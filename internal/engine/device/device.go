@@ -5,6 +5,7 @@ package device
 
 import (
 	"context"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -25,6 +26,9 @@ type Config struct {
 	Env    environ.Env
 	Report progress.Func
 
+	// ConnectTimeout, if not 0, is the longest that Start may stay silent while it connects the ranks.
+	ConnectTimeout time.Duration
+
 	// Advanced, if not nil, hears that an uncollected step is still making progress.
 	// A device whose steps may take minutes calls it often, from any goroutine.
 	Advanced func()
@@ -41,7 +45,7 @@ type Peers interface {
 // Group is the ranks of one model in this process. They fail as one: after an
 // error from Submit or Collect, only Close is of use.
 //
-// One goroutine allocates, then uploads, then submits and collects. Uploaders
+// One goroutine allocates, uploads and starts, and then submits and collects. Uploaders
 // may each have a goroutine of their own.
 type Group interface {
 	// Ranks gives the local ranks, in order. Elsewhere, a rank's number is its index here.
@@ -49,6 +53,10 @@ type Group interface {
 
 	// Uploader gives a new way to fill matrices. There are at most MaxUploaders.
 	Uploader() (Uploader, error)
+
+	// Start finishes all that the device does once, and connects its ranks to each other.
+	// A model that has started can answer. Nothing is allocated or uploaded afterwards.
+	Start(ctx context.Context) error
 
 	// Submit starts a step and returns without waiting for it. At most two are
 	// uncollected at once, and the batch stays unchanged until it is collected.

@@ -169,6 +169,13 @@ func TestTwoProcessesMatchOneRank(t *testing.T) {
 	if !(mean < allowed && worst < 10*allowed) {
 		t.Errorf("the logprobs differ by more than %g on average, or %g at most", allowed, 10*allowed)
 	}
+
+	// Without logprobs, GPUs trade only each one's best token. They must choose the same.
+	plain := must(client.New(two).Post(t.Context(), "/v1/completions", must(json.Marshal(request(t,
+		`"prompt": %s, "max_tokens": %d, "return_token_ids": true, "cache_salt": "anew"`, must(json.Marshal(prompt))(t), tokens)))(t)))(t)
+	if want := `"token_ids":` + string(must(json.Marshal(ids))(t)); !strings.Contains(string(plain), want) {
+		t.Errorf("without logprobs the reply is %s, want %s", plain, want)
+	}
 }
 
 func onCPU(t *testing.T) {

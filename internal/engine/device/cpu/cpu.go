@@ -125,6 +125,9 @@ func (g *group) Ranks() []device.Rank {
 	return ranks
 }
 
+// Start has nothing to wait for, since the kernels are part of the program.
+func (g *group) Start(context.Context) error { return nil }
+
 func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Ops)) error {
 	switch {
 	case g.closed.Load():

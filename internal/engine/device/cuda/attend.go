@@ -23,7 +23,7 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 		return nil, err
 	}
 	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
-	c.limits[shape.Group].include(shape, c.gpu.Multiprocessors)
+	c.group.limits[shape.Group].tighten(limitsFor(shape, c.gpu))
 	kv := &cache{Cache: shape, attentionKernels: c.kernelsFor(shape.HeadDim), layerBytes: bytes / shape.Layers}
 	kv.at, err = r.allocate(device.KV, bytes, c.take)
 	return kv, err
@@ -66,11 +66,11 @@ type attention struct {
 func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
 	o.flushSum()
 	c, to, from, kv := o.card, out.(*buffer), qkv.(*buffer), a.Cache.(*cache)
-	paging, layerCache, group := c.input.at.Plus(pagingOffset(kv.Group)), kv.at.Plus(a.Layer*kv.layerBytes), kv.Heads/kv.KVHeads
+	paging, layerCache, group := c.headers.Plus(pagingOffset(kv.Group)), kv.at.Plus(a.Layer*kv.layerBytes), kv.Heads/kv.KVHeads
 	o.rotate(from, paging, layerCache, a)
 
 	layer := bytesOf([]attention{{
-		out: to.at, qkv: from.at, cache: layerCache, parts: c.scratch[layout.Partials].at,
+		out: to.at, qkv: from.at, cache: layerCache, parts: c.scratch[layout.Partials].At,
 		outStride: int32(to.stride), stride: int32(from.stride),
 		group: int32(group), kvHeads: int32(kv.KVHeads), window: int32(cmp.Or(kv.Window, 1<<30)),
 	}})

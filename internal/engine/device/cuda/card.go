@@ -24,17 +24,16 @@ type card struct {
 	allReducer allReducer // Nil if there is no other card.
 
 	memory  arena
-	scratch [layout.Regions]region
+	scratch [layout.Regions]nvidia.Region
 	zeroed  *nvidia.Event // Follows the clearing of the latest allocation.
 
-	// Kernels load in the background, and may be used once loading.Wait has returned.
+	// Kernels and cuBLAS load in the background, and may be used once loading.Wait has returned.
 	loading errgroup.Group
 	variant variant
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
-	byHeadDim map[int]*attentionKernels
-
-	multiplier func() (*nvidia.Multiplier, error) // Waits for cuBLAS to have started.
+	byHeadDim  map[int]*attentionKernels
+	multiplier *nvidia.Multiplier
 
 	queue
 }
@@ -72,7 +71,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	if err := c.context.Do(c.allocate); err != nil {
 		return err
 	}
-	c.multiplier = meanwhile(&c.group.background, func() (*nvidia.Multiplier, error) { return c.startCuBLAS(cuBLAS) })
+	c.loading.Go(func() error { return c.startCuBLAS(cuBLAS) })
 	return nil
 }
 
@@ -109,20 +108,19 @@ func (c *card) close() error {
 	if c.context == nil {
 		return nil
 	}
-	_ = c.loading.Wait() // A step has reported its failure, if one needed the kernels.
-	var multiplier *nvidia.Multiplier
-	if c.multiplier != nil {
-		multiplier, _ = c.multiplier()
-	}
+	_ = c.loading.Wait() // Start has reported its failure, if it was called.
 	err := c.context.Do(func() (err error) {
 		if c.stream != nil {
-			c.discardGraphs()
+			_ = c.stream.Wait() // The stream remembers its failure.
+		}
+		for _, graph := range c.graphs {
+			c.stream.Discard(graph)
 		}
 		if c.allReducer != nil {
 			err = c.allReducer.close()
 		}
-		if multiplier != nil {
-			err = errors.Join(err, multiplier.Close())
+		if c.multiplier != nil {
+			err = errors.Join(err, c.multiplier.Close())
 		}
 		return err
 	})

@@ -1,7 +1,7 @@
 package cuda
 
 import (
-	"math/bits"
+	"fmt"
 
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
@@ -11,43 +11,52 @@ import (
 var _ [layout.CuBLASBytes]struct{} = [nvidia.WorkspaceBytes]struct{}{}
 
 // startCuBLAS makes the card's multiplier and runs a first product, which takes a tenth of a second.
-func (c *card) startCuBLAS(cuBLAS func() (*nvidia.CuBLAS, error)) (m *nvidia.Multiplier, err error) {
+func (c *card) startCuBLAS(cuBLAS func() (*nvidia.CuBLAS, error)) error {
 	library, err := cuBLAS()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	err = c.context.Do(func() error {
+	return c.context.Do(func() error {
 		stream, err := c.context.Stream()
 		if err != nil {
 			return err
 		}
-		if m, err = library.Multiplier(c.scratch[layout.Library].at); err != nil {
+		m, err := library.Multiplier(c.scratch[layout.Library].At)
+		if err != nil {
 			return err
 		}
+		c.multiplier = m
 		const side = layout.WarmUpSide
-		t, at := c.group.config.Plan.DType, c.scratch[layout.WarmUp].at
+		t, at := c.group.config.Plan.DType, c.scratch[layout.WarmUp].At
 		m.Multiply(stream, nvidia.Product{Out: at.Plus(side * side * narrowBytes), X: at, Weight: at, Rows: side, N: side, K: side, Type: t, OutType: t})
 		return stream.Wait()
 	})
-	return m, err
 }
 
 // multiply has cuBLAS make a product with these weights.
 func (c *card) multiply(p nvidia.Product, weight *matrix) {
-	multiplier, err := c.multiplier()
-	if err != nil {
-		c.stream.Fail(err)
-		return
-	}
 	p.Weight, p.N, p.K, p.Type = weight.at, weight.rows, weight.stride, c.group.config.Plan.DType
-	multiplier.Multiply(c.stream, p)
+	if c.allReducer != nil {
+		// cuBLAS may load a kernel for any product that is new to it.
+		sizes := p
+		sizes.Out, sizes.X, sizes.Weight = 0, 0, 0
+		switch known := c.products[sizes]; {
+		case known && c.rehearsing:
+			return
+		case !known && c.context.Sealed():
+			c.stream.Fail(fmt.Errorf("a product of [%d, %d] by [%d, %d] wasn't rehearsed, and could deadlock several cards", p.Rows, p.K, p.N, p.K))
+		}
+		c.products[sizes] = true
+	}
+	c.multiplier.Multiply(c.stream, p)
 }
 
-// usualRows rounds a small count up to one of a few. Reading the weights takes the
-// same time either way, and cuBLAS stalls the card to load a kernel for each new size.
-func usualRows(rows int) int {
-	if rows > maxReplayedRows {
+// productRows rounds a count up to one of a few. cuBLAS stalls the card to load a kernel for each
+// new size, and cards that sum together must rehearse each. Few rows take as long as reading
+// the weights does, and many are computed in tiles, so the rounding costs little.
+func (c *card) productRows(rows int) int {
+	if rows > maxReplayedRows && c.allReducer == nil {
 		return rows
 	}
-	return min(1<<bits.Len(uint(rows-1)), roundUp(rows, 64))
+	return min(powerOfTwo(rows), roundUp(rows, 64))
 }

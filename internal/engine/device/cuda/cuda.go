@@ -5,6 +5,10 @@
 // Each card has one thread and one stream. Ranks that are slices of one card
 // take turns on it, so their all-reduce is a plain kernel that waits for nobody.
 // Cards then sum with each other over NCCL, or through host memory.
+//
+// Several cards in one process deadlock if one allocates, frees or loads anything while
+// another waits for it in a collective. So all loading ends before NCCL begins, nothing is
+// freed while serving, and the contexts are sealed except in card.whileIdle.
 package cuda
 
 import (
@@ -14,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,6 +26,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/collective"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -35,7 +41,13 @@ type group struct {
 	compiler *compiler
 	cards    []*card
 	ranks    []device.Rank
-	host     *collective.Group // Where cards sum through host memory.
+	limits   []taskLimits // By cache group.
+
+	nccl        nvidia.Library
+	members     []layout.Span     // The ranks on each of the model's cards, on any machine. Nil if nothing connects them.
+	firstMember int               // The place of cards[0] among those.
+	barrier     *collective.Group // Where this process's cards meet.
+	host        *collective.Group // Where cards sum through host memory, if they do.
 
 	submitted int
 	running   []*step // Oldest first.
@@ -64,7 +76,7 @@ func Open(config device.Config) (_ device.Group, err error) {
 	if err := check(config.Plan); err != nil {
 		return nil, err
 	}
-	g := &group{config: config}
+	g := &group{config: config, limits: make([]taskLimits, len(config.Plan.Caches))}
 	if g.settings, err = readSettings(config.Env); err != nil {
 		return nil, err
 	}
@@ -82,17 +94,25 @@ func Open(config device.Config) (_ device.Group, err error) {
 	}
 	cuBLAS := meanwhile(&g.background, func() (*nvidia.CuBLAS, error) { return nvidia.OpenCuBLAS(libraries.CuBLAS.Path) })
 	g.compiler = newCompiler(libraries.NVRTC.Path, g.settings.cacheDir)
-	err = g.eachCard(func(c *card) error { return c.open(driver.Version, cuBLAS) })
-	if err == nil {
-		err = g.connect(libraries.NCCL)
-	}
-	if err != nil {
+	g.nccl, g.barrier = libraries.NCCL, collective.New(layout.Span{Len: len(g.cards)}, len(g.cards), nil)
+	if err := g.eachCard(func(c *card) error { return c.open(driver.Version, cuBLAS) }); err != nil {
 		return nil, err
+	}
+	return g, nil
+}
+
+// Start waits for the kernels and cuBLAS, and only then connects the cards.
+func (g *group) Start(ctx context.Context) error {
+	if err := g.eachCard(func(c *card) error { return c.loading.Wait() }); err != nil {
+		return err
+	}
+	if err := g.connect(ctx); err != nil {
+		return err
 	}
 	for _, c := range g.cards {
 		c.start()
 	}
-	return g, nil
+	return nil
 }
 
 // openDriver loads the driver, and finds the libraries that go with it.
@@ -183,33 +203,60 @@ func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 		return nil, errors.New("no step is running")
 	}
 	s := g.running[0]
-	for waiting := slices.Clone(g.cards); len(waiting) > 0; {
-		select {
-		case done := <-s.finished:
-			if done.err != nil {
-				g.failed = true
-				return nil, done.card.annotate(done.err)
-			}
-			waiting = slices.DeleteFunc(waiting, func(c *card) bool { return c == done.card })
-		case <-ctx.Done():
-			g.failed = true
-			var names []string
-			for _, c := range waiting {
-				names = append(names, c.String())
-			}
-			return nil, fmt.Errorf("%s didn't finish a step: %w", strings.Join(names, " and "), context.Cause(ctx))
-		}
+	if err := g.await(ctx, s.finished, "a step"); err != nil {
+		g.failed = true
+		return nil, err
 	}
 	g.running = slices.Delete(g.running, 0, 1)
 	return g.results.read(s.batch.Outputs, g.cards[0].mailboxes[s.turn].results), nil
 }
 
+// pollEvery is how often NCCL is asked for failures while its work is awaited.
+const pollEvery = 100 * time.Millisecond
+
+// await waits for every card to finish something, and names the cards that fail or don't.
+func (g *group) await(ctx context.Context, finished <-chan outcome, what string) error {
+	var poll <-chan time.Time
+	if g.cards[0].allReducer != nil {
+		poll = time.Tick(pollEvery)
+	}
+	for waiting := slices.Clone(g.cards); len(waiting) > 0; {
+		select {
+		case done := <-finished:
+			if done.err != nil {
+				return done.card.annotate(done.err)
+			}
+			waiting = slices.DeleteFunc(waiting, func(c *card) bool { return c == done.card })
+		case <-poll:
+			for _, c := range g.cards {
+				if err := c.allReducer.err(); err != nil {
+					return c.annotate(err)
+				}
+			}
+		case <-ctx.Done():
+			var names []string
+			for _, c := range waiting {
+				names = append(names, c.String())
+			}
+			return fmt.Errorf("%s didn't finish %s: %w", strings.Join(names, " and "), what, context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+// abort frees the cards that are waiting for another on the host.
+func (g *group) abort(cause error) {
+	for _, meeting := range []*collective.Group{g.barrier, g.host} {
+		if meeting != nil {
+			meeting.Abort(cause)
+		}
+	}
+}
+
 // Close frees everything, unless a step failed. Then a card may be waiting for
 // a peer that will never come, and only the process's exit is sure to end that.
 func (g *group) Close() error {
-	if g.host != nil {
-		g.host.Abort(errors.New("the model was closed"))
-	}
+	g.abort(errors.New("the model was closed"))
 	for _, c := range g.cards {
 		if c.steps != nil {
 			close(c.steps)

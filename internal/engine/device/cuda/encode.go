@@ -13,7 +13,7 @@ import (
 type (
 	stepToken  struct{ id, slot, position, longRotary int32 }
 	stepOutput struct {
-		row, slot, target, top, firstBias, biases, topK                int32
+		row, slot, target, top, firstBias, biases, topK, whole         int32
 		repetition, frequency, presence, temperature, minP, topP, draw float32
 	}
 	stepHistory struct{ slot, first, prompt, output int32 }
@@ -34,9 +34,11 @@ type (
 )
 
 const (
-	sections    = 5 // How many arrays a Step points to, and a Paging too.
-	resultBytes = int(unsafe.Sizeof(stepResult{}))
+	sections = 5 // How many arrays a Step points to, and a Paging too.
 )
+
+// The layout package counts results. This compiles only if it has their size right.
+var _ [layout.ResultBytes]struct{} = [unsafe.Sizeof(stepResult{})]struct{}{}
 
 // encoder lays a batch out for the kernels, reusing its memory from step to step.
 type encoder struct {
@@ -46,10 +48,11 @@ type encoder struct {
 	histories     []stepHistory
 	historyTokens []int32
 	pagings       []paging // By cache group.
+	wholeRows     int      // How many of the outputs need a whole row of logits.
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -90,7 +93,7 @@ func (e *encoder) addTokens(seq *device.Seq, ids []int) {
 func (e *encoder) addOutput(o *device.Output) {
 	s := &o.Sampling
 	output := stepOutput{
-		row: int32(o.Row), slot: int32(o.Slot), target: -1, top: -1,
+		row: int32(o.Row), slot: int32(o.Slot), target: -1, top: -1, whole: -1,
 		firstBias: int32(len(e.biases)), biases: int32(len(s.Bias)), topK: int32(min(s.TopK, layout.MaxVocab)),
 		repetition: s.Repetition, frequency: s.Frequency, presence: s.Presence,
 		temperature: s.Temperature, minP: s.MinP, topP: s.TopP, draw: s.Draw,
@@ -100,6 +103,10 @@ func (e *encoder) addOutput(o *device.Output) {
 	}
 	if o.Logprobs {
 		output.top = int32(o.Top)
+	}
+	if o.Score || o.Logprobs || s.Temperature != 0 {
+		output.whole = int32(e.wholeRows)
+		e.wholeRows++
 	}
 	for _, bias := range s.Bias {
 		e.biases = append(e.biases, stepPair{int32(bias.Token), bias.Value})
@@ -146,8 +153,9 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 
 // shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.
 type shape struct {
-	rows    [2]int // By layout.Extent.
-	decodes int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
+	rows      [2]int // By layout.Extent.
+	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
+	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
 }
 
 func (s shape) replayed() bool { return s.decodes > 0 }
@@ -157,20 +165,26 @@ const maxReplayedRows = 256
 
 // shape gives the step's own counts, or, if it should be replayed, counts
 // rounded up so that a few graphs serve every batch of decoded tokens. Every buffer has mostRows.
-func (e *encoder) shape(mayReplay bool, mostRows int) shape {
-	rows, decodes := len(e.tokens), 32
+func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
+	rows, decodes, wholeRows := len(e.tokens), 32, 0
+	if severalCards {
+		wholeRows = e.wholeRows
+	}
 	for i := range e.pagings {
 		mayReplay, decodes = mayReplay && len(e.pagings[i].prefills) == 0, max(decodes, len(e.pagings[i].decodes))
 	}
 	if !mayReplay || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
-		return shape{rows: [2]int{rows, len(e.outputs)}}
+		return shape{rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
 	if rows = roundUp(rows, skinnyRows); rows > skinnyRows {
 		rows = roundUp(rows, 16)
 	}
 	rows = min(rows, mostRows)
-	return shape{rows: [2]int{rows, rows}, decodes: 1 << bits.Len(uint(decodes-1))}
+	return shape{rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows)}
 }
+
+// powerOfTwo rounds n up to one, unless it is 0.
+func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // taskCounts is how many tasks of each kind a cache group's kernels are launched for.
 type taskCounts struct{ decodes, prefills, merges int }

@@ -24,18 +24,19 @@ const (
 	swigluShared  = (4*3*swigluTile*64+swigluTile*(swigluTile+8))*narrowBytes + 64
 )
 
-// Kernels overlap on a multiprocessor only if they agree on how much of its L1
-// is shared memory. This much leaves skinny room for its loads in flight, and
-// holds enough of decode's blocks to keep memory busy.
-const (
-	sharedPercent = 40
-	sharedBytes   = 100 << 10 // What that comes to.
-)
+// sharedBytes is how much of a multiprocessor's L1 is to be shared memory. Kernels overlap
+// only if they agree on it. This much holds enough of decode's blocks to keep memory busy,
+// and leaves skinny room for its loads in flight.
+func sharedBytes(gpu nvidia.GPU) int { return min(100<<10, gpu.SharedBytes) }
+
+// sharedPercent is sharedBytes as the driver takes it: a share of the most that the
+// card allows, which it rounds up to a size that the card has.
+func sharedPercent(gpu nvidia.GPU) int { return 100 * sharedBytes(gpu) / max(gpu.SharedBytes, 1) }
 
 // residentDecodes is how many blocks of decode a multiprocessor holds.
-func residentDecodes(headDim int) int {
+func residentDecodes(headDim int, gpu nvidia.GPU) int {
 	const stages, overhead = 2, 1 << 10
-	return sharedBytes / (stages*stagedPageBytes(headDim) + overhead)
+	return sharedBytes(gpu) / (stages*stagedPageBytes(headDim) + overhead)
 }
 
 // stagedPageBytes is the size of decode.cuh's StagedPage.
@@ -55,6 +56,7 @@ type kernels struct {
 	addNorm, normalize, sumTerms     *nvidia.Kernel
 	skinny, finish                   *nvidia.Kernel
 	swiglu                           *nvidia.Kernel // Only on Hopper.
+	bestOfShare, packShare, commit   *nvidia.Kernel
 	setHistory, sample               *nvidia.Kernel
 }
 
@@ -80,7 +82,9 @@ func (k *kernels) modules(v variant) []module {
 			"addNorm": &k.addNorm, "normalize": &k.normalize, "sumTerms": &k.sumTerms,
 		}},
 		{"linear.cu", 0, named{"skinny": &k.skinny, "finish": &k.finish}},
-		{"sample.cu", 0, named{"setHistory": &k.setHistory, "sample": &k.sample}},
+		{"sample.cu", 0, named{
+			"setHistory": &k.setHistory, "sample": &k.sample, "bestOfShare": &k.bestOfShare, "packShare": &k.packShare, "commit": &k.commit,
+		}},
 	}
 	if v.hopper() {
 		modules = append(modules, module{"hopper_swiglu.cu", swigluShared, named{"swiglu": &k.swiglu}})
@@ -117,7 +121,7 @@ func load(context *nvidia.Context, compiler *compiler, v variant, modules ...mod
 						*kernel, err = loaded.Kernel(name, m.sharedBytes)
 					}
 					if err == nil && m.sharedBytes == 0 {
-						err = loaded.PreferShared(*kernel, sharedPercent)
+						err = loaded.PreferShared(*kernel, sharedPercent(context.GPU()))
 					}
 				}
 				return err

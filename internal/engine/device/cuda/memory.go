@@ -57,12 +57,6 @@ func (c *card) takeZeroed(bytes int) nvidia.Address {
 	return at
 }
 
-// region is a stretch of the card's memory.
-type region struct {
-	at    nvidia.Address
-	bytes int
-}
-
 // allocScratch takes each region of scratch space. A card's ranks pool theirs.
 func (c *card) allocScratch() error {
 	for _, r := range c.ranks {
@@ -70,7 +64,7 @@ func (c *card) allocScratch() error {
 			if err := r.Charge(device.Workspace, bytes); err != nil {
 				return err
 			}
-			c.scratch[i].bytes += bytes
+			c.scratch[i].Bytes += bytes
 		}
 	}
 	for i := range layout.Regions {
@@ -78,17 +72,17 @@ func (c *card) allocScratch() error {
 		if i == layout.Histories || i == layout.LastTokens || i == layout.WarmUp { // These may be read before they are written.
 			take = c.takeZeroed
 		}
-		c.scratch[i].at = take(c.scratch[i].bytes)
+		c.scratch[i].At = take(c.scratch[i].Bytes)
 	}
 	return nil
 }
 
 // scratchFor gives a region for an operation that needs so many bytes. If it is too small, the stream fails.
 func (c *card) scratchFor(i layout.Region, bytes int) nvidia.Address {
-	if bytes > c.scratch[i].bytes {
-		c.stream.Fail(fmt.Errorf("an operation needs %d bytes of scratch region %d, and the plan's widths give it %d", bytes, i, c.scratch[i].bytes))
+	if bytes > c.scratch[i].Bytes {
+		c.stream.Fail(fmt.Errorf("an operation needs %d bytes of scratch region %d, and the plan's widths give it %d", bytes, i, c.scratch[i].Bytes))
 	}
-	return c.scratch[i].at
+	return c.scratch[i].At
 }
 
 func bytesOf[T any](values []T) []byte {

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -36,7 +35,7 @@ func (o *ops) rowGrid(b *buffer, perThread int) nvidia.Grid {
 func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
 	c, to := o.card, out.(*buffer)
 	o.sum(pendingSum{to: to, replace: true}, func(term nvidia.Address) {
-		c.launch(c.embed, o.rowGrid(to, 8), term, addressOf(table), to.stride, tokens.Start, tokens.Len, c.scratch[layout.LastTokens].at)
+		c.launch(c.embed, o.rowGrid(to, 8), term, addressOf(table), to.stride, tokens.Start, tokens.Len, c.scratch[layout.LastTokens].At)
 	})
 }
 
@@ -67,7 +66,7 @@ func (o *ops) sum(d pendingSum, write func(term nvidia.Address)) {
 	c, values := o.card, d.to.capacity*d.to.stride
 	d.count = len(c.ranks)
 	// A rank may write its next term before another has read the last, so sums alternate between the region's halves.
-	d.terms = c.scratchFor(layout.Terms, 2*d.count*values*narrowBytes).Plus(o.sums % 2 * c.scratch[layout.Terms].bytes / 2)
+	d.terms = c.scratchFor(layout.Terms, 2*d.count*values*narrowBytes).Plus(o.sums % 2 * c.scratch[layout.Terms].Bytes / 2)
 	o.sums++
 	write(d.terms.Plus(o.onCard * values * narrowBytes))
 	o.barrier(func() {
@@ -140,8 +139,9 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 			int(out.extent), out.at, out.wide(), out.stride, x, weight.at, weight.stride, up, addressOf(p.Bias), int(p.Activation))
 		return
 	}
+	usual := c.productRows(rows)
 	// A pair of its blocks takes two tiles of rows, so it loses to cuBLAS if much of the last pair is empty.
-	if pair := 2 * swigluTile; c.swiglu != nil && up > 0 && p.Activation == arch.SiLU && p.Bias == nil && rows > maxReplayedRows && 8*rows >= 7*roundUp(rows, pair) {
+	if pair := 2 * swigluTile; c.swiglu != nil && up > 0 && p.Activation == arch.SiLU && p.Bias == nil && usual > maxReplayedRows && 8*usual >= 7*roundUp(usual, pair) {
 		c.launch(c.swiglu, nvidia.Grid{X: c.gpu.Multiprocessors &^ 1, Threads: swigluThreads}, int(out.extent), out.at, out.stride,
 			c.stream.Tiles(x, rows, weight.stride, swigluTile), c.stream.Tiles(weight.at, weight.rows, weight.stride, swigluTile), weight.stride)
 		return
@@ -150,7 +150,7 @@ func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
 	if up > 0 {
 		product = c.scratchFor(layout.Product, out.capacity*weight.rows*out.dtype.Size())
 	}
-	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: min(usualRows(rows), out.capacity)}, weight)
+	c.multiply(nvidia.Product{Out: product, OutType: out.dtype, X: x, Rows: min(usual, out.capacity)}, weight)
 	if up > 0 || p.Bias != nil || p.Activation != arch.Identity {
 		const threads = 256
 		c.launch(c.finish, nvidia.Grid{X: rows, Y: ceilDiv(out.stride, 8*threads), Threads: threads},
@@ -163,36 +163,16 @@ func (o *ops) Select(out, x device.Buffer) {
 	from := *x.(*buffer)
 	from.stride = from.stride * from.dtype.Size() / 4 // Narrow values go as pairs.
 	from.cols = from.stride
-	o.copyOutputs(out.(*buffer).at, from.stride, &from)
+	o.card.copyRows(out.(*buffer).at, from.stride, &from, o.card.shape.rows[layout.PerOutput])
 }
 
-func (o *ops) copyOutputs(out nvidia.Address, stride int, x *buffer) {
+// rowCopyGrid is the grid of a kernel that copies float32 rows.
+func rowCopyGrid(rows, cols int) nvidia.Grid {
 	const threads, perThread = 256, 8
-	c := o.card
-	c.launch(c.copyOutputs, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Y: ceilDiv(x.cols, threads*perThread), Threads: threads},
-		out, stride, x.at, x.stride, x.cols, x.extent == layout.PerToken)
+	return nvidia.Grid{X: rows, Y: ceilDiv(cols, threads*perThread), Threads: threads}
 }
 
-// Sample puts the ranks' logits side by side, and each card samples from them all.
-func (o *ops) Sample(logits device.Buffer, shares []layout.Span) {
-	o.flushSum()
-	c, mine := o.card, logits.(*buffer)
-	vocab, rows, all := c.vocab(), o.rows(mine), mine.at
-	if rows == 0 {
-		return
-	}
-	if len(shares) > 1 {
-		all = c.scratchFor(layout.AllLogits, mine.capacity*layout.Padded(vocab)*4)
-		if c.allReducer != nil && o.onCard == 0 {
-			c.stream.Zero(all, rows*layout.Padded(vocab)*4) // So that a sum gathers the other cards' columns.
-			c.stream.Overlap = false
-		}
-		o.copyOutputs(all.Plus(shares[c.group.config.Local.Start+o.index].Start*4), layout.Padded(vocab), mine)
-	}
-	o.barrier(func() {
-		if c.allReducer != nil {
-			c.allReducer.sum(all, rows*layout.Padded(vocab), dtype.Float32)
-		}
-		c.launch(c.sample, nvidia.Grid{X: rows, Threads: sampleThreads}, all, layout.Padded(vocab), vocab, c.scratch[layout.Histories].at, c.scratch[layout.LastTokens].at)
-	})
+// copyRows fills the first rows of out: each from its output's token if x has a row for each token, and otherwise from its own row of x.
+func (c *card) copyRows(out nvidia.Address, stride int, x *buffer, rows int) {
+	c.launch(c.copyOutputs, rowCopyGrid(rows, x.cols), out, stride, x.at, x.stride, x.cols, x.extent == layout.PerToken)
 }

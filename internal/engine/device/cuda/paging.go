@@ -23,31 +23,36 @@ func pagingOffset(group int) int {
 	return int(unsafe.Sizeof(stepHeader{})) + group*int(unsafe.Sizeof(pagingHeader{}))
 }
 
-// taskLimits is what decides how a card cuts a cache group's attention into tasks.
+// taskLimits is what decides how a cache group's attention is cut into tasks. All of a model's
+// cards have the same, so they see a step alike: NCCL needs them to capture and replay graphs together.
 type taskLimits struct {
-	window        int
-	prefillTokens int // In one task.
-	decodeTasks   int // How many fill the card.
-	parts         int // The most partial results that there is room for.
+	Window        int
+	PrefillTokens int // In one task.
+	DecodeTasks   int // How many fill a card.
+	Parts         int // The most partial results that there is room for.
 }
 
-// include tightens the limits to suit one more of the card's ranks, since they all share the tasks.
-func (l *taskLimits) include(c layout.Cache, multiprocessors int) {
-	own := taskLimits{
-		window:        c.Window,
-		prefillTokens: max(1, prefillRows(c.HeadDim)/(c.Heads/c.KVHeads)),
-		decodeTasks:   max(1, multiprocessors*residentDecodes(c.HeadDim)/c.KVHeads),
-		parts:         layout.PartialsBytes / (c.Heads * layout.PartialBytes(c.HeadDim)),
+// limitsFor gives the limits that suit one rank.
+func limitsFor(c layout.Cache, gpu nvidia.GPU) taskLimits {
+	return taskLimits{
+		Window:        c.Window,
+		PrefillTokens: max(1, prefillRows(c.HeadDim)/(c.Heads/c.KVHeads)),
+		DecodeTasks:   max(1, gpu.Multiprocessors*residentDecodes(c.HeadDim, gpu)/c.KVHeads),
+		Parts:         layout.PartialsBytes / (c.Heads * layout.PartialBytes(c.HeadDim)),
 	}
+}
+
+// tighten makes the limits suit another rank too.
+func (l *taskLimits) tighten(other taskLimits) {
 	if *l == (taskLimits{}) {
-		*l = own
+		*l = other
 	}
-	l.prefillTokens, l.decodeTasks, l.parts = min(l.prefillTokens, own.prefillTokens), min(l.decodeTasks, own.decodeTasks), min(l.parts, own.parts)
+	l.PrefillTokens, l.DecodeTasks, l.Parts = min(l.PrefillTokens, other.PrefillTokens), min(l.DecodeTasks, other.DecodeTasks), min(l.Parts, other.Parts)
 }
 
 // pages gives the range of a sequence's pages that its new tokens see.
 func (l taskLimits) pages(seq *device.Seq) (first, end int) {
-	return layout.Oldest(seq.Start, l.window) / layout.BlockSize, layout.BlocksFor(seq.Start + seq.Len)
+	return layout.Oldest(seq.Start, l.Window) / layout.BlockSize, layout.BlocksFor(seq.Start + seq.Len)
 }
 
 // A decode task is long enough to pay for its start, and short enough that the
@@ -65,7 +70,7 @@ func (l taskLimits) pagesPerTask(seqs []device.Seq) int {
 		}
 	}
 	// A sequence that is split has under two parts for each task's worth of its pages.
-	return max(min(ceilDiv(total, l.decodeTasks), maxTaskPages), minTaskPages, ceilDiv(2*total, l.parts))
+	return max(min(ceilDiv(total, l.DecodeTasks), maxTaskPages), minTaskPages, ceilDiv(2*total, l.Parts))
 }
 
 // paging is a step's attention in one cache group, cut into tasks. It reuses its memory from step to step.
@@ -93,8 +98,8 @@ func (p *paging) encode(seqs []device.Seq, group int, l taskLimits) {
 		}
 		if seq.Len > 1 {
 			// The latest tokens have the most to read, so they start first.
-			for to := seq.Len; to > 0; to -= l.prefillTokens {
-				task.from, task.to = int32(max(0, to-l.prefillTokens)), int32(to)
+			for to := seq.Len; to > 0; to -= l.PrefillTokens {
+				task.from, task.to = int32(max(0, to-l.PrefillTokens)), int32(to)
 				p.prefills = append(p.prefills, task)
 			}
 			continue

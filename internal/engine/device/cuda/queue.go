@@ -11,13 +11,26 @@ import (
 type queue struct {
 	steps     chan *step
 	mailboxes [stepsInFlight]mailbox
-	limits    []taskLimits // By cache group.
-	graphs    map[shape]nvidia.Graph
+
+	// input is the kernels' copy of what the encoder wrote. It moves when it grows, but
+	// graphs hold the address of its headers, so those are also kept where it first was.
+	input   nvidia.Region
+	headers nvidia.Address
+
+	graphs     map[shape]nvidia.Graph
+	rehearsed  map[rowCount]bool
+	products   map[nvidia.Product]bool // Those that cuBLAS has seen, without their addresses.
+	rehearsing bool                    // forward issues only the products that are new.
 
 	// The step being queued.
 	encoder encoder
-	input   region // The kernels' copy of what the encoder wrote.
 	shape   shape
+}
+
+// rowCount is the rows of an extent as cuBLAS gets them.
+type rowCount struct {
+	extent layout.Extent
+	rows   int
 }
 
 // mailbox is the pinned memory of one step in flight.
@@ -30,27 +43,43 @@ type mailbox struct {
 func (c *card) allocMailboxes() (err error) {
 	for i := range c.mailboxes {
 		box := &c.mailboxes[i]
-		if box.results, err = c.context.Pin(c.group.config.Plan.MaxOutputs * resultBytes); err != nil {
+		if box.results, err = c.context.Pin(c.group.config.Plan.MaxOutputs * layout.ResultBytes); err != nil {
 			return err
 		}
 		if box.done, err = c.context.Event(true); err != nil {
 			return err
 		}
 	}
-	return nil
+	err = c.allocInput(512 << 10)
+	c.headers = c.input.At
+	return err
+}
+
+// allocInput makes room for a step's input at both ends. The old room stays, since a step in flight may be using it.
+func (c *card) allocInput(bytes int) (err error) {
+	for i := range c.mailboxes {
+		if c.mailboxes[i].input, err = c.context.Pin(bytes); err != nil {
+			return err
+		}
+	}
+	c.input.Bytes = bytes
+	c.input.At, err = c.context.Alloc(bytes)
+	return err
 }
 
 // start begins to take steps. One goroutine queues each step's work and another
 // waits for it, so that the next can be queued meanwhile.
 func (c *card) start() {
-	c.steps, c.graphs = make(chan *step, stepsInFlight), map[shape]nvidia.Graph{}
-	c.limits = make([]taskLimits, len(c.group.config.Plan.Caches))
+	c.context.Seal(true)
+	c.steps = make(chan *step, stepsInFlight)
+	c.graphs, c.rehearsed, c.products = map[shape]nvidia.Graph{}, map[rowCount]bool{}, map[nvidia.Product]bool{}
 	queued := make(chan *step, stepsInFlight)
 	c.group.background.Go(func() {
 		defer close(queued)
 		for s := range c.steps {
-			if err := c.enqueue(s); err != nil {
+			if err := c.context.Do(func() error { return c.enqueue(s) }); err != nil {
 				s.finished <- outcome{c, err}
+				c.group.abort(c.annotate(err))
 			} else {
 				queued <- s
 			}
@@ -65,59 +94,69 @@ func (c *card) start() {
 
 // enqueue puts one step on the stream, as a graph if it can.
 func (c *card) enqueue(s *step) error {
-	if err := c.loading.Wait(); err != nil {
-		return err
-	}
-	return c.context.Do(func() error {
-		config, box := &c.group.config, &c.mailboxes[s.turn]
-		c.encoder.encode(s.batch, c.limits)
-		if err := c.sendInput(box); err != nil {
-			return err
-		}
-		c.stream.Overlap = false
-		c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].at, layout.Padded(c.vocab()))
-
-		mayReplay := !config.Eager && (c.allReducer == nil || c.allReducer.replayable())
-		if c.shape = c.encoder.shape(mayReplay, min(config.Plan.MaxTokens, config.Plan.MaxOutputs)); !c.shape.replayed() {
-			c.forward(s)
-		} else {
-			if _, known := c.graphs[c.shape]; !known {
-				c.graphs[c.shape] = c.stream.Capture(func() { c.forward(s) })
-			}
-			c.stream.Replay(c.graphs[c.shape])
-		}
-		c.stream.Mark(box.done)
+	g, box := c.group, &c.mailboxes[s.turn]
+	c.encoder.encode(s.batch, g.limits)
+	mayReplay := !g.config.Eager && (c.allReducer == nil || c.allReducer.replayable())
+	c.shape = c.encoder.shape(mayReplay, len(g.members) > 1, min(g.config.Plan.MaxTokens, g.config.Plan.MaxOutputs))
+	if c.prepare(s); c.stream.Err() != nil {
 		return c.stream.Err()
-	})
+	}
+
+	c.encoder.write(box.input, c.input.At, nvidia.AddressOf(box.results))
+	c.stream.Copy(c.input.At, nvidia.AddressOf(box.input), c.encoder.size())
+	if c.input.At != c.headers {
+		c.stream.Copy(c.headers, nvidia.AddressOf(box.input), pagingOffset(len(g.limits)))
+	}
+	c.stream.Overlap = false
+	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))
+	if c.shape.replayed() {
+		c.stream.Replay(c.graphs[c.shape])
+	} else {
+		c.forward(s)
+	}
+	c.stream.Mark(box.done)
+	return c.stream.Err()
 }
 
 func (c *card) vocab() int { return c.ranks[0].Plan.Widths.Vocab }
 
-// sendInput queues the copy of the encoded step to the card. Both ends grow as needed.
-func (c *card) sendInput(box *mailbox) (err error) {
-	size := c.encoder.size()
-	room := max(2*size, 256<<10)
-	if size > c.input.bytes {
-		c.discardGraphs() // They hold the old address.
-		if c.input.at != 0 {
-			c.stream.Fail(c.context.Free(c.input.at))
-		}
-		if c.input.at, err = c.context.Alloc(4 * room); err != nil {
-			return err
-		}
-		c.input.bytes = 4 * room
+// prepare makes whatever a step is the first to need: more room for its input, a
+// graph, or cuBLAS's kernels for its sizes. Every card needs the same at the same step.
+func (c *card) prepare(s *step) {
+	if size := c.encoder.size(); size > c.input.Bytes {
+		c.whileIdle(func() { c.stream.Fail(c.allocInput(2 * size)) })
 	}
-	if size > len(box.input) {
-		if box.input != nil {
-			c.stream.Fail(c.context.Unpin(box.input))
-		}
-		if box.input, err = c.context.Pin(room); err != nil {
-			return err
-		}
+	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken])}
+	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput])}
+	switch _, captured := c.graphs[c.shape]; {
+	case c.shape.replayed() && !captured:
+		c.whileIdle(func() { c.graphs[c.shape] = c.stream.Capture(func() { c.forward(s) }) })
+	case !c.shape.replayed() && c.allReducer != nil && (!c.rehearsed[tokens] || !c.rehearsed[outputs]):
+		c.rehearsed[tokens], c.rehearsed[outputs] = true, true
+		// The products write only to memory that the step itself overwrites before it reads it.
+		c.rehearsing = true
+		c.whileIdle(func() { c.forward(s) })
+		c.rehearsing = false
 	}
-	c.encoder.write(box.input, c.input.at, nvidia.AddressOf(box.results))
-	c.stream.Copy(c.input.at, nvidia.AddressOf(box.input), size)
-	return c.stream.Err()
+}
+
+// whileIdle is the only way to unseal the context. All of the process's cards call it together.
+// Each finishes what it has queued before any calls f, and none goes on until all have returned
+// from f. So no collective is waiting for a card that the driver holds up.
+func (c *card) whileIdle(f func()) {
+	c.meetIdle()
+	if c.stream.Err() == nil {
+		c.context.Seal(false)
+		f()
+		c.context.Seal(true)
+	}
+	c.meetIdle()
+}
+
+func (c *card) meetIdle() {
+	if c.allReducer != nil && c.stream.Wait() == nil {
+		c.stream.Fail(c.group.barrier.Barrier())
+	}
 }
 
 // forward queues the model. Each rank runs, as a coroutine, up to its next
@@ -144,25 +183,22 @@ func (c *card) forward(s *step) {
 		if collective == nil {
 			return
 		}
-		collective()
+		if !c.rehearsing {
+			collective()
+		}
 	}
 }
 
 // launch queues a kernel whose first argument is the Step.
 func (c *card) launch(k *nvidia.Kernel, grid nvidia.Grid, args ...any) {
-	c.launchWith(c.input.at, k, grid, args...)
+	c.launchWith(c.headers, k, grid, args...)
 }
 
 // launchWith queues a kernel whose first argument is some part of the step's input.
 func (c *card) launchWith(input nvidia.Address, k *nvidia.Kernel, grid nvidia.Grid, args ...any) {
+	if c.rehearsing {
+		return
+	}
 	c.stream.Launch(k, grid, append([]any{input}, args...)...)
 	c.stream.Overlap = c.stream.Overlap || c.overlap && grid.X > 0
-}
-
-func (c *card) discardGraphs() {
-	_ = c.stream.Wait() // The stream remembers its failure.
-	for _, graph := range c.graphs {
-		c.stream.Discard(graph)
-	}
-	clear(c.graphs)
 }

@@ -78,7 +78,7 @@ func (r *rig) book(index int) plan.Rank {
 	wide := m.Hidden + 2*m.FFN + 3*m.Heads*m.HeadDim + 256
 	rank := plan.Rank{
 		Device:  r.Device,
-		Widths:  layout.Widths{Residual: m.Hidden, Inner: max(m.FFN, m.Heads*m.HeadDim), Gated: m.FFN, Vocab: m.Vocab, Gathered: m.Vocab},
+		Widths:  layout.Widths{Residual: m.Hidden, Inner: max(m.FFN, m.Heads*m.HeadDim), Gated: m.FFN, Vocab: m.Vocab, Logits: m.Vocab, Ranks: len(p.Ranks)},
 		Weights: int64(4 * (m.Hidden + 64) * (4*wide + 2*m.Vocab + 2*p.MaxModelLen)),
 	}
 	rank.Workspace = int64(4*(16*p.MaxTokens*wide+4*p.MaxOutputs*(m.Vocab+64)) + 160<<20)
@@ -123,6 +123,7 @@ func (r *rig) ready() {
 		r.write(r.logits, newTensor(r.plan.MaxOutputs, r.model.Vocab))
 	}
 	r.upload()
+	r.must(r.group.Start(r.t.Context()))
 }
 
 func (r *rig) submit(batch *device.Batch) {

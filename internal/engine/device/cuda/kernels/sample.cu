@@ -208,18 +208,33 @@ INLINE void report(const Row &row, int token, int alternatives, Result &result) 
   }
 }
 
+// Gives the slot's history, if the output's penalties read it.
+INLINE Seen *historyOf(const Output &output, Seen *histories, int stride) {
+  bool penalized = output.repetition != 1 || output.frequency != 0 || output.presence != 0;
+  return penalized ? histories + u64(output.slot) * stride : nullptr;
+}
+
+// Notes a sampled token for the slot's next step.
+INLINE void remember(const Output &output, int token, Seen *seen, int *lastSampled) {
+  lastSampled[output.slot] = token;
+  if (seen && (seen[token] & MAX_COUNT) < MAX_COUNT) seen[token]++;
+}
+
+// Answers each output from its row of logits. With several cards, dealt is where this one leaves its
+// results for commit, and the rows are those of the outputs whose whole is in [first, first + count).
 KERNEL __launch_bounds__(THREADS) void sample(const Step *step, float *logits, int stride, int vocab, Seen *histories,
-                                              int *lastSampled) {
+                                              int *lastSampled, Result *dealt, int first, int count) {
   awaitInputs();
   if (blockIdx.x >= step->rows[PER_OUTPUT]) return;
   Output output = step->outputs[blockIdx.x];
-  Result &result = step->results[blockIdx.x];
-  logits += u64(blockIdx.x) * stride;
+  int row = dealt ? output.whole - first : blockIdx.x;
+  if (dealt && (row < 0 || row >= count)) return;
+  Result &result = (dealt ? dealt : step->results)[row];
+  logits += u64(row) * stride;
 
   int token = output.target;
   if (token < 0) {
-    bool penalized = output.repetition != 1 || output.frequency != 0 || output.presence != 0;
-    Seen *seen = penalized ? histories + u64(output.slot) * stride : nullptr;
+    Seen *seen = historyOf(output, histories, stride);
     // Each bias trades places with the logit that it changes, which logprobs need back.
     Bias *biases = step->biases + output.firstBias;
     for (int i = threadIdx.x; i < output.biases; i += THREADS) {
@@ -229,12 +244,68 @@ KERNEL __launch_bounds__(THREADS) void sample(const Step *step, float *logits, i
     __syncthreads();
     token = choose(Row{logits, vocab, seen, output.repetition, output.frequency, output.presence}, output);
     for (int i = threadIdx.x; i < output.biases; i += THREADS) logits[biases[i].token] = biases[i].value;
-    if (threadIdx.x == 0) {
-      lastSampled[output.slot] = token;
-      if (seen && (seen[token] & MAX_COUNT) < MAX_COUNT) seen[token]++;
-    }
+    if (threadIdx.x == 0 && !dealt) remember(output, token, seen, lastSampled);
     __syncthreads();
   }
   if (threadIdx.x == 0) result.chosen.token = token;
   if (output.top >= 0) report(Row{logits, vocab}, token, output.top, result);
+}
+
+// The rest is for several cards, each with a share of the vocabulary. sample.go says how they work together.
+
+// For each plainly greedy output, finds the standing of the best of the tokens [firstID, firstID + ids).
+// With keep, standings has that of another share of this card's, and the better one stays.
+KERNEL __launch_bounds__(THREADS) void bestOfShare(const Step *step, float *logits, int stride, int firstID, int ids,
+                                                   Seen *histories, int historyStride, u64 *standings, int keep) {
+  awaitInputs();
+  if (blockIdx.x >= step->rows[PER_OUTPUT]) return;
+  Output output = step->outputs[blockIdx.x];
+  if (output.whole >= 0) return;
+  logits += u64(blockIdx.x) * stride;
+  for (int i = threadIdx.x; i < output.biases; i += THREADS) {
+    Bias bias = step->biases[output.firstBias + i];
+    if (bias.token >= firstID && bias.token < firstID + ids) logits[bias.token - firstID] += bias.value;
+  }
+  __syncthreads();
+  Row row{logits,         ids, historyOf(output, histories, historyStride), output.repetition, output.frequency,
+          output.presence};
+  u64 best = 0;
+#pragma unroll 8
+  for (int i = threadIdx.x; i < ids; i += THREADS)
+    best = max(best, standing(firstID + i, row.adjust(logits[i], row.seen ? row.seen[firstID + i] : 0)));
+  best = acrossBlock(best, u64(0), Greatest());
+  if (threadIdx.x == 0) standings[blockIdx.x] = keep ? max(standings[blockIdx.x], best) : best;
+}
+
+// Copies the share's logits of each output that needs a whole row to row `whole` of out.
+KERNEL void packShare(const Step *step, float *out, int outStride, const float *logits, int stride, int ids) {
+  awaitInputs();
+  int whole = blockIdx.x < step->rows[PER_OUTPUT] ? step->outputs[blockIdx.x].whole : -1;
+  if (whole < 0) return;
+  out += u64(whole) * outStride, logits += u64(blockIdx.x) * stride;
+#pragma unroll 4
+  for (int i = blockIdx.y * blockDim.x + threadIdx.x; i < ids; i += gridDim.y * blockDim.x) out[i] = logits[i];
+}
+
+// Answers each output, a thread to one, from every card's message: so many standings, and then its results.
+KERNEL void commit(const Step *step, const char *messages, int messageBytes, int cards, int standings, int perCard,
+                   Seen *histories, int stride, int *lastSampled) {
+  awaitInputs();
+  int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= step->rows[PER_OUTPUT]) return;
+  Output output = step->outputs[row];
+  auto from = [&](int card) { return reinterpret_cast<const u64 *>(messages + u64(card) * messageBytes); };
+  int token;
+  if (output.whole < 0) {
+    u64 best = 0;
+    for (int card = 0; card < cards; card++) best = max(best, from(card)[row]);
+    token = idOf(best);
+  } else {
+    const Result &result =
+        reinterpret_cast<const Result *>(from(output.whole / perCard) + standings)[output.whole % perCard];
+    if (output.top >= 0) step->results[row] = result;
+    token = result.chosen.token;
+  }
+  step->results[row].chosen.token = token;
+  if (output.target < 0) remember(output, token, historyOf(output, histories, stride), lastSampled);
 }

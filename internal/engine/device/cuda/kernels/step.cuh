@@ -18,6 +18,7 @@ struct Output {
   int top;    // How many alternatives to report, or -1 for no logprobs.
   int firstBias, biases;
   int topK;
+  int whole; // Its place among the outputs that need a whole row of logits, or -1 if it is plainly greedy.
   float repetition, frequency, presence, temperature, minP, topP, draw;
 };
 
