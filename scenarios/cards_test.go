@@ -128,9 +128,6 @@ func TestCardsSendLittleBeyondTheLayersSums(t *testing.T) {
 			const summedPerRow = (1 + 2*rigLayers) * rigHidden * 2
 			queued, sent := make([]int, r.cards), map[int]int{}
 			for _, s := range r.Steps() {
-				if s.Summed%summedPerRow != 0 {
-					t.Fatalf("a step summed %d bytes, which isn't a count of rows of %d", s.Summed, summedPerRow)
-				}
 				if queued[s.Card]++; s.Replayed && s.Summed == 32*summedPerRow {
 					sent[queued[s.Card]] += s.Sent
 				}

@@ -125,6 +125,9 @@ func (c *checkup) gpus(found nvidia.Inventory, env environ.Env) {
 			missing = "missing, but optional: "
 		}
 		c.row(library.Name, cmp.Or(library.Path, missing+library.Install))
+		if library.Path != "" && library.Note != "" {
+			c.row("", library.Note)
+		}
 	}
 	c.problem(found.Problem)
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/hotseat/hotseat/internal/environ"
 )
@@ -18,41 +19,50 @@ const LibraryPath = "HOTSEAT_LIBRARY_PATH"
 // Libraries says where the libraries that don't come with the driver are.
 type Libraries struct{ NVRTC, CuBLAS, NCCL Library }
 
-// Find locates the libraries that suit a driver for this major version of CUDA. It opens none.
-func Find(env environ.Env, cuda int) Libraries {
-	return findIn(folders(env), cuda)
+// Find chooses the libraries for a driver's version of CUDA and for cards of these architectures.
+func Find(env environ.Env, cuda int, archs []int) Libraries {
+	describe := func(path string) (Library, error) { return describeNVRTC(path, CacheDir(env)) }
+	return findIn(folders(env), cuda, archs, describe)
 }
 
-func findIn(folders []string, cuda int) Libraries {
-	find := func(name, file, pkg string, versions ...int) Library {
-		library := Library{Name: name, Install: "pip install " + pkg}
-		for _, folder := range folders {
-			for _, version := range versions {
-				path := filepath.Join(folder, fmt.Sprintf("%s.so.%d", file, version))
-				if _, err := os.Stat(path); err == nil {
-					library.Path = path
-					return library
-				}
+func findIn(folders []string, cuda int, archs []int, describe func(path string) (Library, error)) Libraries {
+	var majors []int // A driver runs what older toolkits make, but not newer ones.
+	for major := cuda / 1000; major >= 12; major-- {
+		majors = append(majors, major)
+	}
+	archs = slices.DeleteFunc(slices.Clone(archs), func(arch int) bool { return arch < oldestArch })
+	found := Libraries{
+		NVRTC:  chooseNVRTC(copies(folders, "libnvrtc", majors...), cuda, archs, describe),
+		CuBLAS: chooseCuBLAS(copies(folders, "libcublas", majors...), archs),
+		NCCL:   Library{Name: "NCCL", Install: "pip install nvidia-nccl-cu12", Optional: true},
+	}
+	found.NVRTC.Name, found.NVRTC.Install = "NVRTC", "pip install nvidia-cuda-nvrtc-cu12"
+	found.CuBLAS.Name, found.CuBLAS.Install = "cuBLAS", "pip install nvidia-cublas-cu12"
+	if paths := copies(folders, "libnccl", 2); len(paths) > 0 {
+		found.NCCL.Path = paths[0]
+	}
+	return found
+}
+
+// copies lists a library's files of these major versions, in the order of the folders.
+func copies(folders []string, name string, majors ...int) (paths []string) {
+	for _, folder := range folders {
+		for _, major := range majors {
+			path := filepath.Join(folder, fmt.Sprintf("%s.so.%d", name, major))
+			if _, err := os.Stat(path); err == nil && !slices.Contains(paths, path) {
+				paths = append(paths, path)
 			}
 		}
-		return library
 	}
-	var versions []int // A driver runs what older toolkits make, but not newer ones.
-	for version := cuda; version >= 12; version-- {
-		versions = append(versions, version)
-	}
-	found := Libraries{
-		NVRTC:  find("NVRTC", "libnvrtc", "nvidia-cuda-nvrtc-cu12", versions...),
-		CuBLAS: find("cuBLAS", "libcublas", "nvidia-cublas-cu12", versions...),
-		NCCL:   find("NCCL", "libnccl", "nvidia-nccl-cu12", 2),
-	}
-	found.NCCL.Optional = true
-	return found
+	return paths
 }
 
 // Check reports a library that is needed and missing.
 func (l Libraries) Check() error {
 	switch {
+	case l.NVRTC.Path == "" && l.NVRTC.Note != "":
+		return fmt.Errorf("no copy of NVRTC here can compile for the GPUs (%s): run `%s --upgrade`, or name another's folder in %s",
+			l.NVRTC.Note, l.NVRTC.Install, LibraryPath)
 	case l.NVRTC.Path == "" && l.CuBLAS.Path == "":
 		return Library{Name: "NVRTC and cuBLAS", Install: l.NVRTC.Install + " nvidia-cublas-cu12"}.missing()
 	case l.NVRTC.Path == "":
@@ -65,6 +75,19 @@ func (l Libraries) Check() error {
 
 func (l Library) missing() error {
 	return fmt.Errorf("can't find NVIDIA's %s: run `%s`, or name the folder in %s", l.Name, l.Install, LibraryPath)
+}
+
+// CacheDir gives the folder for what is costly to make again, or "" if there is none.
+func CacheDir(env environ.Env) string {
+	switch {
+	case env.Get("HOTSEAT_CACHE_DIR") != "":
+		return env.Abs(env.Get("HOTSEAT_CACHE_DIR"))
+	case env.Get("XDG_CACHE_HOME") != "":
+		return filepath.Join(env.Abs(env.Get("XDG_CACHE_HOME")), "hotseat")
+	case env.Get("HOME") != "":
+		return env.Abs("~/.cache/hotseat")
+	}
+	return ""
 }
 
 // folders lists where to look, best first: what the user named, the Python
@@ -105,9 +128,23 @@ func folders(env environ.Env) []string {
 	add(env.Get("CUDA_HOME"), "lib64")
 	add(env.Get("CUDA_PATH"), "lib64")
 	machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
-	for _, pattern := range []string{"usr/local/cuda*/lib64", "opt/cuda/lib64", "usr/lib/" + machine + "-linux-gnu", "usr/lib64"} {
+	for _, pattern := range []string{"usr/local/cuda*/lib64", "opt/cuda/lib64", "usr/lib/" + machine + "-linux-gnu", "usr/lib64", "usr/lib"} {
 		add("/", pattern)
 	}
+	found = append(found, linkerFolders("libnvrtc.so.", "libcublas.so.", "libnccl.so.")...)
 	// A relative folder would load code from wherever the program happens to run.
 	return slices.DeleteFunc(found, func(folder string) bool { return !filepath.IsAbs(folder) })
+}
+
+// linkerFolders lists where dlopen would find the libraries whose names begin so. Asking dlopen
+// would load them, so it reads the linker's cache, which holds each path as a C string.
+func linkerFolders(names ...string) (found []string) {
+	cache, _ := os.ReadFile("/etc/ld.so.cache")
+	for path := range strings.SplitSeq(string(cache), "\x00") {
+		folder, file := filepath.Split(path)
+		if filepath.IsAbs(folder) && slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(file, name) }) {
+			found = append(found, folder)
+		}
+	}
+	return found
 }

@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ func TestFind(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			env := environ.Env{Vars: strings.Fields(strings.ReplaceAll(c.vars, "@", root)), Dir: root}
 			ours := slices.DeleteFunc(folders(env), func(folder string) bool { return !strings.HasPrefix(folder, root) })
-			found := findIn(ours, c.cuda)
+			found := findIn(ours, 1000*c.cuda, []int{75, 90}, func(path string) (Library, error) { return Library{Path: path, Archs: []int{90}}, nil })
 			nvrtc, cublas := strings.TrimPrefix(found.NVRTC.Path, root+"/"), strings.TrimPrefix(found.CuBLAS.Path, root+"/")
 			if nvrtc != c.nvrtc || cublas != c.cublas {
 				t.Errorf("found %q and %q, want %q and %q", nvrtc, cublas, c.nvrtc, c.cublas)
@@ -58,5 +59,22 @@ func TestFind(t *testing.T) {
 				t.Errorf("Check gives %v, want advice %q", err, c.advice)
 			}
 		})
+	}
+}
+
+func TestFindKnowsWhatTheLinkerDoes(t *testing.T) {
+	listing, _ := exec.Command("/sbin/ldconfig", "-p").Output()
+	var want []string
+	for line := range strings.Lines(string(listing)) {
+		if name, path, _ := strings.Cut(strings.TrimSpace(line), " => "); strings.HasPrefix(name, "libm.so.") {
+			want = append(want, filepath.Dir(path)+"/")
+		}
+	}
+	if want == nil {
+		t.Skip("ldconfig lists no libm here")
+	}
+	got := linkerFolders("libm.so.")
+	if slices.Sort(got); !slices.Equal(slices.Compact(got), slices.Compact(slices.Sorted(slices.Values(want)))) {
+		t.Errorf("libm is in %q, and ldconfig says %q", got, want)
 	}
 }

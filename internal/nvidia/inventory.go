@@ -16,6 +16,8 @@ type Inventory struct {
 type Card struct {
 	UUID    string // GPU-… or MIG-…, as CUDA_VISIBLE_DEVICES accepts it.
 	Name    string
+	Arch    int    // The compute capability, such as 86 for 8.6.
+	Unified bool   // Its memory is the host's, so Usable and Free are only upper bounds.
 	Usable  int64  // Bytes, less what the driver keeps for itself.
 	Free    int64  // Bytes that no process holds now.
 	Problem string // Why this card can't be used, if it can't.
@@ -24,7 +26,11 @@ type Card struct {
 // Library is one of the libraries that don't come with the driver.
 type Library struct {
 	Name     string
-	Path     string // Empty if it is missing.
+	Path     string // Empty if there is no copy that can be used.
 	Install  string // A command that installs it.
 	Optional bool
+
+	Version int    // Such as 12020 for 12.2, or 0 if it wasn't needed or can't be told.
+	Archs   []int  // The architectures that NVRTC knows.
+	Note    string // How this copy falls short for the cards or, with no Path, why those found won't do.
 }

@@ -32,7 +32,7 @@ func (m *monitor) driverVersion() string {
 }
 
 // wholeCards lists every card in the order of the bus. It gives none if any
-// can't be read or is cut into MIG instances.
+// can't be read, which includes those with unified memory, or is cut into MIG instances.
 func (m *monitor) wholeCards() []Card {
 	var count uint32
 	if m == nil || m.lib.call("nvmlDeviceGetCount_v2", uintptr(unsafe.Pointer(&count))) != nil {
@@ -59,14 +59,16 @@ func (m *monitor) wholeCards() []Card {
 			return nil
 		}
 		cards[i].Name, cards[i].UUID = unix.ByteSliceToString(name[:]), unix.ByteSliceToString(uuid[:])
-		cards[i].Problem = tooOld(cards[i].Name, int(10*major+minor))
+		cards[i].Arch = int(10*major + minor)
+		cards[i].Problem = tooOld(cards[i].Name, cards[i].Arch)
 	}
 	return cards
 }
 
 // card describes a GPU that the driver listed. Without NVML it is taken to be empty.
 func (m *monitor) card(gpu GPU) Card {
-	card := Card{UUID: "GPU-" + gpu.uuid, Name: gpu.Name, Usable: gpu.Bytes, Free: gpu.Bytes, Problem: tooOld(gpu.Name, gpu.Arch)}
+	card := Card{UUID: "GPU-" + gpu.uuid, Name: gpu.Name, Arch: gpu.Arch, Usable: gpu.Bytes, Free: gpu.Bytes, Problem: tooOld(gpu.Name, gpu.Arch)}
+	card.Unified = gpu.integrated()
 	for _, uuid := range []string{"GPU-" + gpu.uuid, "MIG-" + gpu.uuid} {
 		var handle uintptr
 		if m != nil && m.lib.call("nvmlDeviceGetHandleByUUID", uintptr(unsafe.Pointer(cString(uuid))), uintptr(unsafe.Pointer(&handle))) == nil {
@@ -76,6 +78,13 @@ func (m *monitor) card(gpu GPU) Card {
 		}
 	}
 	return card
+}
+
+// integrated reports whether the GPU has no memory but the host's, as on DGX Spark and Jetson.
+func (g GPU) integrated() bool {
+	const attribute = 18
+	var is int32
+	return g.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&is)), attribute, uintptr(g.handle)) == nil && is != 0
 }
 
 func (m *monitor) memory(handle uintptr, card *Card) error {

@@ -19,7 +19,7 @@ func Survey(env environ.Env) Inventory {
 	}
 	monitor := openMonitor()
 	inventory := Inventory{
-		Driver: fmt.Sprintf("%s (CUDA %d.%d)", monitor.driverVersion(), driver.Version/1000, driver.Version%1000/10),
+		Driver: fmt.Sprintf("%s (CUDA %s)", monitor.driverVersion(), versionText(driver.Version)),
 		Cards:  plainlyVisible(monitor.wholeCards(), env),
 	}
 	if inventory.Cards == nil {
@@ -33,7 +33,11 @@ func Survey(env environ.Env) Inventory {
 		}
 	}
 	if len(inventory.Cards) > 0 {
-		found := Find(env, driver.Version/1000)
+		var archs []int
+		for _, card := range inventory.Cards {
+			archs = append(archs, card.Arch)
+		}
+		found := Find(env, driver.Version, archs)
 		inventory.Libraries = []Library{found.NVRTC, found.CuBLAS, found.NCCL}
 		if err := found.Check(); err != nil {
 			inventory.Problem = err.Error()
@@ -71,5 +75,5 @@ func tooOld(name string, arch int) string {
 	if arch >= oldestArch {
 		return ""
 	}
-	return fmt.Sprintf("the %s has compute capability %d.%d, and hotseat needs 8.0 (Ampere) or newer", name, arch/10, arch%10)
+	return fmt.Sprintf("the %s has compute capability %s, and hotseat needs 8.0 (Ampere) or newer", name, archText(arch))
 }

@@ -64,6 +64,10 @@ func (p *Pool) Devices(ctx context.Context, opts options.Options, env environ.En
 	for i, d := range devices {
 		// A replica that came or went while the memory was measured mustn't be counted as another program.
 		foreign := inUse[d.Card] - max(lease.Booked(before, d.Card), lease.Booked(leases, d.Card))
+		if slices.ContainsFunc(inventory.Cards, func(c nvidia.Card) bool { return c.Unified && c.UUID == d.Card }) {
+			// Models on the cpu have booked these same bytes, and touch them only as they need them.
+			foreign = max(foreign-usedByReplicas(leases, ""), 0) + lease.Booked(leases, "")
+		}
 		devices[i].Holders = lease.Holders(d, leases, max(foreign, 0))
 		for _, h := range lease.Holders(d, leases, byOthers[d.Card]) {
 			if h.Foreign {
@@ -175,7 +179,24 @@ func survey(ctx context.Context, opts options.Options, env environ.Env) (nvidia.
 	if err != nil {
 		return nvidia.Inventory{Problem: err.Error()}, ctx.Err()
 	}
+	for i, card := range ready.Inventory.Cards {
+		if card.Unified {
+			host, err := hostMemory()
+			if ready.Inventory.Cards[i] = withinHost(card, host); err != nil {
+				ready.Inventory.Cards[i].Problem = err.Error()
+			}
+		}
+	}
 	return ready.Inventory, nil
+}
+
+// withinHost gives a card with unified memory what the host has, less room for the system.
+// The card's memory can't be paged out, so a model that took it all would freeze the machine.
+func withinHost(card nvidia.Card, host Memory) nvidia.Card {
+	room := min(host.Usable/8, 8<<30)
+	card.Usable = min(card.Usable, host.Usable) - room
+	card.Free = min(max(host.Available-room, 0), card.Usable)
+	return card
 }
 
 // mayHaveDriver spares most machines without a GPU the survey. A driver that LD_LIBRARY_PATH names may need no device file.

@@ -152,3 +152,40 @@ func TestAnUnusedBookingDoesNotHideOtherPrograms(t *testing.T) {
 		t.Errorf("the devices are %+v, %v; want 2 and 4 GiB of other programs', in proportion to the slices' room", devices, err)
 	}
 }
+
+func TestUnifiedMemoryIsWhatTheHostCanSpare(t *testing.T) {
+	for _, c := range []struct {
+		name         string
+		host         Memory
+		usable, free int64
+	}{
+		{"an idle machine", Memory{Usable: 120 * gib, Available: 116 * gib}, 112 * gib, 108 * gib},
+		{"a busy one", Memory{Usable: 120 * gib, Available: 30 * gib}, 112 * gib, 22 * gib},
+		{"a full one", Memory{Usable: 120 * gib, Available: 5 * gib}, 112 * gib, 0},
+		{"a container", Memory{Usable: 16 * gib, Available: 15 * gib}, 14 * gib, 13 * gib},
+	} {
+		if got := withinHost(card("GPU-a", 120*gib), c.host); got.Usable != c.usable || got.Free != c.free {
+			t.Errorf("%s has %d usable and %d free, want %d and %d", c.name, got.Usable, got.Free, c.usable, c.free)
+		}
+	}
+}
+
+// A model on the cpu has booked 30 GiB and touched only the few MiB that this test uses. Other programs use 10.
+func TestUnifiedMemoryCountsTheCPUsBookings(t *testing.T) {
+	env := private(t)
+	held, err := lease.In(env).Take(t.Context(), lease.Record{}, plan.Plan{Ranks: []plan.Rank{
+		{Device: plan.Device{Name: "cpu", Usable: 120 * gib}, Booked: 30 * gib},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Release()
+	for unified, want := range map[bool]int64{true: 72, false: 102} {
+		a := card("GPU-a", 112*gib)
+		a.Free, a.Unified = 102*gib, unified
+		devices, err := machine(nvidia.Inventory{Cards: []nvidia.Card{a}}).Devices(t.Context(), options.Options{}, env, nil)
+		if err != nil || devices[0].Free()/gib != want {
+			t.Errorf("the devices are %+v, %v; want %d whole GiB free", devices, err, want)
+		}
+	}
+}

@@ -59,10 +59,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	if c.context, err = c.gpu.Context(c.private); err != nil {
 		return err
 	}
-	c.variant = variant{arch: c.gpu.Arch, dtype: c.group.config.Plan.DType}
-	if older := c.group.settings.arch; older != 0 && older < c.variant.arch {
-		c.variant.arch, c.variant.virtual = older, true
-	}
+	c.variant = c.group.compiler.variantFor(c.gpu.Arch, c.group.settings.arch, c.group.config.Plan.DType)
 	const graphsOverlapSince = 12030
 	c.overlap = c.variant.arch >= 90 && driverVersion >= graphsOverlapSince
 	c.byHeadDim = map[int]*attentionKernels{}

@@ -62,21 +62,30 @@ func (v variant) options() []string {
 // compiler turns kernel files into images, through a cache on disk. It opens
 // NVRTC only on a miss, and is safe for concurrent use.
 type compiler struct {
-	nvrtcPath string
-	nvrtc     func() (*nvidia.Compiler, error)
-	cacheDir  string
-	flights   singleflight.Group // Cards of one kind share the work.
+	library  nvidia.Library
+	nvrtc    func() (*nvidia.Compiler, error)
+	cacheDir string
+	flights  singleflight.Group // Cards of one kind share the work.
 }
 
-func newCompiler(nvrtcPath, cacheDir string) *compiler {
-	nvrtc := sync.OnceValues(func() (*nvidia.Compiler, error) { return nvidia.OpenCompiler(nvrtcPath) })
-	return &compiler{nvrtcPath: nvrtcPath, nvrtc: nvrtc, cacheDir: cacheDir}
+func newCompiler(library nvidia.Library, cacheDir string) *compiler {
+	nvrtc := sync.OnceValues(func() (*nvidia.Compiler, error) { return nvidia.OpenCompiler(library.Path) })
+	return &compiler{library: library, nvrtc: nvrtc, cacheDir: cacheDir}
+}
+
+// variantFor gives the best variant that this NVRTC can make for a card. It is no newer than the limit, unless that is 0.
+func (c *compiler) variantFor(arch, limit int, t dtype.Type) variant {
+	target := c.library.Target(arch)
+	if limit != 0 && limit < target.Arch {
+		target = nvidia.Target{Arch: limit, PTX: true}
+	}
+	return variant{arch: target.Arch, virtual: target.PTX, dtype: t}
 }
 
 func (c *compiler) image(source nvidia.Source, v variant) ([]byte, error) {
 	headers, options := readSources("*.cuh"), v.options()
-	// NVRTC's file name holds its major version, which is what a driver must support.
-	key := sha256.Sum256(fmt.Append(nil, filepath.Base(c.nvrtcPath), options, source, headers))
+	// NVRTC's version decides which drivers can load the image.
+	key := sha256.Sum256(fmt.Append(nil, c.library.Version, options, source, headers))
 	name := fmt.Sprintf("%s-%x", strings.TrimSuffix(source.Name, ".cu"), key[:12])
 	image, err, _ := c.flights.Do(name, func() (any, error) {
 		if image := c.recall(name); image != nil {

@@ -10,36 +10,53 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
-// nvrtcPath gives the NVRTC to test with. One process can't load two versions
+// realNVRTC gives the NVRTC to test with. One process can't compile with two versions
 // safely, so make test runs these tests once for each.
-func nvrtcPath(t *testing.T) string {
+func realNVRTC(t *testing.T) nvidia.Library {
 	path := os.Getenv("HOTSEAT_TEST_NVRTC")
 	if path == "" {
 		t.Skip("HOTSEAT_TEST_NVRTC doesn't name a libnvrtc to compile the kernels with")
 	}
-	return path
+	path, _ = filepath.Abs(path)
+	const anyDriver = 99000
+	found := nvidia.Find(environ.Env{Vars: []string{nvidia.LibraryPath + "=" + filepath.Dir(path)}}, anyDriver, nil).NVRTC
+	if filepath.Dir(found.Path) != filepath.Dir(path) {
+		t.Fatalf("%s can't be loaded: %+v", path, found)
+	}
+	return found
 }
 
-// Each kernel compiles without a warning for each supported card. Before Hopper,
-// all fit the 99 KiB of shared memory that the smallest card gives a block.
+// Each kernel compiles without a warning for each kind of card, and fits the shared memory
+// that the card gives a block. For a card that it doesn't know, NVRTC makes PTX.
 func TestKernelsCompile(t *testing.T) {
-	nvrtc, err := nvidia.OpenCompiler(nvrtcPath(t))
+	compiler := newCompiler(realNVRTC(t), "")
+	nvrtc, err := compiler.nvrtc()
 	if err != nil {
 		t.Fatal(err)
 	}
 	staticShared := regexp.MustCompile(`(\d+) bytes smem`)
-	for _, v := range []variant{
-		{arch: 90, dtype: dtype.BFloat16, headDim: 128},
-		{arch: 90, dtype: dtype.Float16, headDim: 64},
-		{arch: 86, dtype: dtype.BFloat16, headDim: 256},
-		{arch: 86, dtype: dtype.Float16, headDim: 96},
-		{arch: 80, dtype: dtype.BFloat16, headDim: 80},
-		{arch: 80, dtype: dtype.Float16, headDim: 16},
+	sharedKiB := map[int]int{80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99} // From the CUDA programming guide.
+	for _, c := range []struct {
+		arch    int
+		dtype   dtype.Type
+		headDim int
+	}{
+		{120, dtype.BFloat16, 256},
+		{100, dtype.Float16, 128},
+		{90, dtype.BFloat16, 128},
+		{90, dtype.Float16, 64},
+		{89, dtype.Float16, 96},
+		{86, dtype.BFloat16, 256},
+		{80, dtype.BFloat16, 80},
+		{80, dtype.Float16, 16},
 	} {
-		t.Run(fmt.Sprintf("sm_%d/%s/%d", v.arch, v.dtype, v.headDim), func(t *testing.T) {
+		v := compiler.variantFor(c.arch, 0, c.dtype)
+		v.headDim = c.headDim
+		t.Run(fmt.Sprintf("%d%s/%s/%d", c.arch, v.options()[0], v.dtype, v.headDim), func(t *testing.T) {
 			t.Parallel()
 			for _, m := range slices.Concat(new(kernels).modules(v), new(attentionKernels).modules(v), []module{{file: "limits.cu"}}) {
 				source := readSources(m.file)[0]
@@ -57,7 +74,7 @@ func TestKernelsCompile(t *testing.T) {
 					bytes, _ := strconv.Atoi(match[1])
 					shared = max(shared, bytes)
 				}
-				if shared += m.sharedBytes; shared > map[bool]int{false: 99 << 10, true: 227 << 10}[v.hopper()] {
+				if shared += m.sharedBytes; shared > sharedKiB[c.arch]<<10 {
 					t.Errorf("%s needs %d bytes of shared memory", source.Name, shared)
 				}
 			}
@@ -66,7 +83,7 @@ func TestKernelsCompile(t *testing.T) {
 }
 
 func TestCacheSkipsDamagedFiles(t *testing.T) {
-	c := newCompiler("", t.TempDir())
+	c := newCompiler(nvidia.Library{}, t.TempDir())
 	c.keep("k", []byte("an image"))
 	if got := c.recall("k"); string(got) != "an image" {
 		t.Fatalf("recalled %q", got)

@@ -93,7 +93,7 @@ func Open(config device.Config) (_ device.Group, err error) {
 		return nil, err
 	}
 	cuBLAS := meanwhile(&g.background, func() (*nvidia.CuBLAS, error) { return nvidia.OpenCuBLAS(libraries.CuBLAS.Path) })
-	g.compiler = newCompiler(libraries.NVRTC.Path, g.settings.cacheDir)
+	g.compiler = newCompiler(libraries.NVRTC, g.settings.cacheDir)
 	g.nccl, g.barrier = libraries.NCCL, collective.New(layout.Span{Len: len(g.cards)}, len(g.cards), nil)
 	if err := g.eachCard(func(c *card) error { return c.open(driver.Version, cuBLAS) }); err != nil {
 		return nil, err
@@ -121,7 +121,15 @@ func openDriver(env environ.Env) (*nvidia.Driver, nvidia.Libraries, error) {
 	if err != nil {
 		return nil, nvidia.Libraries{}, err
 	}
-	libraries := nvidia.Find(env, driver.Version/1000)
+	gpus, err := driver.GPUs()
+	if err != nil {
+		return nil, nvidia.Libraries{}, err
+	}
+	var archs []int
+	for _, gpu := range gpus {
+		archs = append(archs, gpu.Arch)
+	}
+	libraries := nvidia.Find(env, driver.Version, archs)
 	return driver, libraries, libraries.Check()
 }
 

@@ -43,8 +43,8 @@ func Measure(env environ.Env, uuid string) (speeds device.Speeds, err error) {
 
 	m := meter{context: context, speeds: device.Speeds{Name: gpus[found].Name}}
 	file := module{file: "limits.cu", kernels: named{"scatterValues": &m.scatter, "readAll": &m.read}}
-	v := variant{arch: gpus[found].Arch, dtype: dtype.BFloat16}
-	if err = load(context, newCompiler(libraries.NVRTC.Path, settings.cacheDir), v, file); err == nil {
+	compiler := newCompiler(libraries.NVRTC, settings.cacheDir)
+	if err = load(context, compiler, compiler.variantFor(gpus[found].Arch, 0, dtype.BFloat16), file); err == nil {
 		err = context.Do(func() error { return m.run(cuBLAS) })
 	}
 	return m.speeds, err

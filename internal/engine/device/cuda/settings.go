@@ -2,10 +2,10 @@ package cuda
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
 // The values of HOTSEAT_CUDA_COLLECTIVE.
@@ -24,14 +24,7 @@ type settings struct {
 }
 
 func readSettings(env environ.Env) (s settings, err error) {
-	switch {
-	case env.Get("HOTSEAT_CACHE_DIR") != "":
-		s.cacheDir = env.Abs(env.Get("HOTSEAT_CACHE_DIR"))
-	case env.Get("XDG_CACHE_HOME") != "":
-		s.cacheDir = filepath.Join(env.Abs(env.Get("XDG_CACHE_HOME")), "hotseat")
-	case env.Get("HOME") != "":
-		s.cacheDir = env.Abs("~/.cache/hotseat")
-	}
+	s.cacheDir = nvidia.CacheDir(env)
 	s.collective = env.Get("HOTSEAT_CUDA_COLLECTIVE")
 	if s.collective != "" && s.collective != throughHost && s.collective != throughNCCL {
 		return s, fmt.Errorf("HOTSEAT_CUDA_COLLECTIVE is %q: use %s or %s", s.collective, throughHost, throughNCCL)
