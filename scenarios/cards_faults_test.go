@@ -13,7 +13,6 @@ import (
 
 // A fault in one card fails the request with that card's name, ends the replica, and leaves room for a new one.
 func TestCardsThatFailAreNamed(t *testing.T) {
-	t.Skip("the cards don't yet keep NCCL's rules")
 	for _, c := range []struct {
 		fault       nvidiatest.Fault
 		stepTimeout string // One of an hour outlasts the test's patience, so the fault must be noticed without it.
@@ -52,7 +51,6 @@ func TestCardsThatFailAreNamed(t *testing.T) {
 }
 
 func TestCardsWhoseSelfTestHangsStartAgain(t *testing.T) {
-	t.Skip("nothing starts the replica again yet")
 	for _, c := range []struct {
 		links       nvidiatest.Links
 		said        []string
@@ -78,7 +76,6 @@ func TestCardsWhoseSelfTestHangsStartAgain(t *testing.T) {
 }
 
 func TestCardsShowNCCLsDebugOutput(t *testing.T) {
-	t.Skip("it isn't shown yet")
 	t.Parallel()
 	r := newRig(t, nvidiatest.Config{Cards: 2})
 	r.env = append(r.env, "NCCL_DEBUG=INFO")

@@ -67,7 +67,6 @@ func TestCardsThatNoNVRTCCanServeFailTheDoctor(t *testing.T) {
 }
 
 func TestCardsAreReadyOnlyWithTheirKernelsAndCuBLAS(t *testing.T) {
-	t.Skip("a replica doesn't yet wait for them")
 	for broken, words := range map[string]string{"sample.cu": "compiling sample.cu", "decode.cu": "compiling decode.cu", "cuBLAS": "cublasCreate"} {
 		t.Run(broken, func(t *testing.T) {
 			t.Parallel()

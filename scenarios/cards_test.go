@@ -76,7 +76,6 @@ func eachCardCount(t *testing.T, test func(t *testing.T, r rig)) {
 }
 
 func TestCardsKeepNCCLsRules(t *testing.T) {
-	t.Skip("the cards don't yet keep them")
 	eachCardCount(t, func(t *testing.T, r rig) {
 		v := r.serveModel("--max-num-batched-tokens", "65536", "--max-num-seqs", "300").ready()
 		// Each stage must bring about the kind of step that it is there for.
@@ -118,7 +117,6 @@ func TestCardsKeepNCCLsRules(t *testing.T) {
 }
 
 func TestCardsSendLittleBeyondTheLayersSums(t *testing.T) {
-	t.Skip("the cards still all-reduce the logits")
 	eachCardCount(t, func(t *testing.T, r rig) {
 		v := r.serveModel().ready()
 		// sentPerRow is the most that the cards together send for a row of a decoding step.
