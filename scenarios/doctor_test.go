@@ -4,10 +4,12 @@ package scenarios
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/nvidia/nvidiatest"
 )
 
 // watchTemporaryFiles gives a sandbox a folder for them, and returns a check that nothing at all is left.
@@ -55,4 +57,25 @@ func TestDoctorCheckRefusesWhatItCantUse(t *testing.T) {
 	devices := sliced(2) + "@2GiB"
 	s.serve(hftest.Write(t, hftest.Model{}), "--served-model-name", "neighbour", "--devices", devices, "--num-gpus", "1").ready()
 	s.run("doctor", "--check", "--devices", devices).failed("the check didn't run", "neighbour")
+}
+
+// The stand-in's cards compute nothing, so each also fails alone. Only the first failure says anything.
+func TestDoctorCheckNamesACardThatFails(t *testing.T) {
+	for fault, words := range map[nvidiatest.Fault]string{nvidiatest.Hangs: "didn't finish a step", nvidiatest.Dies: "unspecified launch failure"} {
+		t.Run(string(fault), func(t *testing.T) {
+			if os.Getenv("HOTSEAT_TEST_FULL") == "" {
+				t.Skip("takes up to a minute: set HOTSEAT_TEST_FULL=1")
+			}
+			t.Parallel()
+			r := newRig(t, nvidiatest.Config{Cards: 3})
+			nothingIsLeft := watchTemporaryFiles(r.sandbox)
+			r.Inject(fault, 1)
+			got := r.run("doctor", "--check").failed(words, "(cuda:1)")
+			t.Log(got.stdout)
+			if got.contains(got.stdout, []string{"3 ranks on cuda:0, cuda:1, cuda:2", "FAILED"}); strings.Contains(got.stderr, "(cuda:2)") {
+				t.Errorf("a card that works is named: %s", got.stderr)
+			}
+			nothingIsLeft()
+		})
+	}
 }

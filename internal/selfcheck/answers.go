@@ -41,8 +41,8 @@ func (a Agreement) String() string {
 		a.Logprobs, a.Mean, meanTolerance, a.Worst, worstTolerance, a.Greedy, a.Shortfall)
 }
 
-// question is a request of random prompts. Ranks exchange all the logits of a sampled
-// row, but need much less for a greedy one, so the two are different paths.
+// question is a request of random prompts. A sampled row's logits cross
+// between cards, but only the best of a greedy row's, so the two are different paths.
 type question struct {
 	prompts, in, out int
 	sampled          bool

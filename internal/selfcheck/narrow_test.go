@@ -7,8 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/pool/local"
 )
 
 func cards(n int) (all ranks) {
@@ -65,5 +68,19 @@ func TestTheTimingsBaselineIsTheBusiestCardsWork(t *testing.T) {
 		if share, on := busiest(shapeFor(plan.CUDA, len(c.on)), c.on); share.kvHeads != c.kvHeads || on[0].Card != c.card {
 			t.Errorf("for %s it is %d KV heads on %s, want %d on %s", c.on, share.kvHeads, on[0].Card, c.kvHeads, c.card)
 		}
+	}
+}
+
+func TestATrialThatStallsIsAFaultUnlessTheCheckRanOutOfTime(t *testing.T) {
+	env := environ.Current().With("HOTSEAT_RUNTIME_DIR=" + t.TempDir())
+	c := checker{Config: Config{Pool: machine{local.New(), neverStart}, Devices: "cpu/2", Env: env, Limit: 110 * time.Millisecond}}
+	model, on := shapeFor(plan.CPU, 2), ranks{{Name: "cpu.1", Kind: plan.CPU}}
+	if err := c.try(t.Context(), model, on, nil); fmt.Sprint(err) != "cpu.1 alone: it stalled: there was no answer within 24ms" {
+		t.Errorf("the error is %v", err)
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := c.try(ended, model, on, nil); !errors.Is(err, errUntried) {
+		t.Errorf("with no time left the error is %v", err)
 	}
 }

@@ -141,14 +141,15 @@ func TestADeviceThatKillsItsReplicasIsNamed(t *testing.T) {
 	}
 }
 
+func neverStart(ctx context.Context, _ pool.Spec, _ progress.Func) (pool.Replica, error) {
+	<-ctx.Done()
+	return nil, errors.New("interrupted")
+}
+
 func TestAStartThatNeverEndsIsCutShort(t *testing.T) {
 	t.Parallel()
-	stuck := func(ctx context.Context, _ pool.Spec, _ progress.Func) (pool.Replica, error) {
-		<-ctx.Done()
-		return nil, errors.New("interrupted")
-	}
 	env := environ.Current().With("HOTSEAT_RUNTIME_DIR=" + t.TempDir())
-	report, err := Run(t.Context(), Config{Pool: machine{local.New(), stuck}, Devices: "cpu/2", Env: env, Limit: 50 * time.Millisecond})
+	report, err := Run(t.Context(), Config{Pool: machine{local.New(), neverStart}, Devices: "cpu/2", Env: env, Limit: 50 * time.Millisecond})
 	if want := "2 ranks on cpu.0, cpu.1: it hadn't finished when the check's 50ms ran out"; err != nil || !strings.HasPrefix(report.Verdict, want) {
 		t.Errorf("the verdict is %q and the error %v, want %q", report.Verdict, err, want)
 	}

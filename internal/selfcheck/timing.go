@@ -87,8 +87,8 @@ func timings(s shape, kind plan.Kind, together, alone stepTimes) []Timing {
 		row *= 2 // The CPU sums in float32.
 	}
 	return []Timing{
-		// Ranks sum the embeddings, twice in each layer, and to sample.
-		{Phase: "decode", Bytes: row, Sums: 2*layers + 2, Together: together.decode, Alone: alone.decode},
+		// Ranks sum the embeddings, and twice in each layer.
+		{Phase: "decode", Bytes: row, Sums: 2*layers + 1, Together: together.decode, Alone: alone.decode},
 		// From the last layer's attention on, only a prompt's last row is left.
 		{Phase: "prefill", Bytes: row * int64(s.prefillRows), Sums: 2*layers - 1, Together: together.prefill, Alone: alone.prefill},
 	}
