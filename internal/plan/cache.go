@@ -44,15 +44,12 @@ func (caches Caches) String() string {
 // each from the blocks that one sequence needs to the most that a batch could use.
 type cacheRange struct{ least, most Caches }
 
-// unbounded is more blocks than any device holds.
-const unbounded = math.MaxInt32
-
 func (p planner) cacheRange(b layout.Batch, context int) (r cacheRange) {
 	whole := layout.BlocksFor(context)
 	for _, group := range p.model.Caches {
 		prefilling, decoding := layout.WindowBlocks(group.Window, b.Tokens), layout.WindowBlocks(group.Window, 1)
 		r.least = append(r.least, Cache{group.Window, min(whole, prefilling)})
-		r.most = append(r.most, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*decoding+prefilling, unbounded)})
+		r.most = append(r.most, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*decoding+prefilling, math.MaxInt32)})
 	}
 	if p.opts.KVCacheMemoryBytes == 0 {
 		return r
@@ -61,7 +58,7 @@ func (p planner) cacheRange(b layout.Batch, context int) (r cacheRange) {
 	largest := slices.MaxFunc(r.most, func(a, b Cache) int { return a.Blocks - b.Blocks }).Blocks
 	for i := range r.most {
 		if r.most[i].Blocks == largest {
-			r.most[i].Blocks = unbounded
+			r.most[i].Blocks = max(int(p.opts.KVCacheMemoryBytes/p.footprints[0].BlockBytes(i)), r.least[i].Blocks)
 		}
 	}
 	stated := r.largest(func(caches Caches) bool { return p.mostCacheBytes(caches) <= p.opts.KVCacheMemoryBytes })
