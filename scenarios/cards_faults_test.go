@@ -13,6 +13,7 @@ import (
 
 // A fault in one card fails the request with that card's name, ends the replica, and leaves room for a new one.
 func TestCardsThatFailAreNamed(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		fault       nvidiatest.Fault
 		stepTimeout string // One of an hour outlasts the test's patience, so the fault must be noticed without it.
@@ -51,6 +52,7 @@ func TestCardsThatFailAreNamed(t *testing.T) {
 }
 
 func TestCardsWhoseSelfTestHangsStartAgain(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		links       nvidiatest.Links
 		said        []string

@@ -24,6 +24,7 @@ func skipIfNVRTCIsInstalled(t *testing.T) {
 }
 
 func TestCardsGetKernelsThatTheyCanRun(t *testing.T) {
+	t.Parallel()
 	type copies = []nvidiatest.NVRTC
 	for name, c := range map[string]struct {
 		machine        nvidiatest.Config
@@ -67,6 +68,7 @@ func TestCardsThatNoNVRTCCanServeFailTheDoctor(t *testing.T) {
 }
 
 func TestCardsAreReadyOnlyWithTheirKernelsAndCuBLAS(t *testing.T) {
+	t.Parallel()
 	for broken, words := range map[string]string{"sample.cu": "compiling sample.cu", "decode.cu": "compiling decode.cu", "cuBLAS": "cublasCreate"} {
 		t.Run(broken, func(t *testing.T) {
 			t.Parallel()

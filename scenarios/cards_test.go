@@ -24,7 +24,7 @@ type rig struct {
 func newRig(t *testing.T, config nvidiatest.Config) rig {
 	machine := nvidiatest.New(t, config)
 	s := newSandbox(t)
-	s.env = slices.Concat(s.env, machine.Env, []string{"HOTSEAT_DEVICES=auto", "NCCL_P2P_DISABLE=0"})
+	s.env = slices.Concat(s.env, machine.Env, []string{"HOTSEAT_DEVICES=auto"})
 	s.env = slices.DeleteFunc(s.env, func(v string) bool {
 		return strings.HasPrefix(v, "CUDA_VISIBLE_DEVICES=") || strings.HasPrefix(v, "HOTSEAT_CUDA_") || strings.HasPrefix(v, "NCCL_")
 	})
@@ -76,6 +76,7 @@ func eachCardCount(t *testing.T, test func(t *testing.T, r rig)) {
 }
 
 func TestCardsKeepNCCLsRules(t *testing.T) {
+	t.Parallel()
 	eachCardCount(t, func(t *testing.T, r rig) {
 		v := r.serveModel("--max-num-batched-tokens", "65536", "--max-num-seqs", "300").ready()
 		// Each stage must bring about the kind of step that it is there for.
@@ -116,7 +117,31 @@ func TestCardsKeepNCCLsRules(t *testing.T) {
 	})
 }
 
+func TestCardsKeepNCCLsRulesInOtherModes(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		arch int
+		args []string
+	}{
+		"without graphs":  {86, []string{"--enforce-eager"}},
+		"slices of cards": {90, []string{"--devices", "cuda:0/2,cuda:1/2", "-tp", "4"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, nvidiatest.Config{Cards: 2, Arch: c.arch})
+			v := r.serveModel(c.args...).ready()
+			for _, prompts := range []int{1, 12, 100} {
+				v.batch(prompts, 5, nil)
+				v.batch(prompts, 9, params{"temperature": 1, "prompt_logprobs": 1})
+			}
+			if len(r.Steps()) == 0 {
+				t.Error("no step used NCCL")
+			}
+		})
+	}
+}
+
 func TestCardsSendLittleBeyondTheLayersSums(t *testing.T) {
+	t.Parallel()
 	eachCardCount(t, func(t *testing.T, r rig) {
 		v := r.serveModel().ready()
 		// sentPerRow is the most that the cards together send for a row of a decoding step.
