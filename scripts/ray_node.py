@@ -30,6 +30,7 @@ def main() -> None:
         args += [
             "--head",
             "--port=6379",
+            "--include-dashboard=true",  # Without this, Ray carries on if the dashboard fails.
             "--dashboard-host=127.0.0.1",
             "--num-cpus=0",
             "--num-gpus=0",

@@ -11,6 +11,7 @@ cd "$(dirname "$0")/.."
 python=$(command -v "${HOTSEAT_TEST_PYTHON:-python3}")
 [[ $python == /* ]] || python=$PWD/$python
 work=$(mktemp -d /tmp/hs-ray.XXXX) # Short, since Ray's sockets go under it.
+patience=300 # Seconds for the dashboard to start. Ray's own 30 for each of its modules is too few on a busy machine.
 holder=
 cleanup() {
 	[ -z "$holder" ] || kill -9 "$holder" 2>/dev/null || true
@@ -48,6 +49,7 @@ inside() {
 		PATH="$(dirname "$python"):/usr/bin:/bin" HOME="$work/home" RAY_TMPDIR="$work" TMPDIR="$work" \
 		RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 \
 		RAY_AUTH_MODE=token RAY_AUTH_TOKEN=token-of-the-test-cluster \
+		RAY_DASHBOARD_STARTUP_TIMEOUT_S="$patience" RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT="$patience" \
 		PYTHONPATH="$PWD/python" \
 		HOTSEAT_TEST_BINARY="$work/hotseat" HOTSEAT_TEST_PYTHON="$python" HOTSEAT_TEST_RAY="$PWD" "$@"
 }
@@ -61,6 +63,17 @@ starting=$!
 CGO_ENABLED=0 go build -o "$work/hotseat" ./cmd/hotseat
 go test -c -o "$work/scenarios" ./scenarios
 wait "$starting"
+
+# The tests speak only to the dashboard, so without it each would fail for a reason of its own.
+deadline=$((SECONDS + patience))
+until inside bash -c ': </dev/tcp/127.0.0.1/8265' 2>/dev/null; do
+	if ((SECONDS > deadline)); then
+		tail -n 20 "$work"/ray/session_latest/logs/dashboard.{log,err} >&2 || true
+		echo "test-ray: Ray's dashboard isn't listening after $patience s" >&2
+		exit 1
+	fi
+	sleep 1
+done
 
 status=0
 inside "$work/scenarios" -test.v -test.timeout="${HOTSEAT_TEST_TIMEOUT:-20m}" -test.run='^TestRay' "$@" &
