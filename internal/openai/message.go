@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -59,7 +60,10 @@ func (m *Message) UnmarshalJSON(data []byte) (err error) {
 	if json.Unmarshal(data, &fields) != nil || json.Unmarshal(fields["role"], &m.Role) != nil || m.Role == "" {
 		return Invalid("messages", `each message must be an object with a role, such as {"role": "user", "content": "Hello"}`)
 	}
-	content := fields["content"]
+	content, given := fields["content"]
+	if m.Role == "user" && !given && len(fields) > 1 { // Its words are under a key that no template reads.
+		return Invalid("messages", `a user's message has no content: write it as {"role": "user", "content": "Hello"}`)
+	}
 	if refusal := fields["refusal"]; m.Role == "assistant" && isEmpty(content) && !isEmpty(refusal) {
 		content = refusal
 	}
@@ -167,4 +171,15 @@ func withArgumentObjects(toolCalls json.RawMessage) (json.RawMessage, error) {
 		}
 	}
 	return json.Marshal(calls)
+}
+
+// valuesInCalls is at least the number of values in the messages' tool calls.
+// Their arguments came as strings, whose insides checkShape doesn't count.
+func valuesInCalls(messages []Message) (values int) {
+	for _, m := range messages {
+		for _, mark := range []byte("{[,") {
+			values += bytes.Count(m.Extra["tool_calls"], []byte{mark})
+		}
+	}
+	return values
 }

@@ -54,6 +54,7 @@ func checkShape(data []byte) error {
 		text          []byte            // The latest string, with its quotes.
 		current       field             // The request's field that is being read.
 		prompts       int
+		parts         int // The entries of the messages' own lists.
 	)
 	for i := 0; i < len(data); i++ {
 		c := data[i]
@@ -83,6 +84,9 @@ func checkShape(data []byte) error {
 		if c != '"' && (depth == 1 || !current.ids) {
 			values++
 		}
+		if current.name == "messages" && depth == 4 && c != '"' {
+			parts++
+		}
 		listed := entries[2]
 		if current.name == "prompt" {
 			if c == '"' && depth == 2 || c == '[' && depth == 3 {
@@ -93,6 +97,8 @@ func checkShape(data []byte) error {
 		switch {
 		case depth > 1 && listed > current.maxEntries && current.name != "":
 			return Invalid(current.name, "%s has too many entries: the limit is %d", current.name, current.maxEntries)
+		case parts > MaxParts:
+			return Invalid("messages", "messages have too many content parts and tool calls: the limit is %d", MaxParts)
 		case entries[depth] > MaxIDs:
 			return Invalid(current.name, "%s has a list with too many entries: the limit is %d", current.name, MaxIDs)
 		case values > MaxValues:

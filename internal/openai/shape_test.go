@@ -15,7 +15,8 @@ func TestLongListsAreRefusedBeforeTheyAreParsed(t *testing.T) {
 		{`"PR\u004fMPT": [` + repeated(`[1]`, many) + `]`, "prompt", "131072"},
 		{`"prompt": [` + repeated(`1`, MaxIDs+1) + `]`, "prompt", "16777216"},
 		{`"messages": [` + repeated(`{"role":"user"}`, MaxMessages+1) + `]`, "messages", "65536"},
-		{`"messages": [{"role": "user", "content": [` + repeated(`""`, many) + `]}]`, "messages", "1048576"},
+		{`"messages": [{"role": "user", "content": [` + repeated(`""`, many) + `]}]`, "messages", "65536"},
+		{`"messages": [` + repeated(`{"role":"assistant","tool_calls":[{},{},{}]}`, MaxMessages/2) + `]`, "messages", "65536"},
 		{`"stop": [` + repeated(`"a"`, many) + `]`, "stop", "256"},
 		{`"logit_bias": {` + repeated(`"1":1`, many) + `}`, "logit_bias", "1024"},
 		{`"stop_token_ids": [` + repeated(`1`, many) + `]`, "stop_token_ids", "1024"},
@@ -52,4 +53,12 @@ func TestListsAtTheirLimitsPass(t *testing.T) {
 			t.Errorf("%.50s: %v", fields, err)
 		}
 	}
+}
+
+func TestValuesInsideArgumentsAreCounted(t *testing.T) {
+	called := `{"role": "assistant", "tool_calls": [{"function": {"arguments": "[` + repeated(`0`, MaxValues*2/5) + `]"}}]}`
+	if err := parse(`{"messages": [`+repeated(called, 2)+`]}`, new(ChatRequest)); err != nil {
+		t.Error(err)
+	}
+	checkRefusal(t, "three calls", parse(`{"messages": [`+repeated(called, 3)+`]}`, new(ChatRequest)), "messages", "the limit is 1048576")
 }

@@ -14,6 +14,7 @@ const (
 	MaxValues       = 1 << 20 // In all of its JSON, but for prompts and token ids.
 	MaxIDs          = 1 << 24 // In any one list.
 	MaxMessages     = 1 << 16
+	MaxParts        = 1 << 16 // Content parts and tool calls, in all messages. Each costs as much as a message.
 	MaxAllowed      = 1 << 20 // Entries in allowed_token_ids. No tokenizer has more tokens.
 	MaxLabelBytes   = 4096    // Of request_id, and of cache_salt. Each choice repeats them.
 	MaxN            = 16384   // Choices for each prompt.
@@ -112,6 +113,7 @@ func (r *ChatRequest) Limit() Limit {
 func (v *Conversation) Validate() error {
 	var c checker
 	c.that(len(v.Messages) > 0, "messages", "messages is missing or is an empty list")
+	c.that(valuesInCalls(v.Messages) <= MaxValues, "messages", "the arguments of tool_calls have too many values: the limit is %d", MaxValues)
 	c.that(!v.ContinueFinalMessage || v.AddGenerationPrompt == nil || !*v.AddGenerationPrompt,
 		"continue_final_message", "continue_final_message and add_generation_prompt can't both be true")
 	c.that(slices.Contains([]string{"", "auto", "string", "openai"}, v.ContentFormat), "chat_template_content_format",

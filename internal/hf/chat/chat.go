@@ -50,9 +50,9 @@ func (t *Template) Render(in Input) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if role, dropped := t.droppedRole(p, variables, parts); dropped {
-		return "", refuse("the chat template leaves out a message with the role %.30q, so the model would never see it: "+
-			"move its text to a message that the template shows, or give another template with %s", role, fault.Option("chat_template"))
+	if lost := t.leftOut(p, variables, parts); lost != "" {
+		return "", refuse("the chat template leaves out %s, which the model would never see: "+
+			"move the text to a message that the template shows, or give another template with %s", lost, fault.Option("chat_template"))
 	}
 	return prompt, nil
 }

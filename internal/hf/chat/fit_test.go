@@ -52,6 +52,7 @@ func TestMessagesAreFittedToTheTemplate(t *testing.T) {
 
 		"reasoning":                   {each("{{ m.reasoning }}{{ m.reasoning_content }}{{ m.thinking }}"), "", json.RawMessage(`[{"reasoning_content": "a"}, {"reasoning_content": "a", "reasoning": "b"}]`), "aaabbb"},
 		"changed text is still shown": {each("{{ m.content | upper | tojson }}"), "", conversation("system", `"a\n"`), `"A\n"`},
+		"reasoning may be cut out":    {each("{{ m.content.split('</think>')[-1].split('<think>')[0] }};"), "", conversation("assistant", `"<think>a</think>b"`, "assistant", `"<think>c"`), "b;;"},
 		"blank text can't be lost":    {threeRoles, "", conversation("tool", `" "`, "user", `"q"`), "user=q;"},
 		"a template of no texts":      {each("{{ m.role }}"), "", conversation("system", `"s"`), "system"},
 	} {
@@ -75,10 +76,32 @@ func TestAMessageThatTheTemplateLeavesOutIsRefused(t *testing.T) {
 		{read(t, "styles/phi3.jinja"), conversation("User", `"q"`), "User"},
 		{firstSystem, conversation("system", `"s"`, "user", `"q"`, "system", `"s"`), "system"},
 		{firstPart, conversation("system", twoParts), "system"},
+		{each("{{ m.content[0].text }}"), conversation("user", twoParts), "user"},
+		{"{{ messages[-1].content }}", conversation("user", `"a"`, "user", `"b"`), "user"},
+		{each("{% if m.role == 'user' %}{{ m.content }}{% endif %}"), conversation("user", `"q"`, "assistant", `"a"`), "assistant"},
 	} {
 		got, err := render(c.template, Input{Messages: c.messages})
 		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), fmt.Sprintf("leaves out a message with the role %q", c.role)) {
 			t.Errorf("%s: got %q, %v", c.messages, got, err)
+		}
+	}
+}
+
+func TestDocumentsAndCallsThatTheTemplateIgnoresAreRefused(t *testing.T) {
+	called := Input{Messages: json.RawMessage(`[{"role": "assistant", "content": "I'll look.", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}]`)}
+	cited := Input{Messages: hello, Kwargs: json.RawMessage(`{"documents": [{"text": "d"}]}`)}
+	for lost, c := range map[string]struct {
+		in              Input
+		template, shown string
+	}{
+		"the assistant's tool calls": {called, read(t, "styles/llama3.2.jinja"), `"name": "f"`},
+		"the documents":              {cited, "{% for d in documents or [] %}<{{ d.text }}>{% endfor %}" + threeRoles, "<d>"},
+	} {
+		if got, err := render(threeRoles, c.in); err == nil || !strings.Contains(err.Error(), "leaves out "+lost) {
+			t.Errorf("%s: got %q, %v", lost, got, err)
+		}
+		if got, err := render(c.template, c.in); err != nil || !strings.Contains(got, c.shown) {
+			t.Errorf("%s, with a template for them: got %q, %v", lost, got, err)
 		}
 	}
 }

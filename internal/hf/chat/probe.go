@@ -2,7 +2,9 @@ package chat
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,28 +27,61 @@ func (t *Template) shows(p *program, parts bool) bool {
 	return strings.Contains(prompt, tag(0))
 }
 
-// droppedRole gives the role of the first message whose text the template leaves out.
-//
-// It trusts the template with the turns of the user and the assistant, which every
-// template knows, and which some shorten on purpose. A template that doesn't show
-// even a user's words is not one that shows messages at all.
-func (t *Template) droppedRole(p *program, variables map[string]any, parts bool) (role any, dropped bool) {
+// leftOut names a part of a conversation that its prompt lacks, or gives "". A template
+// that doesn't show even a user's words is not one that shows messages at all.
+func (t *Template) leftOut(p *program, variables map[string]any, parts bool) string {
 	if parts && !p.showsParts || !parts && !p.showsText {
-		return nil, false
+		return ""
 	}
+	messages := variables["messages"].([]any)
+	if role, dropped := t.droppedRole(p, variables); dropped {
+		return fmt.Sprintf("a message with the role %.30q", role)
+	}
+	if documents, _ := variables["documents"].([]any); len(documents) > 0 && t.ignores(p, variables, "documents", nil) {
+		return "the documents"
+	}
+	if slices.ContainsFunc(messages, hasCalls) && t.ignores(p, variables, "messages", withoutCalls(messages)) {
+		return "the assistant's tool calls"
+	}
+	return ""
+}
+
+// ignores reports whether the prompt stays the same when one variable has another value.
+func (t *Template) ignores(p *program, variables map[string]any, name string, other any) bool {
+	now, changed := t.now(), maps.Clone(variables)
+	changed[name] = other
+	before, _ := p.Render(variables, now)
+	after, err := p.Render(changed, now)
+	return err == nil && before == after
+}
+
+// callKeys hold an assistant's calls, in OpenAI's present form and in its older one.
+var callKeys = []any{"tool_calls", "function_call"}
+
+func hasCalls(message any) bool {
+	return slices.ContainsFunc(callKeys, func(key any) bool { return field(message, key.(string)) != nil })
+}
+
+func withoutCalls(messages []any) (result []any) {
+	for _, message := range messages {
+		result = append(result, without(message, callKeys...))
+	}
+	return result
+}
+
+// droppedRole gives the role of the first message whose text the template leaves out.
+// Words that come with a tool call don't count, since many models are trained without them.
+func (t *Template) droppedRole(p *program, variables map[string]any) (role any, dropped bool) {
 	var roles []any // by tag
 	var messages []any
 	for _, message := range variables["messages"].([]any) {
-		if role := field(message, "role"); role != "user" && role != "assistant" {
+		if role := field(message, "role"); !hasCalls(message) {
 			message = tagged(message, "content", func() string {
 				roles = append(roles, role)
 				return tag(len(roles) - 1)
 			})
 		}
 		messages = append(messages, message)
-	}
-	if len(roles) == 0 {
-		return nil, false
 	}
 	variables = maps.Clone(variables)
 	variables["messages"] = messages
@@ -68,18 +103,15 @@ func (t *Template) droppedRole(p *program, variables map[string]any, parts bool)
 	return nil, false
 }
 
-// tagged copies an object, with a tag after the text under key, or after that of each part there.
+// tagged copies an object, with a tag around the text under key, or around that of each part
+// there. The tag is at both ends, so that one survives a template that cuts out reasoning.
 func tagged(object any, key string, next func() string) *jinja.Dict {
-	result := &jinja.Dict{}
-	if fields, ok := object.(*jinja.Dict); ok {
-		for name, value := range fields.All() {
-			result.Set(name, value)
-		}
-	}
+	result := without(object)
 	switch value := field(object, key).(type) {
 	case string:
 		if strings.TrimFunc(value, jinja.IsSpace) != "" {
-			result.Set(key, value+next())
+			tag := next()
+			result.Set(key, tag+value+tag)
 		}
 	case []any:
 		parts := make([]any, len(value))
@@ -87,6 +119,19 @@ func tagged(object any, key string, next func() string) *jinja.Dict {
 			parts[i] = tagged(part, "text", next)
 		}
 		result.Set(key, parts)
+	}
+	return result
+}
+
+// without copies an object, but for some keys.
+func without(object any, keys ...any) *jinja.Dict {
+	result := &jinja.Dict{}
+	if fields, ok := object.(*jinja.Dict); ok {
+		for name, value := range fields.All() {
+			if !slices.Contains(keys, name) {
+				result.Set(name, value)
+			}
+		}
 	}
 	return result
 }

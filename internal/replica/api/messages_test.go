@@ -65,6 +65,9 @@ func TestWhatWouldVanishIsRefused(t *testing.T) {
 	s := withTemplate(t, `{% for m in messages if m.role in ["system", "user"] %}{{ m.role }}={{ m.content }};{% endfor %}`, options.Options{})
 	s.prompts(map[string]string{`"messages": [{"role": "developer", "content": "RULE"}, {"role": "user", "content": "q"}]`: "system=RULE;user=q;"})
 	s.refuse(chats, `{"messages": [{"role": "function", "content": "4"}]}`, "messages", `leaves out a message with the role "function"`)
+	s.refuse(chats, `{"messages": [{"role": "user", "text": "q"}]}`, "messages", "has no content")
+	s.refuse(chats, `{"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}`, "messages", "leaves out the assistant's tool calls")
+	s.refuse(chats, `{`+hello+`, "documents": [{"text": "d"}]}`, "messages", "leaves out the documents")
 	s.refuse(chats, `{`+hello+`, "chat_template_kwargs": {"chat_template": "x"}}`, "chat_template_kwargs", "can't hold chat_template")
 	s.refuse(chats, `{`+hello+`, "chat_template_content_format": "list"}`, "chat_template_content_format", "auto, string or openai")
 }
