@@ -23,6 +23,10 @@ const (
 	defaultKeepAlive = 90 * time.Second // As Ray Serve's.
 	maxHeaderBytes   = 64 << 10
 
+	// maxClients bounds the memory of connections that are idle or still sending headers, which
+	// no request is charged for. It is more than the requests that the server's memory admits.
+	maxClients = 1 << 15
+
 	// cutOffGrace is how long the requests that a shutdown cuts off have to hear why.
 	cutOffGrace = time.Second
 )
@@ -85,7 +89,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, timeouts Tim
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(g.config.Log.Handler(), slog.LevelWarn),
 	}
-	limitClients(ctx, server, fleet.OpenFileLimit()/2)
+	limitClients(ctx, server, min(fleet.OpenFileLimit()/2, maxClients))
 	defer g.config.Fleet.Close()
 	defer server.Close()
 	served := make(chan error, 1)
