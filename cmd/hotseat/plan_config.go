@@ -32,9 +32,11 @@ func planConfig(cmd *cobra.Command, path string, opts options.Options) error {
 	for _, app := range file.Apps {
 		apps = append(apps, app.App)
 	}
-	planner := fleet.New(fleet.Config{Pool: pools.For})
-	defer planner.Close()
-	placements, err := planner.Plan(cmd.Context(), apps)
+	placements, err := await(cmd.Context(), func() ([]fleet.Placement, error) { // Nothing interrupts the arranging itself.
+		planner := fleet.New(fleet.Config{Pool: pools.For})
+		defer planner.Close()
+		return planner.Plan(cmd.Context(), apps)
+	})
 	if err != nil {
 		return err
 	}

@@ -39,11 +39,26 @@ func Busy(need string, devices []Device) *BusyError {
 	return e
 }
 
-// Held lists the holders, each with its bytes.
+// maxNamed is how many holders an error's text names.
+const maxNamed = 8
+
+// Held lists the holders, each with its bytes. Of many, it names the largest and adds up the rest.
 func (e *BusyError) Held() string {
+	named, rest := e.Holders, []Holder(nil)
+	if len(named) > maxNamed+1 {
+		bySize := slices.SortedStableFunc(slices.Values(named), func(a, b Holder) int { return cmp.Compare(b.Bytes, a.Bytes) })
+		named, rest = bySize[:maxNamed], bySize[maxNamed:]
+	}
 	var holders []string
-	for _, h := range e.Holders {
+	for _, h := range named {
 		holders = append(holders, fmt.Sprintf("%s by %s", bytesize.Format(h.Bytes), h))
+	}
+	if len(rest) > 0 {
+		var bytes int64
+		for _, h := range rest {
+			bytes += h.Bytes
+		}
+		holders = append(holders, fmt.Sprintf("%s by %d others", bytesize.Format(bytes), len(rest)))
 	}
 	return strings.Join(holders, ", ")
 }
