@@ -78,6 +78,13 @@ func documentsOf(text []byte) (documents []*yaml.Node, _ error) {
 
 // serveConfigOf gives the config that a RayService holds as text.
 func serveConfigOf(resources []object) (value, error) {
+	for _, resource := range resources {
+		if resource.get("kind").text() == "List" { // As kubectl get prints them.
+			for _, item := range resource.get("items").list() {
+				resources = append(resources, item.anyKeys())
+			}
+		}
+	}
 	services := slices.DeleteFunc(resources, func(resource object) bool { return resource.get("kind").text() != "RayService" })
 	if len(services) == 0 {
 		return value{}, errors.New("it is a manifest for Kubernetes with no RayService: give one, or only the config in its serveConfigV2")

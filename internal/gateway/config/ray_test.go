@@ -86,6 +86,10 @@ func TestARayServiceIsItsServeConfig(t *testing.T) {
 	if err != nil || file.Apps[0].Model != "m" || !slices.Contains(file.Notes, "apps.yaml:11: swap_space has no effect in hotseat") {
 		t.Fatalf("got %+v, %v", file, err)
 	}
+	list := "apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(rayService, "\n", "\n  ")
+	if file, err := readText(t, list, fleet.App{}); err != nil || file.Apps[0].Model != "m" {
+		t.Errorf("in a list: got %+v, %v", file, err)
+	}
 	for text, want := range map[string]string{
 		strings.Replace(rayService, "name: a", "nme: a", 1):      `apps.yaml:7: unknown key "nme"`,
 		strings.Replace(rayService, "name: a", "name: a: b", 1):  "apps.yaml: line 7: mapping values",
