@@ -58,9 +58,10 @@ test-ray: $(VENV)/ready system-packages
 drill:
 	go test -count=1 -v -timeout 0 -run '^TestDrill$$' ./scenarios -drill $(DRILL)
 
-# A browser for the status page, an emulator for the other architecture's kernels, and ip for Ray's namespace.
+# A C compiler for the stand-in for NVIDIA's libraries, a browser for the status page, an emulator
+# for the other architecture's kernels, and ip for Ray's namespace.
 system-packages:
-	@missing=; for need in chromium:chromium qemu-aarch64:qemu-user ip:iproute2; do \
+	@missing=; for need in cc:gcc chromium:chromium qemu-aarch64:qemu-user ip:iproute2; do \
 		command -v $${need%:*} >/dev/null || missing="$$missing $${need#*:}"; \
 	done; \
 	[ -z "$$missing" ] || { \
