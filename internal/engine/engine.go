@@ -100,9 +100,8 @@ func newScheduler(config Config) *sched.Scheduler {
 	})
 }
 
-// Submit queues requests, all or none, and gives a stream for each. Together they take
-// turns with those of other calls. It keeps
-// none of their memory. The error for a bad one is a *RequestError.
+// Submit queues requests, all or none, and gives a stream for each. Together they
+// take turns with those of other calls. It keeps none of their memory. The error for a bad one is a *RequestError.
 func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 	states, streams := make([]*requestState, len(requests)), make([]*Stream, len(requests))
 	for i := range requests {

@@ -81,8 +81,8 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	group, err := open(device.Config{
 		Plan: config.Plan, Local: r.local, Peers: config.Peers,
 		Eager: config.Options.EnforceEager, Env: config.Env, Report: config.Report,
-		ConnectTimeout: min(r.timeout, cmp.Or(config.Options.LoadStallTimeout, options.DefaultTimeout)),
-		Advanced:       func() { r.watchdog.Reset() },
+		LoadTimeout: cmp.Or(config.Options.LoadStallTimeout, options.DefaultTimeout), StepTimeout: r.timeout,
+		Advanced: func() { r.watchdog.Reset() },
 	})
 	if err != nil {
 		return err

@@ -38,7 +38,7 @@ type Fleet struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	fallbacksNeeded sync.Map // From a list of devices to how many of linkAttempts have failed on them.
+	fallbacksNeeded sync.Map // From a list of devices to the index of the linkAttempt that worked on them.
 	sockets         sockets
 
 	mu       sync.Mutex

@@ -43,14 +43,22 @@ func (f *Fleet) startLinked(ctx context.Context, on pool.Pool, spec pool.Spec, r
 	devices := strings.Join(names, ",")
 	attempts := linkAttempts(spec.Env)
 	known, _ := f.fallbacksNeeded.Load(devices)
-	i, _ := known.(int)
-	for i = min(i, len(attempts)-1); ; i++ {
+	first, _ := known.(int)
+	warn := func(format string, args ...any) {
+		report.Report(progress.Event{Stage: progress.Warning, Text: fmt.Sprintf(format, args...)})
+	}
+	if first = min(first, len(attempts)-1); first > 0 {
+		warn("NCCL has failed its self-test on %s. Starting %s", devices, attempts[first].how)
+	}
+	for i := first; ; i++ {
 		spec.Env = attempts[i].env
 		replica, err := on.Start(ctx, spec, report)
+		if err == nil && i > first {
+			f.fallbacksNeeded.Store(devices, i)
+		}
 		if !errors.Is(err, fault.LinkFailed) || i == len(attempts)-1 {
 			return replica, err
 		}
-		f.fallbacksNeeded.Store(devices, i+1)
-		report.Report(progress.Event{Stage: progress.Warning, Text: fmt.Sprintf("%v. Starting again %s", err, attempts[i+1].how)})
+		warn("%v. Starting again %s", err, attempts[i+1].how)
 	}
 }

@@ -46,6 +46,10 @@ const (
 	Regions
 )
 
+func (r Region) String() string {
+	return [...]string{"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "partials", "library", "warm-up"}[r]
+}
+
 // Scratch is the bytes of each Region.
 type Scratch [Regions]int
 

@@ -95,8 +95,8 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
 	if w.Ranks > 1 {
-		// Of several cards, each samples at most half of the rows. It has room for them as they
-		// arrive, and room that first holds the share that it sends, and then those rows put together.
+		// Of several cards, each samples at most half of the rows. The incoming area receives their
+		// shares. The outgoing area holds the rank's own share of every row, and then the rows put together.
 		half := c.BufferBytes(ceilDiv(b.Outputs, 2), w.Vocab, Wide)
 		s[AllLogits] = half + max(half, c.BufferBytes(b.Outputs, w.Logits, Wide))
 		s[Choices] = w.Ranks * ChoicesBytes(b.Outputs, b.Outputs)

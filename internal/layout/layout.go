@@ -30,7 +30,7 @@ type Block struct {
 	Layer    int
 	NormRole arch.Role
 
-	// Extent is what the rows of its input are. Inner is what its way out reads, in rows of that extent.
+	// Extent is what the rows of its input are. Inner is the input of its output projection, in rows of that extent.
 	Extent Extent
 	Inner  Buffer
 	// LastMixer marks the block after which only the rows with an output matter, since every cache is written.

@@ -24,6 +24,7 @@ func (u Use) IsVector() bool { return u == Vector || u == GatedVector }
 type Shape struct {
 	Rows, Cols int
 	Use        Use
+	Format     arch.Format
 }
 
 // Matrix is one allocation of weights. Tensors that multiply the same input are
@@ -100,7 +101,7 @@ type Part struct {
 
 // Cut gives a rank's shape of the matrix, and the parts that fill it.
 func (m Matrix) Cut(s Shard) (shape Shape, parts []Part) {
-	shape.Use = m.Use
+	shape.Use, shape.Format = m.Use, m.Tensors[0].Format
 	for i := range m.Tensors {
 		t := &m.Tensors[i]
 		part := Part{Param: t.Param, Rows: s.Values(t.Rows), Cols: s.Values(t.Cols)}

@@ -48,6 +48,31 @@ func TestColumnsFallOnTheFormatsBlocks(t *testing.T) {
 	}
 }
 
+// The axes of Qwen3.5-35B-A3B in block FP8, and of gpt-oss-20b in MXFP4, at 3 ranks.
+func TestAxesOfQuantizedModels(t *testing.T) {
+	fp8, mxfp4 := arch.Linear{Format: arch.Format{BlockRows: 128, BlockCols: 128}}, arch.Linear{Format: arch.Format{BlockRows: 1, BlockCols: 32}}
+	full := arch.Attention{Heads: 16, KVHeads: 2, HeadDim: 256, In: fp8, Out: fp8}
+	delta := arch.Attention{Heads: 32, KVHeads: 16, HeadDim: 128, In: fp8, Out: fp8} // Its value heads share key heads as queries do.
+	for name, test := range map[string]struct {
+		axis arch.Axis
+		want string
+	}{
+		"query heads":      {full.QueryAxis(), "{0 4}{4 4}{8 8}"},
+		"KV heads":         {full.KVAxis(), "{0 1}{0 1}{1 1}"},
+		"DeltaNet's heads": {delta.QueryAxis(), "{0 12}{12 10}{22 10}"},
+		"an FP8 expert":    {(&arch.Dense{Width: 512, In: fp8, Out: fp8}).Axis(), "{0 256}{256 128}{384 128}"},
+		"an MXFP4 expert":  {(&arch.Dense{Width: 2880, In: mxfp4, Out: mxfp4}).Axis(), "{0 960}{960 960}{1920 960}"},
+	} {
+		got := ""
+		for rank := range 3 {
+			got += fmt.Sprint(Shard{rank, 3}.Units(test.axis))
+		}
+		if got != test.want {
+			t.Errorf("%s: %s, want %s", name, got, test.want)
+		}
+	}
+}
+
 // randomLayer may have any heads, width and format.
 func randomLayer(t *rapid.T) arch.Layer {
 	formats := rapid.SampledFrom([]arch.Format{{}, {}, {BlockRows: 128, BlockCols: 128}, {BlockRows: 1, BlockCols: 128}, {BlockRows: 1, BlockCols: 32}})

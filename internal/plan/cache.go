@@ -33,7 +33,9 @@ func (caches Caches) String() string {
 	for _, c := range caches {
 		text := fmt.Sprintf("%d tokens", c.Blocks*layout.BlockSize)
 		if c.Window > 0 {
-			text += fmt.Sprintf(" (window of %d)", c.Window)
+			text += fmt.Sprintf(" (sliding window of %d)", c.Window)
+		} else if len(caches) > 1 {
+			text += " (full attention)"
 		}
 		groups = append(groups, text)
 	}
@@ -47,9 +49,14 @@ type cacheRange struct{ least, most Caches }
 func (p planner) cacheRange(b layout.Batch, context int) (r cacheRange) {
 	whole := layout.BlocksFor(context)
 	for _, group := range p.model.Caches {
-		prefilling, decoding := layout.WindowBlocks(group.Window, b.Tokens), layout.WindowBlocks(group.Window, 1)
+		// One sequence at a time is in prefill. Each of the others needs only its window, but
+		// where no other group could use the room, the prefix cache keeps what has left that.
+		prefilling, other := layout.WindowBlocks(group.Window, b.Tokens), layout.WindowBlocks(group.Window, 1)
+		if len(p.model.Caches) == 1 && !p.opts.DisablePrefixCaching {
+			other = whole
+		}
 		r.least = append(r.least, Cache{group.Window, min(whole, prefilling)})
-		r.most = append(r.most, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*decoding+prefilling, math.MaxInt32)})
+		r.most = append(r.most, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*other+prefilling, math.MaxInt32)})
 	}
 	if p.opts.KVCacheMemoryBytes == 0 {
 		return r

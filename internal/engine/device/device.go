@@ -26,8 +26,8 @@ type Config struct {
 	Env    environ.Env
 	Report progress.Func
 
-	// ConnectTimeout, if not 0, is the longest that Start may stay silent while it connects the ranks.
-	ConnectTimeout time.Duration
+	// Start may be silent for LoadTimeout, and a test of the ranks' link may take StepTimeout. Zero is a minute.
+	LoadTimeout, StepTimeout time.Duration
 
 	// Advanced, if not nil, hears that an uncollected step is still making progress.
 	// A device whose steps may take minutes calls it often, from any goroutine.

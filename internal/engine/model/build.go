@@ -57,7 +57,7 @@ func (h handles) block(spec *layout.Block) block {
 	return b
 }
 
-// attention gives a block the body and the way out of an arch.Attention.
+// attention gives a block the body and the output projection of an arch.Attention.
 func (h handles) attention(b *block, spec *layout.Block, preNorm device.Norm) {
 	in, qkv, heads := h.projection(arch.Query, spec.Layer, preNorm), h.buffers[spec.QKV], b.inner
 	attention := device.Attention{
@@ -76,7 +76,7 @@ func (h handles) attention(b *block, spec *layout.Block, preNorm device.Norm) {
 	b.out, b.outBias = h.linear(arch.AttentionOut, spec.Layer)
 }
 
-// dense gives a block the body and the way out of an arch.Dense.
+// dense gives a block the body and the output projection of an arch.Dense.
 func (h handles) dense(b *block, spec *layout.Block, preNorm device.Norm) {
 	first := arch.Up
 	if spec.Dense.Gated {

@@ -29,6 +29,10 @@ func (s *Scheduler) audit() error {
 		if q := e.Value.(*Seq); q.state != waiting {
 			return fmt.Errorf("sequence %d is queued in state %d", q.ID, q.state)
 		}
+		last := e.Next() == nil || roundOf(e.Next()) > roundOf(e)
+		if !last && roundOf(e.Next()) != roundOf(e) || last != (s.waiting.lastOf[roundOf(e)] == e) {
+			return fmt.Errorf("round %d is out of order, or its end is lost", roundOf(e))
+		}
 	}
 	for group := range s.caches {
 		if err := s.auditGroup(group); err != nil {

@@ -55,7 +55,7 @@ func (f *forecast) add(q *Seq) {
 			if i == len(d.wanted) {
 				d.wanted = append(d.wanted, 0)
 			}
-			d.wanted[i] += f.size(q, group, i) - q.borrowed[group]
+			d.wanted[i] += f.size(q, group, i) - f.borrowed(q, group, i)
 		}
 	}
 }
@@ -65,7 +65,7 @@ func (f *forecast) add(q *Seq) {
 func (f *forecast) fits(q *Seq) bool {
 	for group, d := range f.groups {
 		for i := range min(f.periods(q), len(d.wanted)) {
-			if d.wanted[i]+f.size(q, group, i)-q.borrowed[group] > d.room {
+			if d.wanted[i]+f.size(q, group, i)-f.borrowed(q, group, i) > d.room {
 				return false
 			}
 		}
@@ -82,9 +82,20 @@ func (f *forecast) periods(q *Seq) int {
 	return 1 + max(end-1-q.length(), 0)/max(f.period, 1)
 }
 
+// length is how many positions a sequence has computed by the end of period i, if it gets there.
+func (f *forecast) length(q *Seq, i int) int { return min(q.length()+(i+1)*f.period, q.Limit-1) }
+
+// borrowed is how many of a sequence's borrowed blocks are still in its window by then.
+func (f *forecast) borrowed(q *Seq, group, i int) int {
+	if q.borrowed[group] == 0 {
+		return 0
+	}
+	return max(q.borrowed[group]-max(f.caches[group].firstBlock(f.length(q, i))-q.tables[group].First, 0), 0)
+}
+
 // size is the most blocks of a group that a sequence has in period i, if it gets there.
 func (f *forecast) size(q *Seq, group, i int) int {
-	whole, window := layout.BlocksFor(min(q.length()+(i+1)*f.period, q.Limit-1)), f.caches[group].window
+	whole, window := layout.BlocksFor(f.length(q, i)), f.caches[group].window
 	switch {
 	case window == 0:
 		return whole

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/plan"
@@ -66,5 +67,17 @@ func TestFullCacheWastesLittle(t *testing.T) {
 				t.Errorf("want at most %d steps and %.0f%% recomputed", load.steps, 100*load.recomputed)
 			}
 		})
+	}
+}
+
+// Choices of one prompt share its blocks at first, but each soon has a whole window of its own.
+func TestSharedWindowsAreNotCountedOnForEver(t *testing.T) {
+	s := New(Config{Caches: plan.Caches{{Window: 4096, Blocks: 1024}}, MaxSeqs: 32, MaxTokens: 2048, MaxOutputs: 32, Headroom: 128, PrefixCache: true})
+	replies := slices.Repeat([]int{1500}, 32)
+	for id := range replies {
+		s.Add(&Seq{ID: id, Tokens: count(100, 6000), Limit: 7500, Certain: true})
+	}
+	if _, tokens := play(s, replies); s.Stats().Preemptions > 0 {
+		t.Errorf("%d preemptions, and %d tokens computed", s.Stats().Preemptions, tokens)
 	}
 }

@@ -65,12 +65,11 @@ type Stats struct {
 // Scheduler serves requests in order of arrival, but large ones take turns with the rest. One goroutine owns it.
 type Scheduler struct {
 	config  Config
-	caches  []*cache  // By group.
-	slots   []int     // The free ones.
-	running []*Seq    // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
-	waiting list.List // Of *Seq, in order of round.
-	round   int       // The latest that a sequence has started in.
-	heavy   int       // How many of those that run are.
+	caches  []*cache // By group.
+	slots   []int    // The free ones.
+	running []*Seq   // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
+	waiting queue
+	heavy   int // How many of those that run are.
 	future  forecast
 	totals  Stats
 
@@ -82,7 +81,7 @@ type Scheduler struct {
 
 // New gives a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, filling: map[digest]bool{}}
+	s := &Scheduler{config: config, waiting: queue{lastOf: map[int]*list.Element{}}, filling: map[digest]bool{}}
 	for _, c := range config.Caches {
 		s.caches = append(s.caches, newCache(c.Blocks, c.Window))
 	}
@@ -98,20 +97,11 @@ func New(config Config) *Scheduler {
 // Requests take turns in rounds, beginning with the next one. A turn is a quarter
 // of a batch, so a small request stays whole, and a long list keeps nobody waiting for all of it.
 func (s *Scheduler) Add(request ...*Seq) {
-	turn := max(s.config.MaxSeqs/4, 1)
-	before := s.waiting.Back()
-	for i, q := range slices.Backward(request) {
-		q.prompt, q.round = len(q.Tokens), s.round+1+i/turn
+	for _, q := range request {
+		q.prompt = len(q.Tokens)
 		q.long = s.isLong(q)
-		for before != nil && before.Value.(*Seq).round > q.round {
-			before = before.Prev()
-		}
-		if before == nil {
-			q.queued = s.waiting.PushFront(q)
-		} else {
-			q.queued = s.waiting.InsertAfter(q, before)
-		}
 	}
+	s.waiting.add(request, max(s.config.MaxSeqs/4, 1))
 }
 
 // Record gives a sequence the oldest of the tokens that its chunks sampled.
@@ -124,7 +114,7 @@ func (s *Scheduler) Record(q *Seq, token int) {
 func (s *Scheduler) End(q *Seq) {
 	switch q.state {
 	case waiting:
-		s.waiting.Remove(q.queued)
+		s.waiting.remove(q)
 	case running:
 		s.vacate(q)
 		s.future.learn(q)
@@ -230,8 +220,8 @@ func (s *Scheduler) admit() {
 
 // start gives a waiting sequence a slot, and the blocks that lookUp found for it.
 func (s *Scheduler) start(q *Seq) {
-	s.waiting.Remove(q.queued)
-	s.running, s.round = append(s.running, q), max(s.round, q.round)
+	s.waiting.remove(q)
+	s.running, s.waiting.current = append(s.running, q), max(s.waiting.current, q.round)
 	last := len(s.slots) - 1
 	q.state, q.slot, s.slots = running, s.slots[last], s.slots[:last]
 	if q.Heavy {
@@ -316,7 +306,8 @@ func (s *Scheduler) restart(i int) {
 	q := s.running[i]
 	s.running = slices.Delete(s.running, i, i+1)
 	s.vacate(q)
-	q.state, q.queued = waiting, s.waiting.PushFront(q)
+	q.state = waiting
+	s.waiting.addFirst(q)
 	q.restarts++
 	if s.isLong(q) != q.long {
 		q.long, q.digests = true, nil

@@ -24,17 +24,17 @@ type Seq struct {
 	cached   int // Tokens found in the cache when it first started.
 	restarts int
 
-	round  int           // Of the queue, in which its turn comes.
-	queued *list.Element // While it waits.
+	// While it waits, these are its place in the queue.
+	round  int
+	queued *list.Element
 
-	// While it runs.
-	// tables has one for each cache group. Steps in flight hold slices of their
-	// blocks, so those are only appended to, cut from the front, or dropped.
+	// While it runs, it has a slot, and a block table for each cache group. Steps in flight
+	// hold slices of a table's blocks, so those are only appended to, cut from the front, or dropped.
+	slot      int
 	tables    []layout.BlockTable
 	borrowed  []int // For each group, the blocks that were in use by others when it started.
-	slot      int
-	computed  int // Positions that planned steps put in the cache.
-	published int // Blocks offered to other sequences.
+	computed  int   // Positions that planned steps put in the cache.
+	published int   // Blocks offered to other sequences.
 
 	long    bool     // It is past Config.LongAfter.
 	digests []digest // Of its first blocks, under that rotation.

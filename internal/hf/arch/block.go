@@ -41,7 +41,7 @@ type Dense struct {
 	In, Out Linear // In is the gate and the up projection.
 }
 
-// Inner is the axis that the ranks divide between the block's way in and its way out.
+// Inner is the axis that the ranks divide between the block's input and output projections.
 func (b *Block) Inner() Axis {
 	if b.Attention != nil {
 		return b.Attention.QueryAxis()

@@ -15,10 +15,10 @@ var _ [layout.BlockSize]struct{} = [kernel.Lanes]struct{}{}
 // for each position. A block of values is a strip for every kernel.Lanes
 // dimensions, with an input for each position.
 //
-// Its memory is [shelf][layer][KV head][keys,
-// values][block]. So a head's neighbouring blocks are read in one stream, and
-// yet the first few blocks of everything lie together: the cache can have huge
-// pages, which a long context needs, and still cost only as much as is used.
+// Its memory is [shelf][layer][KV head][keys, values][block]. So a head's
+// neighbouring blocks are read in one stream, and yet the first few blocks of
+// everything lie together: the cache can have huge pages, which a long context
+// needs, and still cost only as much as is used.
 type cache struct {
 	layout.Cache
 	dtype     dtype.Type

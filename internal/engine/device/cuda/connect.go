@@ -32,7 +32,6 @@ func (g *group) connect(ctx context.Context) error {
 	if len(g.cards) == 1 && g.config.Peers == nil && forced != throughNCCL {
 		return nil
 	}
-	g.config.Report.Report(progress.Event{Stage: progress.Starting, Text: "connecting the GPUs"})
 	nccl, mine := g.introduce()
 	all, err := exchange(g, mine)
 	if err != nil {
@@ -96,8 +95,12 @@ func exchange[T any](g *group, mine T) ([]T, error) {
 // connectByNCCL fails with a fault.LinkFailed in every process if NCCL fails in any. A kernel
 // of NCCL's may then be spinning for good, so only a new process can try another way.
 func (g *group) connectByNCCL(ctx context.Context, nccl *nvidia.NCCL, invitation *nvidia.Invitation) error {
+	tests, err := g.newSelfTests()
+	if err != nil {
+		return err
+	}
 	var mine string
-	if trouble := g.joinAndTest(ctx, nccl, invitation); trouble != nil {
+	if trouble := g.joinAndTest(ctx, tests, nccl, invitation); trouble != nil {
 		mine = trouble.Error()
 	}
 	troubles, err := exchange(g, mine)

@@ -29,10 +29,13 @@ import (
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/plan"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
 // stepsInFlight is how many steps device.Group allows to be uncollected.
 const stepsInFlight = 2
+
+var errClosed = errors.New("the model was closed")
 
 // group is a device.Group. Its fields belong to the goroutine that submits.
 type group struct {
@@ -264,17 +267,21 @@ func (g *group) abort(cause error) {
 // Close frees everything, unless a step failed. Then a card may be waiting for
 // a peer that will never come, and only the process's exit is sure to end that.
 func (g *group) Close() error {
-	g.abort(errors.New("the model was closed"))
 	for _, c := range g.cards {
 		if c.steps != nil {
 			close(c.steps)
 		}
 	}
 	if g.failed {
+		g.abort(errClosed)
 		g.cards = nil
 		return nil
 	}
+	// Steps in flight run to their end, since a card that stopped short would leave the others in a
+	// collective. But another machine may have gone already.
+	timer := stall.AfterFunc(abortGrace, func() { g.abort(errClosed) })
 	g.background.Wait()
+	timer.Stop()
 	err := g.eachCard((*card).close)
 	g.cards = nil
 	return err

@@ -153,18 +153,17 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 
 // shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.
 type shape struct {
+	replayed  bool
 	rows      [2]int // By layout.Extent.
 	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
 	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
 }
 
-func (s shape) replayed() bool { return s.decodes > 0 }
-
 // Past this many rows a step is so long that queueing it kernel by kernel hides behind the one before.
 const maxReplayedRows = 256
 
 // shape gives the step's own counts, or, if it should be replayed, counts
-// rounded up so that a few graphs serve every batch of decoded tokens. Every buffer has mostRows.
+// rounded up so that a few graphs serve every batch of decoded tokens. Every buffer has at least mostRows rows.
 func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	rows, decodes, wholeRows := len(e.tokens), 32, 0
 	if severalCards {
@@ -180,17 +179,17 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 		rows = roundUp(rows, 16)
 	}
 	rows = min(rows, mostRows)
-	return shape{rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows)}
+	return shape{replayed: true, rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows)}
 }
 
-// powerOfTwo rounds n up to one, unless it is 0.
+// powerOfTwo gives the least power of two that is at least n, or 0 for 0.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // taskCounts is how many tasks of each kind a cache group's kernels are launched for.
 type taskCounts struct{ decodes, prefills, merges int }
 
 func (e *encoder) tasks(group int, s shape) taskCounts {
-	if s.replayed() {
+	if s.replayed {
 		return taskCounts{decodes: s.decodes, merges: s.rows[layout.PerToken]}
 	}
 	p := &e.pagings[group]

@@ -38,7 +38,7 @@ func TestTasksCoverEverySequenceOnce(t *testing.T) {
 		}
 		e.encode(&batch, limits)
 		s := e.shape(true, true, mostRows)
-		if s.rows[0] < len(e.tokens) || s.replayed() && s.rows[0] > mostRows {
+		if s.rows[0] < len(e.tokens) || s.replayed && s.rows[0] > mostRows {
 			t.Fatalf("%+v doesn't suit %d tokens", s, len(e.tokens))
 		}
 		if want := (len(batch.Outputs) + 1) / 3; e.wholeRows != want || s.wholeRows < want || s.wholeRows > s.rows[1] || want == 0 && s.wholeRows > 0 {

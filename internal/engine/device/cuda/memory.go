@@ -39,7 +39,7 @@ func (c *card) allocArena() (err error) {
 	return nil
 }
 
-// take gives memory with anything in it, which the ranks' budgets have been charged for.
+// take gives uninitialized memory, which the ranks' budgets have been charged for.
 func (c *card) take(bytes int) nvidia.Address {
 	if c.group.settings.guard && bytes > 0 {
 		at, err := c.context.Alloc(bytes)
@@ -80,7 +80,7 @@ func (c *card) allocScratch() error {
 // scratchFor gives a region for an operation that needs so many bytes. If it is too small, the stream fails.
 func (c *card) scratchFor(i layout.Region, bytes int) nvidia.Address {
 	if bytes > c.scratch[i].Bytes {
-		c.stream.Fail(fmt.Errorf("an operation needs %d bytes of scratch region %d, and the plan's widths give it %d", bytes, i, c.scratch[i].Bytes))
+		c.stream.Fail(fmt.Errorf("an operation needs %d bytes of the scratch region %q, and the plan's widths give it %d", bytes, i, c.scratch[i].Bytes))
 	}
 	return c.scratch[i].At
 }

@@ -109,7 +109,7 @@ func (c *card) enqueue(s *step) error {
 	}
 	c.stream.Overlap = false
 	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))
-	if c.shape.replayed() {
+	if c.shape.replayed {
 		c.stream.Replay(c.graphs[c.shape])
 	} else {
 		c.forward(s)
@@ -129,9 +129,9 @@ func (c *card) prepare(s *step) {
 	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken])}
 	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput])}
 	switch _, captured := c.graphs[c.shape]; {
-	case c.shape.replayed() && !captured:
+	case c.shape.replayed && !captured:
 		c.whileIdle(func() { c.graphs[c.shape] = c.stream.Capture(func() { c.forward(s) }) })
-	case !c.shape.replayed() && c.allReducer != nil && (!c.rehearsed[tokens] || !c.rehearsed[outputs]):
+	case !c.shape.replayed && c.allReducer != nil && (!c.rehearsed[tokens] || !c.rehearsed[outputs]):
 		c.rehearsed[tokens], c.rehearsed[outputs] = true, true
 		// The products write only to memory that the step itself overwrites before it reads it.
 		c.rehearsing = true

@@ -23,7 +23,8 @@ func (o *ops) Sample(logits device.Buffer, shares []layout.Span) {
 	}
 }
 
-// launchSample answers outputs from whole rows of logits: all of them, or else, into results, a range of those that need whole rows.
+// launchSample answers every output, if results is 0. Otherwise logits holds only
+// this card's range of the whole rows, and their answers go to results.
 func (c *card) launchSample(logits, results nvidia.Address, wholeRows layout.Span) {
 	c.launch(c.sample, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Threads: sampleThreads}, logits, layout.Padded(c.vocab()), c.vocab(),
 		c.scratch[layout.Histories].At, c.scratch[layout.LastTokens].At, results, wholeRows.Start, wholeRows.Len)
@@ -37,7 +38,7 @@ func (c *card) launchSample(logits, results nvidia.Address, wholeRows layout.Spa
 //  3. Each card sends the others its choices, and all arrive at the same tokens.
 func (o *ops) sampleAcrossCards(logits *buffer, share layout.Span, shares []layout.Span) {
 	c, rows := o.card, o.rows(logits)
-	x := crossing{card: c, shares: shares, cards: len(c.group.members), me: c.member()}
+	x := logitsExchange{card: c, shares: shares, cards: len(c.group.members), me: c.member()}
 	x.perCard = ceilDiv(c.shape.wholeRows, x.cards)
 	vocab, stride, histories := c.vocab(), layout.Padded(c.vocab()), c.scratch[layout.Histories].At
 
@@ -71,8 +72,8 @@ func (o *ops) sampleAcrossCards(logits *buffer, share layout.Span, shares []layo
 	})
 }
 
-// crossing is how one step's whole rows of logits cross between cards.
-type crossing struct {
+// logitsExchange is how one step's whole rows of logits cross between cards.
+type logitsExchange struct {
 	*card
 	shares    []layout.Span // Each rank's, of the vocabulary.
 	cards, me int
@@ -83,20 +84,20 @@ type crossing struct {
 }
 
 // columns gives a card's share of the vocabulary.
-func (x *crossing) columns(card int) layout.Span {
+func (x *logitsExchange) columns(card int) layout.Span {
 	ranks := x.group.members[card]
 	first, last := x.shares[ranks.Start], x.shares[ranks.Start+ranks.Len-1]
 	return layout.Span{Start: first.Start, Len: last.Start + last.Len - first.Start}
 }
 
 // rows gives the whole rows that a card samples.
-func (x *crossing) rows(card int) layout.Span {
+func (x *logitsExchange) rows(card int) layout.Span {
 	start := min(card*x.perCard, x.shape.wholeRows)
 	return layout.Span{Start: start, Len: min(x.perCard, x.shape.wholeRows-start)}
 }
 
 // gatherRows trades shares with the other cards, and gives this card's rows, [rows, padded vocabulary].
-func (x *crossing) gatherRows() nvidia.Address {
+func (x *logitsExchange) gatherRows() nvidia.Address {
 	send, receive, longest := make([]nvidia.Region, x.cards), make([]nvidia.Region, x.cards), 0
 	myRows, myColumns := x.rows(x.me).Len, x.columns(x.me).Len
 	for peer := range x.cards {

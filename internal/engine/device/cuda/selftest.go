@@ -5,16 +5,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/nvidia"
+	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/stall"
 )
 
 const (
-	// ncclDeadline bounds NCCL's start and its self-test, which hang on some machines whose peer access is broken.
-	ncclDeadline = 30 * time.Second
+	// maxTestTime bounds the self-test's sums, which hang on some machines whose peer access is broken.
+	maxTestTime = 30 * time.Second
 	// abortGrace is how long NCCL gets to give up, which lets the other machines see the failure.
 	abortGrace = time.Second
 )
@@ -22,71 +24,88 @@ const (
 // NCCL has other protocols for small messages than for large ones. These counts of float32s reach both.
 const fewValues, manyValues = 1 << 10, 1 << 20
 
-// selfTest is one card's part in proving that NCCL works.
-type selfTest struct {
-	*card
-	cards   int
-	reducer ncclReducer
-	memory  nvidia.Address // [few + many] values to sum, then fewValues to send, then as many from each card.
-}
-
-// joinAndTest gives each card a tested NCCL communicator. Each phase ends on all the cards before
-// the next begins, so that none allocates or touches pageable memory while another is in a collective.
-func (g *group) joinAndTest(ctx context.Context, nccl *nvidia.NCCL, invitation *nvidia.Invitation) error {
-	limit := min(cmp.Or(g.config.ConnectTimeout, ncclDeadline), ncclDeadline)
-	ctx, cancel := stall.WithTimeoutCause(ctx, limit, fmt.Errorf("%s have passed", limit))
-	defer cancel()
-	tests := make([]selfTest, len(g.cards))
-	for i, c := range g.cards {
-		tests[i] = selfTest{card: c, cards: len(g.members)}
-	}
-	// Nothing can interrupt a call that hangs, so past the deadline its goroutine is left behind.
-	phase := func(what string, do func(*selfTest) error) error {
-		finished := make(chan outcome, len(g.cards))
-		for i, c := range g.cards {
-			go func() { finished <- outcome{c, c.context.Do(func() error { return do(&tests[i]) })} }()
-		}
-		return g.await(ctx, finished, what)
-	}
-	if err := phase("joining the other GPUs", func(t *selfTest) error { return t.join(nccl, invitation) }); err != nil {
-		return err
-	}
-	for i, c := range g.cards {
-		c.allReducer = tests[i].reducer
-	}
-	err := phase("its first sums", (*selfTest).run)
-	if err == nil {
-		err = phase("reading its first sums", (*selfTest).check)
-	}
-	if err != nil {
-		// NCCL aborts only when every card does. The test's own failure is the one to report.
-		ctx, cancel = stall.WithTimeout(context.Background(), abortGrace)
-		defer cancel()
-		for _, c := range g.cards {
-			c.allReducer = nil
-		}
-		_ = phase("aborting", func(t *selfTest) error { return t.reducer.close() })
-	}
-	return err
-}
-
+// The test's memory is the values to sum, then the values to send, and then those received from each card.
 const (
 	summedValues = fewValues + manyValues
 	sentAt       = 4 * summedValues
 	receivedAt   = sentAt + 4*fewValues
 )
 
-// join makes the communicator, and fills the test's memory with the card's number.
-func (t *selfTest) join(nccl *nvidia.NCCL, invitation *nvidia.Invitation) (err error) {
-	values := slices.Repeat([]float32{float32(t.member() + 1)}, summedValues+(1+t.cards)*fewValues)
-	if t.memory, err = t.context.Alloc(4 * len(values)); err != nil {
+// selfTest is one card's part in proving that NCCL works.
+type selfTest struct {
+	*card
+	cards   int
+	reducer ncclReducer
+	memory  nvidia.Address
+}
+
+// newSelfTests gives each card a test, whose memory is filled with the card's number.
+func (g *group) newSelfTests() ([]selfTest, error) {
+	tests := make([]selfTest, len(g.cards))
+	return tests, g.eachCard(func(c *card) error {
+		t := &tests[c.index]
+		*t = selfTest{card: c, cards: len(g.members), reducer: ncclReducer{stream: c.stream}}
+		values := slices.Repeat([]float32{float32(c.member() + 1)}, summedValues+(1+t.cards)*fewValues)
+		return c.context.Do(func() (err error) {
+			if t.memory, err = c.context.Alloc(4 * len(values)); err != nil {
+				return err
+			}
+			c.stream.Write(t.memory, bytesOf(values))
+			return c.stream.Err()
+		})
+	})
+}
+
+// joinAndTest gives each card a tested NCCL communicator. Each phase ends on all the cards before
+// the next begins, so that none allocates or touches pageable memory while another is in a collective.
+func (g *group) joinAndTest(ctx context.Context, tests []selfTest, nccl *nvidia.NCCL, invitation *nvidia.Invitation) error {
+	loadTime := cmp.Or(g.config.LoadTimeout, time.Minute)
+	testTime := min(cmp.Or(g.config.StepTimeout, time.Minute), loadTime, maxTestTime)
+	err := g.phase(ctx, tests, "joining the other GPUs", loadTime, func(t *selfTest) (err error) {
+		t.reducer.comm, err = nccl.Join(invitation, t.member(), t.cards)
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	if t.stream.Write(t.memory, bytesOf(values)); t.stream.Err() != nil {
-		return t.stream.Err()
+	for i, c := range g.cards {
+		c.allReducer = tests[i].reducer
 	}
-	t.reducer.stream = t.stream
-	t.reducer.comm, err = nccl.Join(invitation, t.member(), t.cards)
+	if err = g.phase(ctx, tests, "its first sums", testTime, (*selfTest).run); err == nil {
+		err = g.phase(ctx, tests, "reading its first sums", testTime, (*selfTest).check)
+	}
+	if err != nil {
+		for _, c := range g.cards {
+			c.allReducer = nil
+		}
+		// NCCL aborts only when every card does. The test's own failure is the one to report.
+		_ = g.phase(context.WithoutCancel(ctx), tests, "aborting", abortGrace, func(t *selfTest) error { return t.reducer.close() })
+	}
+	return err
+}
+
+// phase runs a part of the test on all the cards at once. Nothing can interrupt
+// a call that hangs, so past the limit its goroutine is left behind.
+func (g *group) phase(ctx context.Context, tests []selfTest, what string, limit time.Duration, do func(*selfTest) error) error {
+	connecting := progress.Event{Stage: progress.Starting, Text: "connecting the GPUs"}
+	g.config.Report.Report(connecting)
+	ctx, cancel := stall.WithTimeoutCause(ctx, limit, fmt.Errorf("%s have passed", limit))
+	defer cancel()
+
+	var running sync.WaitGroup
+	finished, ended := make(chan outcome, len(g.cards)), make(chan struct{})
+	for i, c := range g.cards {
+		running.Go(func() { finished <- outcome{c, c.context.Do(func() error { return do(&tests[i]) })} })
+	}
+	go func() {
+		running.Wait()
+		close(ended)
+	}()
+	err := g.await(ctx, finished, what)
+	if err != nil { // The other cards may be in the middle of a call to NCCL, which an abort must not meet.
+		g.config.Report.Report(connecting)
+		stall.Wait(ended, abortGrace/2)
+	}
 	return err
 }
 

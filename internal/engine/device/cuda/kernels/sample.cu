@@ -220,16 +220,16 @@ INLINE void remember(const Output &output, int token, Seen *seen, int *lastSampl
   if (seen && (seen[token] & MAX_COUNT) < MAX_COUNT) seen[token]++;
 }
 
-// Answers each output from its row of logits. With several cards, dealt is where this one leaves its
+// Answers each output from its row of logits. With several cards, cardResults is where this one leaves its
 // results for commit, and the rows are those of the outputs whose whole is in [first, first + count).
 KERNEL __launch_bounds__(THREADS) void sample(const Step *step, float *logits, int stride, int vocab, Seen *histories,
-                                              int *lastSampled, Result *dealt, int first, int count) {
+                                              int *lastSampled, Result *cardResults, int first, int count) {
   awaitInputs();
   if (blockIdx.x >= step->rows[PER_OUTPUT]) return;
   Output output = step->outputs[blockIdx.x];
-  int row = dealt ? output.whole - first : blockIdx.x;
-  if (dealt && (row < 0 || row >= count)) return;
-  Result &result = (dealt ? dealt : step->results)[row];
+  int row = cardResults ? output.whole - first : blockIdx.x;
+  if (cardResults && (row < 0 || row >= count)) return;
+  Result &result = (cardResults ? cardResults : step->results)[row];
   logits += u64(row) * stride;
 
   int token = output.target;
@@ -244,7 +244,7 @@ KERNEL __launch_bounds__(THREADS) void sample(const Step *step, float *logits, i
     __syncthreads();
     token = choose(Row{logits, vocab, seen, output.repetition, output.frequency, output.presence}, output);
     for (int i = threadIdx.x; i < output.biases; i += THREADS) logits[biases[i].token] = biases[i].value;
-    if (threadIdx.x == 0 && !dealt) remember(output, token, seen, lastSampled);
+    if (threadIdx.x == 0 && !cardResults) remember(output, token, seen, lastSampled);
     __syncthreads();
   }
   if (threadIdx.x == 0) result.chosen.token = token;
@@ -287,7 +287,8 @@ KERNEL void packShare(const Step *step, float *out, int outStride, const float *
   for (int i = blockIdx.y * blockDim.x + threadIdx.x; i < ids; i += gridDim.y * blockDim.x) out[i] = logits[i];
 }
 
-// Answers each output, a thread to one, from every card's message: so many standings, and then its results.
+// Answers the outputs, with a thread for each. Every card has sent a message, which holds
+// its best standing for each of `standings` rows, and then the results of the whole rows that it sampled.
 KERNEL void commit(const Step *step, const char *messages, int messageBytes, int cards, int standings, int perCard,
                    Seen *histories, int stride, int *lastSampled) {
   awaitInputs();
