@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import select
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +16,31 @@ logger = logging.getLogger("hotseat")
 _TITLES = {"downloading": "Downloading", "loading": "Loading weights"}
 
 
+def _stderr_is_stuck() -> bool:
+    """Whether standard error is a pipe that is full, or whose reader has gone."""
+    poll = select.poll()
+    try:
+        poll.register(sys.stderr, select.POLLOUT)
+    except (OSError, TypeError, ValueError):  # It isn't a file, as in a notebook.
+        return False
+    return [events for _, events in poll.poll(0)] != [select.POLLOUT]
+
+
+class _LossyStderr:
+    """Standard error, but it drops what it would have to wait to write."""
+
+    def write(self, text: str) -> None:
+        if not _stderr_is_stuck():
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        if not _stderr_is_stuck():
+            sys.stderr.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
 def _tqdm(**options: Any) -> Any:
     # In a notebook without ipywidgets, tqdm.auto warns before it settles for text.
     if "ipykernel" in sys.modules and _installed("ipywidgets"):
@@ -23,7 +49,8 @@ def _tqdm(**options: Any) -> Any:
         return widget(**options)
     from tqdm import tqdm
 
-    return tqdm(**options)
+    # With a file of its own, tqdm measures the terminal only if it is told to.
+    return tqdm(file=_LossyStderr(), dynamic_ncols=True, **options)
 
 
 def _installed(package: str) -> bool:
@@ -55,7 +82,8 @@ class LoadDisplay:
     def _say(self, event: Message) -> None:
         prefix = "" if event["stage"] == "note" else f"{event['stage']}: "
         line = prefix + event.get("text", "")
-        if line != self._line:
+        # A program without handlers of its own logs to standard error.
+        if line != self._line and (logger.hasHandlers() or not _stderr_is_stuck()):
             self._line = line
             # Python shows nothing below a warning until a program sets up logging.
             logger.warning("hotseat: %s", line)
