@@ -97,6 +97,7 @@ func post[Request any](
 		request := new(Request)
 		body, err := openai.ReadBody(w, r)
 		if err == nil {
+			meterStrings(r.Context(), body)
 			err = openai.Unmarshal(body, request)
 		}
 		if err == nil {

@@ -52,6 +52,7 @@ func (s *server) start(r *http.Request, spec *generationSpec) (*generation, erro
 	if err != nil {
 		return nil, err
 	}
+	intakeOf(ctx).strings.release() // A long chat must not wait while this request waits for others' replies.
 	release, err := s.admit(ctx, spec, prompts)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -32,6 +33,30 @@ func TestLargeBodiesAreTakenInTurn(t *testing.T) {
 				t.Errorf("with %d tokenized, %d have begun, want %d", i, begun.Load(), want)
 			}
 			tokenized <- struct{}{}
+		}
+	})
+}
+
+func TestSmallBodiesOfManyStringsAreParsedInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var parsed atomic.Int32
+		answered := make(chan struct{})
+		handler := metered(post(func(http.ResponseWriter, *http.Request, *struct{}) error {
+			parsed.Add(1)
+			<-answered
+			return nil
+		}, writeError))
+		for _, count := range []int{60_000, 60_000, 60_000, 100} {
+			body := strings.NewReader(`{"parts": [` + strings.Repeat(`"",`, count) + `""]}`)
+			go handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", body))
+			synctest.Wait()
+		}
+		if parsed.Load() != 3 {
+			t.Errorf("%d were parsed at once, want all but the third", parsed.Load())
+		}
+		close(answered)
+		if synctest.Wait(); parsed.Load() != 4 {
+			t.Errorf("%d were parsed in the end", parsed.Load())
 		}
 	})
 }
