@@ -34,14 +34,19 @@ struct Queries {
         to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
         latest(task.start + (to - 1) / group) {}
 
-  // Spans start at the first page in the window, since earlier pages may be another sequence's by now.
-  INLINE int firstSpan() const { return max(0, earliest - window + 1) / PAGE * PAGE; }
+  // The first position that any of the rows sees. Spans start at fixed positions, whatever the chunk.
+  INLINE int oldest() const { return max(0, earliest - window + 1); }
+  INLINE int firstSpan() const { return oldest() / SPAN * SPAN; }
 
-  // The keys of this warp's page of a span, and how many of them exist.
+  // The keys of this warp's page of a span, and how many of them to read. A page that
+  // has left the window may be another sequence's by now, so none of it is read.
   INLINE const Narrow *keysAt(const Narrow *cache, int first) const {
-    return keysOf(cache, pages[min(first + warp * PAGE, latest) / PAGE], kvHeads, kvHead);
+    return keysOf(cache, pages[min(max(first + warp * PAGE, oldest()), latest) / PAGE], kvHeads, kvHead);
   }
-  INLINE int rowsAt(int first) const { return latest + 1 - first - warp * PAGE; }
+  INLINE int rowsAt(int first) const {
+    int page = first + warp * PAGE;
+    return page + PAGE <= oldest() ? 0 : latest + 1 - page;
+  }
 
   // Calls visit(row, piece, offset in a buffer, whether it exists) for each 16 bytes of this warp's rows.
   template <class Visit> INLINE void eachPiece(int stride, Visit visit) const {
