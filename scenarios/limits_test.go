@@ -19,6 +19,14 @@ import (
 
 const manyRequests = 3000
 
+// capOnMemory is ulimit's option for 1 GiB of writable memory in each process, mapped or in use. A Go program that asks for more dies.
+const capOnMemory = "-d 1048576"
+
+// withLimit is the hotseat binary under one of ulimit's limits, which its replicas inherit.
+func withLimit(limit string, args ...string) *exec.Cmd {
+	return exec.Command("sh", append([]string{"-c", "ulimit " + limit + ` && exec "$0" "$@"`, binary}, args...)...)
+}
+
 func init() {
 	programs["many chats"] = func(args []string) error {
 		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 1024}); err != nil {
@@ -50,7 +58,7 @@ func TestThousandsOfRequestsFitIn1024Descriptors(t *testing.T) {
 		requests.WriteString(batchLine(id, model))
 	}
 	in, out := batchFiles(t, requests.String())
-	r := s.launch(exec.Command("sh", "-c", `ulimit -n 1024 && exec "$0" "$@"`, binary, "run-batch", "-i", in, "-o", out, "--max-num-seqs=16")).wait()
+	r := s.launch(withLimit("-n 1024", "run-batch", "-i", in, "-o", out, "--max-num-seqs=16")).wait()
 	r.succeeded().contains(r.stderr, []string{fmt.Sprint(manyRequests, " answered, 0 failed")})
 }
 
@@ -68,7 +76,7 @@ func peakBytes(t *testing.T, pid int) (peak int) {
 func TestRequestsPastALimitAreRefusedInLittleMemory(t *testing.T) {
 	t.Parallel()
 	model := hftest.Write(t, hftest.Model{Layers: 1, Heads: 1})
-	v := newSandbox(t).serve(model, "--max-num-seqs=16").ready()
+	v := listening(newSandbox(t).launch(withLimit(capOnMemory, "serve", model, "--port=0", "--max-num-seqs=16"))).ready()
 	replica := v.status().Apps[0].Replicas[0].PID
 	list := func(item string) string { return strings.Repeat(item+",", 10<<20/(len(item)+1)) + item } // 10 MiB of them.
 	scored := `"prompt": "` + strings.Repeat("x", 250) + `", "echo": true, "logprobs": 20, "prompt_logprobs": 20`
@@ -80,10 +88,18 @@ func TestRequestsPastALimitAreRefusedInLittleMemory(t *testing.T) {
 		{"/v1/completions", `"prompt": "a", "stop": [` + list(`"a"`) + `]`},
 		{"/v1/completions", `"prompt": "a", "logit_bias": {` + list(`"1":1`) + `}`},
 		{"/v1/completions", `"prompt": "a", "allowed_token_ids": [` + list(`1`) + `]`},
+		{"/v1/completions", `"prompt": "a", "stop_token_ids": [` + list(`1`) + `]`},
+		{"/v1/completions", `"prompt": "a", "request_id": "` + list(`a`) + `"`},
+		{"/v1/completions", `"prompt": "a", "cache_salt": "` + list(`a`) + `"`},
 		{"/v1/chat/completions", `"messages": [` + list(`{"role":"user"}`) + `]`},
+		{"/v1/chat/completions", `"messages": [{"role": "assistant", "tool_calls": [` + list(`{}`) + `]}]`},
+		{"/v1/chat/completions", `"messages": [{"role": "user", "content": "a"}], "chat_template_kwargs": {"a": [` + list(`0`) + `]}`},
 		{"/tokenize", `"messages": [{"role": "user", "content": [` + list(`""`) + `]}]`},
 	} {
 		v.expect("POST "+c[0], "{"+c[1]+"}", 400, "the limit is")
+	}
+	if now := v.status().Apps[0].Replicas[0].PID; now != replica {
+		t.Fatalf("replica %d has died, and %d serves", replica, now)
 	}
 	if grew := peakBytes(t, replica) - before; grew > 128<<20 {
 		t.Errorf("the replica grew by %d MiB", grew>>20)
@@ -100,7 +116,7 @@ func TestAServerAnswersMoreClientsThanItHasDescriptors(t *testing.T) {
 	t.Parallel()
 	const descriptors, clients = 256, 400
 	model := smallModel(t, 0)
-	limited := exec.Command("sh", "-c", fmt.Sprint("ulimit -n ", descriptors, ` && exec "$0" "$@"`), binary, "serve", model, "--port=0", "--max-num-seqs=16")
+	limited := withLimit(fmt.Sprint("-n ", descriptors), "serve", model, "--port=0", "--max-num-seqs=16")
 	v := listening(newSandbox(t).launch(limited)).ready()
 	var requests errgroup.Group
 	for range clients {
