@@ -1,6 +1,7 @@
 """Every test runs real models, on two slices of the CPU or of HOTSEAT_TEST_DEVICES."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,9 @@ import tiny
 from support import DEVICE, SOURCE, holders
 
 sys.path.insert(0, str(SOURCE))
+
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
