@@ -19,7 +19,7 @@ func (c *checker) narrow(ctx context.Context, failed *failure) string {
 	}
 	// The CPU judges, since any of the devices may be the wrong one. The model is the least that two ranks share unevenly.
 	model := shapeFor(c.all[0].Kind, 2)
-	err := c.with(ctx, model, ranks{host}, func(judge *client.Client) error {
+	err := c.with(ctx, model, ranks{host}, func(ctx context.Context, judge *client.Client) error {
 		found, failures := search(ctx, c.all, func(ctx context.Context, on ranks) error { return c.try(ctx, model, on, judge) })
 		for _, f := range failures {
 			c.report.Failures = append(c.report.Failures, f.Error())
@@ -43,7 +43,7 @@ func (c *checker) try(ctx context.Context, model shape, on ranks, judge *client.
 	trial, cancel := stall.WithTimeoutCause(ctx, limit, fmt.Errorf("it stalled: there was no answer within %s", limit))
 	defer cancel()
 	var answers []answer
-	err := c.with(trial, model, on, func(model *client.Client) (err error) {
+	err := c.with(trial, model, on, func(ctx context.Context, model *client.Client) (err error) {
 		answers, err = ask(trial, model)
 		return err
 	})

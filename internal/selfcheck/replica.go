@@ -53,9 +53,26 @@ func (r restricted) Devices(ctx context.Context, opts options.Options, env envir
 	return slices.DeleteFunc(devices, func(d plan.Device) bool { return !slices.Contains(r.names, d.Name) }), err
 }
 
+// watched is a pool that says why each of its replicas has exited.
+type watched struct {
+	pool.Pool
+	exited func(cause error)
+}
+
+func (w watched) Start(ctx context.Context, spec pool.Spec, report progress.Func) (pool.Replica, error) {
+	replica, err := w.Pool.Start(ctx, spec, report)
+	if err == nil {
+		go func() {
+			<-replica.Done()
+			w.exited(replica.Err())
+		}()
+	}
+	return replica, err
+}
+
 // with loads a model as any command would, lets work use it, and removes every trace of it.
 // An error says where the model ran, and if ctx has ended it says why.
-func (c *checker) with(ctx context.Context, model shape, on ranks, work func(*client.Client) error) error {
+func (c *checker) with(ctx context.Context, model shape, on ranks, work func(context.Context, *client.Client) error) error {
 	dir, err := os.MkdirTemp("", "hotseat-doctor-")
 	if err != nil {
 		return err
@@ -72,7 +89,10 @@ func (c *checker) with(ctx context.Context, model shape, on ranks, work func(*cl
 	}
 	// NCCL's self-test may take a whole step timeout, and reports no progress meanwhile.
 	opts.StepTimeout, opts.LoadStallTimeout = c.stepLimit(), c.stepLimit()*4/3
-	models := fleet.New(fleet.Config{Pool: func(options.Options) pool.Pool { return restricted{c.Pool, on.names()} }})
+	// A replica's death ends the work. The fleet would start another and retry, which hides a card that fails now and then.
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	models := fleet.New(fleet.Config{Pool: func(options.Options) pool.Pool { return watched{restricted{c.Pool, on.names()}, abort} }})
 	defer c.close(models, on)
 
 	err = models.Put(ctx, fleet.App{Name: appName, Model: dir, Options: opts, Env: c.Env, Report: func(e progress.Event) { c.record(on, e) }})
@@ -80,7 +100,7 @@ func (c *checker) with(ctx context.Context, model shape, on ranks, work func(*cl
 		err = models.Load(ctx, appName)
 	}
 	if err == nil {
-		err = work(client.New(models.Transport(appName)))
+		err = work(ctx, client.New(models.Transport(appName)))
 	}
 	if err == nil {
 		return nil

@@ -126,7 +126,7 @@ func (c *checker) check(ctx context.Context) error {
 	)
 	for i, on := range chain {
 		var agreement Agreement
-		err := c.with(ctx, c.model, on, func(model *client.Client) (err error) {
+		err := c.with(ctx, c.model, on, func(ctx context.Context, model *client.Client) (err error) {
 			if i > 0 {
 				agreement, err = score(ctx, model, answers)
 			}
@@ -153,7 +153,7 @@ func (c *checker) check(ctx context.Context) error {
 	}
 
 	share, on := busiest(c.model, c.all)
-	return c.with(ctx, share, on, func(model *client.Client) error {
+	return c.with(ctx, share, on, func(ctx context.Context, model *client.Client) error {
 		alone, err := timeSteps(ctx, model, share)
 		if err == nil {
 			c.report.Timings = timings(c.model, on[0].Kind, together, alone)

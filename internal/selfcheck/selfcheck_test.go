@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -138,6 +139,21 @@ func TestADeviceThatKillsItsReplicasIsNamed(t *testing.T) {
 	}
 	if !slices.Equal(report.Notes, []string{"they sum by post"}) || !slices.Equal(report.Warnings, []string{"3 ranks on cpu.0, cpu.1, cpu.2: that is slow"}) {
 		t.Errorf("the notes are %q, and the warnings %q", report.Notes, report.Warnings)
+	}
+}
+
+func TestOneDeathFailsTheCheckThoughARetryWouldWork(t *testing.T) {
+	t.Parallel()
+	var started atomic.Int32
+	report := run(t, "cpu/2", func(ctx context.Context, spec pool.Spec, report progress.Func) (pool.Replica, error) {
+		r, err := local.New().Start(ctx, spec, report)
+		if err == nil && started.Add(1) == 1 {
+			r = dying{r}
+		}
+		return r, err
+	})
+	if len(report.Failures) != 1 || !strings.Contains(report.Failures[0], "killed") || !strings.Contains(report.Verdict, "each device works alone") {
+		t.Errorf("the verdict is %q, after %q", report.Verdict, report.Failures)
 	}
 }
 
