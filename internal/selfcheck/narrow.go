@@ -44,7 +44,7 @@ func (c *checker) try(ctx context.Context, model shape, on ranks, judge *client.
 	defer cancel()
 	var answers []answer
 	err := c.with(trial, model, on, func(ctx context.Context, model *client.Client) (err error) {
-		answers, err = ask(trial, model)
+		answers, err = ask(ctx, model)
 		return err
 	})
 	if isRefusal(err) || err != nil && ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {

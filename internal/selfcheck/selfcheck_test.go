@@ -157,6 +157,21 @@ func TestOneDeathFailsTheCheckThoughARetryWouldWork(t *testing.T) {
 	}
 }
 
+func TestADeviceThatDiesOnceAloneIsNamed(t *testing.T) {
+	t.Parallel()
+	var startedAlone atomic.Int32
+	report := run(t, "cpu/2", func(ctx context.Context, spec pool.Spec, report progress.Func) (pool.Replica, error) {
+		r, err := local.New().Start(ctx, spec, report)
+		if err == nil && rankOn(spec.Plan, "cpu.1") >= 0 && (len(spec.Plan.Ranks) > 1 || startedAlone.Add(1) == 1) {
+			r = dying{r}
+		}
+		return r, err
+	})
+	if !strings.HasSuffix(report.Verdict, "\nat fault: cpu.1") {
+		t.Errorf("the verdict is %q, after %q", report.Verdict, report.Failures)
+	}
+}
+
 func neverStart(ctx context.Context, _ pool.Spec, _ progress.Func) (pool.Replica, error) {
 	<-ctx.Done()
 	return nil, errors.New("interrupted")
