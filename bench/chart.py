@@ -30,7 +30,7 @@ def main() -> None:
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         text(LEFT, height - 12, "Output tokens a second. Each track ends at the card's limit."),
     ]
-    for i, (name, ours, _, peer, limit) in enumerate(rows):
+    for i, (name, ours, peer, limit) in enumerate(rows):
         top = i * GROUP + 22
         shapes.append(text(LEFT, top, name, "bold"))
         bars = ("hotseat", ours, "#d9480f"), ("peer, published", peer, "#868e96")
