@@ -35,8 +35,8 @@ func TestUnevenHeads(t *testing.T) {
 func TestColumnsFallOnTheFormatsBlocks(t *testing.T) {
 	for format, want := range map[arch.Format]string{
 		{}:                               "{0 4800}{4800 4800}{9600 4736}",
-		{BlockRows: 1, BlockCols: 128}:   "{0 4864}{4864 4736}{9600 4736}",
-		{BlockRows: 128, BlockCols: 128}: "{0 4864}{4864 4736}{9600 4736}",
+		{Values: arch.Uint4, Group: 128}: "{0 4864}{4864 4736}{9600 4736}",
+		{Values: arch.E4M3, Group: 128}:  "{0 4864}{4864 4736}{9600 4736}",
 	} {
 		d, got := arch.Dense{Width: 14336, In: arch.Linear{Format: format}, Out: arch.Linear{Format: format}}, ""
 		for rank := range 3 {
@@ -50,7 +50,7 @@ func TestColumnsFallOnTheFormatsBlocks(t *testing.T) {
 
 // The axes of Qwen3.5-35B-A3B in block FP8, and of gpt-oss-20b in MXFP4, at 3 ranks.
 func TestAxesOfQuantizedModels(t *testing.T) {
-	fp8, mxfp4 := arch.Linear{Format: arch.Format{BlockRows: 128, BlockCols: 128}}, arch.Linear{Format: arch.Format{BlockRows: 1, BlockCols: 32}}
+	fp8, mxfp4 := arch.Linear{Format: arch.Format{Values: arch.E4M3, Group: 128}}, arch.Linear{Format: arch.Format{Values: arch.E2M1, Group: 32}}
 	full := arch.Attention{Heads: 16, KVHeads: 2, HeadDim: 256, In: fp8, Out: fp8}
 	delta := arch.Attention{Heads: 32, KVHeads: 16, HeadDim: 128, In: fp8, Out: fp8} // Its value heads share key heads as queries do.
 	for name, test := range map[string]struct {
@@ -75,7 +75,7 @@ func TestAxesOfQuantizedModels(t *testing.T) {
 
 // randomLayer may have any heads, width and format.
 func randomLayer(t *rapid.T) arch.Layer {
-	formats := rapid.SampledFrom([]arch.Format{{}, {}, {BlockRows: 128, BlockCols: 128}, {BlockRows: 1, BlockCols: 128}, {BlockRows: 1, BlockCols: 32}})
+	formats := rapid.SampledFrom([]arch.Format{{}, {}, {Values: arch.E4M3, Group: 128}, {Values: arch.Uint4, Group: 128}, {Values: arch.E2M1, Group: 32}})
 	linear := func() arch.Linear {
 		return arch.Linear{Bias: rapid.Bool().Draw(t, "bias"), Format: formats.Draw(t, "format")}
 	}
@@ -99,8 +99,8 @@ func TestShardsTileTheModel(t *testing.T) {
 		})
 		ranks := rapid.IntRange(1, m.MostRanks()).Draw(t, "ranks")
 		for _, tensor := range m.Tensors() {
-			checkTiles(t, tensor.Rows, tensor.Format.BlockRows, ranks)
-			checkTiles(t, tensor.Cols, tensor.Format.BlockCols, ranks)
+			checkTiles(t, tensor.Rows, 1, ranks)
+			checkTiles(t, tensor.Cols, tensor.Format.Group, ranks)
 		}
 		for _, g := range m.Caches {
 			for rank := range ranks {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -77,7 +78,7 @@ type Group interface {
 // Rank is one rank's memory. Nothing is freed before the group closes. Asking
 // for more than the plan's bytes of a Category is an error.
 type Rank interface {
-	// Matrix allocates zeroed weights of the plan's dtype.
+	// Matrix allocates weights. A quantized one is only multiplied by, and holds its weights once the group has started.
 	Matrix(layout.Shape) (Matrix, error)
 
 	// Buffer allocates activations.
@@ -118,7 +119,7 @@ type Uploader interface {
 	// Stage gives StageBytes of memory to fill. Earlier stages are the device's again.
 	Stage() ([]byte, error)
 
-	// Put starts to copy a tile, which lies in the latest stage, to dst at (row, col).
+	// Put starts to copy a tile, which lies in the latest stage, to (row, col) of its plane in dst.
 	// The caller leaves those bytes alone from then on.
 	Put(dst Matrix, row, col int, tile Tile) error
 
@@ -126,11 +127,13 @@ type Uploader interface {
 	Close() error
 }
 
-// Tile is a rectangle of little-endian values of the plan's dtype.
+// Tile is a rectangle of one of a matrix's planes: little-endian numbers, encoded as the matrix's format says.
+// Of quantized values, its first column, Cols and Stride are multiples of arch.PackedRun.
 type Tile struct {
+	Plane      arch.Plane
 	Data       []byte
 	Rows, Cols int
-	Stride     int // In values, from one row to the next.
+	Stride     int // In numbers, from one row to the next.
 }
 
 // Inspector is a Rank that lets the conformance suite into its buffers, while

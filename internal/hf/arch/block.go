@@ -62,7 +62,7 @@ func (b *Block) list(t *table, norm Role) {
 
 // QueryAxis is the axis of the query heads.
 func (a *Attention) QueryAxis() Axis {
-	return Axis{Kind: QueryHeads, Units: a.Heads, Width: a.HeadDim, Group: a.Heads / a.KVHeads, Block: innerBlock(a.In, a.Out)}
+	return Axis{Kind: QueryHeads, Units: a.Heads, Width: a.HeadDim, Group: a.Heads / a.KVHeads, Block: a.Out.Format.run()}
 }
 
 // KVAxis is the axis of the key heads, and of the value heads.
@@ -83,7 +83,7 @@ func (a *Attention) list(t *table) {
 
 // Axis is the axis of the network's columns.
 func (d *Dense) Axis() Axis {
-	return Axis{Kind: Columns, Units: d.Width, Width: 1, Block: innerBlock(d.In, d.Out)}
+	return Axis{Kind: Columns, Units: d.Width, Width: 1, Block: d.Out.Format.run()}
 }
 
 func (d *Dense) list(t *table) {
@@ -92,16 +92,6 @@ func (d *Dense) list(t *table) {
 	}
 	t.linear(Up, d.Axis(), t.hidden, d.In)
 	t.linear(Down, t.hidden, d.Axis(), d.Out)
-}
-
-// innerBlock is the least run of a block's inner axis that holds whole blocks of both formats.
-func innerBlock(in, out Linear) int {
-	step := max(in.Format.BlockRows, 1)
-	run := step
-	for run%max(out.Format.BlockCols, 1) != 0 {
-		run += step
-	}
-	return run
 }
 
 // Stack describes the commonest list of layers: attention and a dense FFN, alike in all but their windows.

@@ -44,12 +44,6 @@ type Tensor struct {
 	Format     Format
 }
 
-// Format is how a matrix's values are stored. In the zero Format, each value stands alone.
-type Format struct {
-	// A rectangle of this many values shares a scale, so no rank may get only part of one.
-	BlockRows, BlockCols int
-}
-
 // Axis is one side of a tensor, and says how ranks divide it. Every rank gets
 // the same part of equal axes, which is what makes a block's tensors fit together.
 type Axis struct {
