@@ -26,6 +26,9 @@ type Widths struct {
 	Vocab    int // The whole model's.
 	Logits   int // The rank's share of Vocab.
 	Ranks    int // How many share it.
+
+	Quantized int // The input of a quantized matrix.
+	FP8Inputs int // The input of one whose format has FP8Inputs.
 }
 
 // Region is a part of a rank's scratch space.
@@ -40,14 +43,19 @@ const (
 	Choices                  // What each card tells the others of the tokens that it chose.
 	Histories                // For each slot, how often each token has occurred.
 	LastTokens               // For each slot, the token last sampled.
-	Partials                 // Attention's results over parts of a sequence.
+	Partials                 // Attention's results over parts of a sequence, or a product's over parts of its input.
 	Library                  // The workspace of a library of matrix products.
 	WarmUp                   // Matrices for that library's first product.
+	Arrivals                 // Counts of the parts of a product that have finished.
+	FP8Input                 // A product's input, rounded to FP8.
+	FP8Scales                // The scale of each of its rows.
 	Regions
 )
 
 func (r Region) String() string {
-	return [...]string{"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "partials", "library", "warm-up"}[r]
+	return [...]string{
+		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
+	}[r]
 }
 
 // Scratch is the bytes of each Region.
@@ -72,6 +80,12 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 		shape, _ := t.Cut(s)
 		if f.Weights += int64(t.count * rules.MatrixBytes(shape)); shape.Use == Gated {
 			f.Widths.Gated = max(f.Widths.Gated, shape.Rows/2)
+		}
+		if shape.Format.Quantized() {
+			f.Widths.Quantized = max(f.Widths.Quantized, shape.Cols)
+		}
+		if shape.Format.FP8Inputs {
+			f.Widths.FP8Inputs = max(f.Widths.FP8Inputs, shape.Cols)
 		}
 	}
 	for _, b := range m.Buffers {

@@ -22,6 +22,9 @@ const (
 	// PartialsBytes is the size of the Partials region.
 	PartialsBytes = 48 << 20
 
+	// ArrivalsBytes is the size of the Arrivals region.
+	ArrivalsBytes = 32 << 10
+
 	addressAlign = 256 // Every allocation starts on a multiple of this many bytes.
 )
 
@@ -56,6 +59,9 @@ func (CUDA) Stored(s Shape) (rows, cols int) {
 // MatrixBytes implements Rules.
 func (c CUDA) MatrixBytes(s Shape) int {
 	rows, cols := c.Stored(s)
+	if s.Format.Quantized() {
+		return quantizedBytes(s.Format, rows, cols)
+	}
 	return c.BufferBytes(rows, cols, Narrow)
 }
 
@@ -94,6 +100,12 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
+	if w.Quantized > 0 {
+		s[Arrivals] = ArrivalsBytes
+	}
+	if w.FP8Inputs > 0 {
+		s[FP8Input], s[FP8Scales] = roundUp(rows*Padded(w.FP8Inputs), addressAlign), c.BufferBytes(1, rows, Wide)
+	}
 	if w.Ranks > 1 {
 		// Of several cards, each samples at most half of the rows. The incoming area receives their
 		// shares. The outgoing area holds the rank's own share of every row, and then the rows put together.
@@ -122,6 +134,9 @@ func (CUDA) Check(w Widths, caches ...Cache) error {
 	}
 	if w.Vocab > MaxVocab {
 		return fmt.Errorf("this model has %d tokens, and a GPU allows up to %d", w.Vocab, MaxVocab)
+	}
+	if w.Quantized > maxQuantizedCols {
+		return fmt.Errorf("this model has a quantized layer of %d inputs, and a GPU allows up to %d", w.Quantized, maxQuantizedCols)
 	}
 	for _, c := range caches {
 		if c.HeadDim%16 != 0 || c.HeadDim > maxHeadDim {

@@ -69,7 +69,7 @@ func (c *card) allocScratch() error {
 	}
 	for i := range layout.Regions {
 		take := c.take
-		if i == layout.Histories || i == layout.LastTokens || i == layout.WarmUp { // These may be read before they are written.
+		if i == layout.Histories || i == layout.LastTokens || i == layout.WarmUp || i == layout.Arrivals { // These may be read before they are written.
 			take = c.takeZeroed
 		}
 		c.scratch[i].At = take(c.scratch[i].Bytes)
