@@ -1,6 +1,9 @@
 package layout
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 // The CPU's kernels fix these sizes.
 const (
@@ -21,18 +24,40 @@ func (c CPU) StagedStride(cols, size int) int {
 	return (ceilDiv(c.Stride(cols)*size, CacheLine) | 1) * CacheLine
 }
 
-// MatrixBytes implements Rules. Each half of a gated matrix is padded by itself.
-func (c CPU) MatrixBytes(s Shape) int {
-	rowBytes := roundUp(s.Cols*c.DType.Size(), 4) // 16-bit weights go in pairs.
+// MatrixBytes implements Rules.
+func (c CPU) MatrixBytes(s Shape) (bytes int) {
 	switch s.Use {
 	case Vector:
 		return 4 * c.Stride(s.Cols)
 	case GatedVector:
 		return 4 * 2 * c.Stride(s.Cols/2)
-	case Gated:
-		return 2 * c.Stride(s.Rows/2) * rowBytes
 	}
-	return c.Stride(s.Rows) * rowBytes
+	for _, plane := range s.Format.Planes() {
+		bytes += c.PlaneBytes(s, plane)
+	}
+	return bytes
+}
+
+// Panels is how many panels a matrix has. Each half of a gated one is padded by itself.
+func (CPU) Panels(s Shape) int {
+	if s.Use == Gated {
+		return 2 * ceilDiv(s.Rows/2, PanelRows)
+	}
+	return ceilDiv(s.Rows, PanelRows)
+}
+
+// PanelBytes is the size of one panel's part of a plane.
+func (c CPU) PanelBytes(s Shape, plane arch.Plane) int {
+	bits := s.Format.Cols(plane, s.Cols) * s.Format.Encoding(plane).Bits(c.DType)
+	if plane == arch.ValuePlane { // A row's values go in words of 32 bits.
+		bits = roundUp(bits, 32)
+	}
+	return PanelRows * bits / 8
+}
+
+// PlaneBytes is the size of one of a matrix's planes.
+func (c CPU) PlaneBytes(s Shape, plane arch.Plane) int {
+	return roundUp(c.Panels(s)*c.PanelBytes(s, plane), CacheLine)
 }
 
 // BufferBytes implements Rules.

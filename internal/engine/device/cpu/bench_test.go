@@ -74,7 +74,7 @@ func open(tb testing.TB, config setup) (device.Group, func(int, device.Ops)) {
 			case *vector:
 				copy(m.data, slices.Repeat([]float32{1}, m.cols))
 			case *matrix:
-				fill(m.data)
+				fill(m.planes[arch.ValuePlane].data)
 			}
 		}
 		fill(g.(*group).ranks[i].caches[0].data)

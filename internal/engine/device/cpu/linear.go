@@ -59,6 +59,8 @@ type linear struct {
 	x      *buffer
 	weight *matrix
 
+	multiplier kernel.Multiplier
+
 	// Each may be nil.
 	norm     *norm
 	bias     []float32
@@ -78,8 +80,13 @@ func (r *rank) newLinear(dst, x *buffer, weight *matrix) *linear {
 	r.require(weight.cols == x.cols && outputs == dst.cols && x.extent == dst.extent,
 		"a [%d, %d] weight from %d columns to %d", weight.rows, weight.cols, x.cols, dst.cols)
 
-	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride}
-	l.stride = r.rules.StagedStride(x.cols, r.multiplier.Operand.Size())
+	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride, multiplier: r.multiplier}
+	if weight.format.Quantized() {
+		var ok bool
+		l.multiplier, ok = r.kernels.QuantizedMultiplier(weight.format, weight.dtype)
+		r.require(ok && weight.cols%arch.PackedRun == 0, "a weight of %d columns in format %+v", weight.cols, weight.format)
+	}
+	l.stride = r.rules.StagedStride(x.cols, l.multiplier.Operand.Size())
 	r.require(r.plan.Batch().Rows(x.extent)*l.stride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
 	r.widest = max(r.widest, x.cols)
 	r.record(r.eachRow(x.extent, l.stage), phase{tasks: l.tasks, do: l.multiply})
@@ -92,9 +99,7 @@ func (l *linear) stage(w *worker, i int) {
 		l.norm.apply(w.row[:len(x)], x)
 		x = w.row[:len(x)]
 	}
-	staged := r.staged[i*l.stride:][:l.stride]
-	n := len(r.kernels.Encode(staged, x, r.multiplier.Operand))
-	clear(staged[n:]) // A line takes two inputs, also the last of an odd number.
+	r.kernels.Stage(r.staged[i*l.stride:][:l.stride], x, &l.multiplier)
 }
 
 func (l *linear) tasks() int {
@@ -136,14 +141,16 @@ func (l *linear) activated(w *worker, column, first, rows int) []float32 {
 
 // product multiplies staged rows by one panel.
 func (l *linear) product(w *worker, out []float32, outStride, panel, first, rows int) {
+	planes := &l.weight.planes
 	w.product = kernel.Product{
 		Out: out, OutStride: outStride, Bias: &noBias,
 		X: l.rank.staged[first*l.stride:], XStride: l.stride,
-		W: l.weight.panel(panel), Runs: oneRun, Lines: l.weight.lines,
+		W: planes[arch.ValuePlane].panel(panel), Runs: oneRun, Lines: l.weight.lines,
 		Step: panelStep, Second: kernel.LineBytes, Ahead: weightsAhead,
+		Scales: planes[arch.ScalePlane].panel(panel), Zeros: planes[arch.ZeroPlane].panel(panel), RowScales: planes[arch.RowScalePlane].panel(panel),
 	}
 	if l.bias != nil {
 		w.product.Bias = (*[kernel.Width]float32)(l.bias[panel*kernel.Width:])
 	}
-	l.rank.multiplier.Multiply(&w.product, rows)
+	l.multiplier.Multiply(&w.product, rows)
 }

@@ -2,24 +2,35 @@ package cpu
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-// matrix is weights in panels of kernel.Width rows. A panel is two strips whose
-// lines alternate, so a product reads it from end to end, and the same layout
+// matrix is weights in panels of kernel.Width rows. A panel's values are two strips
+// whose lines alternate, so a product reads it from end to end, and the same layout
 // serves one token or hundreds. A gated matrix's panels alternate between the
 // gate's and the up projection's.
 type matrix struct {
+	format     arch.Format
 	dtype      dtype.Type
 	rows, cols int
 	gated      bool
 	lines      int // In each strip.
-	data       []byte
+	planes     [arch.RowScalePlane + 1]plane
 }
+
+// plane is one of a matrix's planes, a panel after another. It is empty if the format lacks it.
+type plane struct {
+	data       []byte
+	panelBytes int
+}
+
+func (p *plane) panel(i int) []byte { return p.data[i*p.panelBytes:][:p.panelBytes] }
 
 // panelStep is the bytes from one line of a panel's strip to the next.
 const panelStep = 2 * kernel.LineBytes
@@ -41,13 +52,11 @@ func place(i, n int, gated bool) int {
 	return (i/kernel.Width*2+half)*kernel.Width + i%kernel.Width
 }
 
-func (m *matrix) panel(i int) []byte { return m.data[i*m.lines*panelStep:][:m.lines*panelStep] }
-
-// find gives the strip that holds a row, and the row's lane in it.
+// find gives the strip that holds a row's values, and the row's lane in it.
 func (m *matrix) find(row int) (strip kernel.Strip, lane int) {
 	at := place(row, m.rows, m.gated)
-	data := m.panel(at / kernel.Width)[at%kernel.Width/kernel.Lanes*kernel.LineBytes:]
-	return kernel.Strip{Type: m.dtype, Data: data, Step: panelStep}, at % kernel.Lanes
+	data := m.planes[arch.ValuePlane].panel(at / kernel.Width)[at%kernel.Width/kernel.Lanes*kernel.LineBytes:]
+	return kernel.Strip{Type: kernel.StripType(m.format.Values, m.dtype), Data: data, Step: panelStep}, at % kernel.Lanes
 }
 
 func (m *matrix) read(dst []float32, row int) {
@@ -55,8 +64,10 @@ func (m *matrix) read(dst []float32, row int) {
 	strip.Lane(dst[:m.cols], lane)
 }
 
-func (m *matrix) write(row, col int, tile device.Tile) {
-	stride, bytes := tile.Stride*m.dtype.Size(), tile.Cols*m.dtype.Size()
+func (m *matrix) writeValues(row, col int, tile device.Tile) {
+	bits := m.format.Values.Bits(m.dtype)
+	stride, bytes := tile.Stride*bits/8, tile.Cols*bits/8
+	col = col * bits / 8 / kernel.StripType(m.format.Values, m.dtype).Size()
 	for i := 0; i < tile.Rows; {
 		strip, lane := m.find(row + i)
 		// The gate's last row isn't beside the up projection's first.
@@ -71,12 +82,32 @@ func (m *matrix) write(row, col int, tile device.Tile) {
 	}
 }
 
+// writeFactors writes a tile of scales or zero points.
+func (m *matrix) writeFactors(row, col int, tile device.Tile) {
+	encoding := m.format.Encoding(tile.Plane)
+	size := encoding.Bits(m.dtype) / 8
+	for i := range tile.Rows {
+		at := place(row+i, m.rows, m.gated)
+		panel := m.planes[tile.Plane].panel(at / kernel.Width)
+		kernel.SetFactors(panel, encoding, size, at%kernel.Width, col, tile.Data[i*tile.Stride*size:][:tile.Cols*size])
+	}
+}
+
 func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
 	data, err := r.allocate(device.Weights, r.rules.MatrixBytes(s))
-	if s.Use.IsVector() {
-		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, data: kernel.View[float32](data)}, err
+	if err != nil {
+		return nil, err
 	}
-	return &matrix{dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, gated: s.Use == layout.Gated, lines: kernel.Lines(r.plan.DType, s.Cols), data: data}, err
+	if s.Use.IsVector() {
+		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, data: kernel.View[float32](data)}, nil
+	}
+	m := &matrix{format: s.Format, dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, gated: s.Use == layout.Gated}
+	for _, p := range s.Format.Planes() {
+		bytes := r.rules.PlaneBytes(s, p)
+		m.planes[p], data = plane{data[:bytes], r.rules.PanelBytes(s, p)}, data[bytes:]
+	}
+	m.lines = m.planes[arch.ValuePlane].panelBytes / panelStep
+	return m, nil
 }
 
 // uploader packs each tile as it is put, so one stage is all that it needs.
@@ -113,10 +144,20 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 			dst.data[place(col+i, dst.cols, dst.gated)] = u.dtype.Get(tile.Data, i)
 		}
 	case *matrix:
-		if err := fits(dst.rows, dst.cols); err != nil {
+		if !slices.Contains(dst.format.Planes(), tile.Plane) {
+			return fmt.Errorf("a matrix of format %+v has no plane %d", dst.format, tile.Plane)
+		}
+		if err := fits(dst.rows, dst.format.Cols(tile.Plane, dst.cols)); err != nil {
 			return err
 		}
-		dst.write(row, col, tile)
+		switch {
+		case tile.Plane != arch.ValuePlane:
+			dst.writeFactors(row, col, tile)
+		case dst.format.Quantized() && (col|tile.Cols|tile.Stride)%arch.PackedRun != 0:
+			return fmt.Errorf("a tile of %d quantized values from column %d, with a stride of %d, splits a run of %d", tile.Cols, col, tile.Stride, arch.PackedRun)
+		default:
+			dst.writeValues(row, col, tile)
+		}
 	default:
 		return fmt.Errorf("a %T is not one of the CPU's matrices", dst)
 	}

@@ -11,6 +11,7 @@ import (
 
 func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
 	dst, m := out.(*buffer), table.(*matrix)
+	r.require(!m.format.Quantized(), "Embed: a quantized table")
 	r.require(m.cols == dst.cols && m.rows >= tokens.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, tokens.Len, dst.cols)
 	r.record(r.eachRow(layout.PerToken, func(_ *worker, i int) {
 		token, term := r.step.Tokens[i], r.partial[i*dst.stride:][:dst.cols]

@@ -35,6 +35,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Budget", s.budget)
 			t.Run("Rows", s.rows)
 			t.Run("Linear", s.linear)
+			s.quantized(t)
 			t.Run("Blocks", s.blocks)
 			t.Run("Attend", s.attend)
 			t.Run("Pending", s.pending)
@@ -78,6 +79,7 @@ type model struct {
 	Norm       arch.Norm
 	Activation arch.Activation
 	Gated      bool
+	Format     arch.Format // Of the weights that are multiplied by.
 }
 
 // A device may compile kernels for each dtype, head size, number of queries a KV

@@ -85,19 +85,23 @@ func (r *rig) try(trials []trial, batches []*device.Batch) {
 // examples is inputs with their right outputs. A batch takes a random run of
 // them, over and over, so that the reference is computed only once.
 type examples struct {
-	x, want tensor
-	first   int
+	x, want   tensor
+	simulated tensor // The outputs if x is rounded to FP8, where it may be.
+	first     int
 }
 
 // exampleRows is prime, so that no tile size sees the same rows in the same places.
 const exampleRows = 23
 
-func (e *examples) rows(of tensor, n int) tensor {
-	x := newTensor(n, of.cols)
-	for i := range n {
-		copy(x.row(i), of.row((e.first+i)%of.rows))
+// solve finds the outputs, given the input of the operation's product and each rank's columns of it.
+func (e *examples) solve(r *rig, input tensor, cols spread, outputs func(input tensor) tensor) {
+	if e.want = outputs(input); r.roundsInputs() {
+		e.simulated = outputs(roundToFP8(input, cols))
 	}
-	return x
+}
+
+func (e *examples) rows(of tensor, n int) tensor {
+	return compute(n, of.cols, func(i int, row []float32) { copy(row, of.row((e.first+i)%of.rows)) })
 }
 
 type projection struct {
@@ -137,17 +141,19 @@ func (r *rig) project(p projection) trial {
 	if p.biased {
 		bias = r.normal(1, weightRows, 0, 0.5, r.dtype)
 	}
-	weight := r.weights(weightRows, hidden)
-	sums := product(r.normalized(e.x, norm), weight, bias)
-	e.want = compute(sums.rows, p.outputs, func(i int, row []float32) {
-		for j := range row {
-			if row[j] = float32(activate(p.activation, float64(sums.row(i)[j]))); p.gated {
-				row[j] *= sums.row(i)[p.outputs+j]
+	weight := r.newWeight(weightRows, hidden)
+	e.solve(r, r.normalized(e.x, norm), r.whole(hidden), func(x tensor) tensor {
+		sums := product(x, weight.tensor, bias)
+		return compute(sums.rows, p.outputs, func(i int, row []float32) {
+			for j := range row {
+				if row[j] = float32(activate(p.activation, float64(sums.row(i)[j]))); p.gated {
+					row[j] *= sums.row(i)[p.outputs+j]
+				}
 			}
-		}
+		})
 	})
 
-	weights, biases := r.matrix(weight, use, rows, r.whole(hidden)), r.matrix(bias, biasUse, r.whole(1), rows)
+	weights, biases := r.place(weight, use, rows, r.whole(hidden)), r.matrix(bias, biasUse, r.whole(1), rows)
 	x, out := r.buffer(p.extent, layout.Wide, r.whole(hidden)), r.buffer(p.extent, p.precision, p.cols)
 	if p.of != nil {
 		x = p.of.residual
@@ -170,7 +176,7 @@ func (r *rig) project(p projection) trial {
 			r.write(out, notNumbers(count(batch), p.outputs))
 		},
 		check: func(batch *device.Batch) {
-			r.check(op, batch, out, e.rows(e.want, count(batch)), tolerance)
+			r.checkProduct(op, batch, out, &e, count(batch), tolerance)
 			if p.of == nil {
 				r.check(op+", its input", batch, x, e.rows(e.x, count(batch)), 0)
 			}
@@ -189,14 +195,17 @@ func (r *rig) addTo(name string, cols spread, inputs int, before tensor, biased 
 	if biased {
 		bias = r.normal(1, hidden, 0, 0.5, r.dtype)
 	}
-	weight := r.weights(hidden, inputs)
+	weight := r.newWeight(hidden, inputs)
 	e := examples{x: r.normal(exampleRows, inputs, 0, 1, r.dtype)}
-	e.want = product(e.x, weight, bias)
-	for i, v := range before.data {
-		e.want.data[i] += v
-	}
+	e.solve(r, e.x, cols, func(x tensor) tensor {
+		sums := product(x, weight.tensor, bias)
+		for i, v := range before.data {
+			sums.data[i] += v
+		}
+		return sums
+	})
 
-	weights, biases := r.matrix(weight, layout.Plain, r.whole(hidden), cols), r.vector(bias)
+	weights, biases := r.place(weight, layout.Plain, r.whole(hidden), cols), r.vector(bias)
 	x, residual := r.buffer(layout.PerToken, layout.Narrow, cols), r.buffer(layout.PerToken, layout.Wide, r.whole(hidden))
 	r.issue(func(rank int, ops device.Ops) {
 		ops.Accumulate(residual.on[rank], x.on[rank], weights.on(rank), biases.on(rank))
@@ -209,7 +218,7 @@ func (r *rig) addTo(name string, cols spread, inputs int, before tensor, biased 
 			r.write(residual, e.rows(before, len(batch.Tokens)))
 		},
 		check: func(batch *device.Batch) {
-			r.check(op, batch, residual, e.rows(e.want, len(batch.Tokens)), r.narrow())
+			r.checkProduct(op, batch, residual, &e, len(batch.Tokens), r.narrow())
 			r.checkAgreed(op, batch, residual)
 		},
 	}

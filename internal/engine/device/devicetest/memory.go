@@ -3,10 +3,12 @@ package devicetest
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
@@ -20,25 +22,49 @@ func (m matrices) on(rank int) device.Matrix {
 	return m[rank]
 }
 
-// upload is a rectangle of one rank's matrix, and where its values come from.
+// upload is a rectangle of a plane of one rank's matrix, and where its numbers come from.
 type upload struct {
 	dst        device.Matrix
+	plane      arch.Plane
 	row, col   int
-	from       tensor
+	from       *weight
 	rows, cols []int
 }
 
+func (u upload) encoding() arch.Encoding { return u.from.format.Encoding(u.plane) }
+
+// run is how many of a row's numbers stay together.
+func (u upload) run() int {
+	if u.plane == arch.ValuePlane && u.from.format.Quantized() {
+		return arch.PackedRun
+	}
+	return 1
+}
+
 // matrix gives each rank its rows and columns of x, or nothing if x is empty.
-func (r *rig) matrix(x tensor, use layout.Use, rows, cols spread) (m matrices) {
+func (r *rig) matrix(x tensor, use layout.Use, rows, cols spread) matrices {
 	r.t.Helper()
 	if x.data == nil {
 		return nil
 	}
+	return r.place(plain(x), use, rows, cols)
+}
+
+// place gives each rank its rows and columns of w. If w is quantized, a rank's columns are consecutive.
+func (r *rig) place(w weight, use layout.Use, rows, cols spread) (m matrices) {
+	r.t.Helper()
 	for i, rank := range r.ranks {
-		dst, err := rank.Matrix(layout.Shape{Rows: len(rows[i]), Cols: len(cols[i]), Use: use})
+		dst, err := rank.Matrix(layout.Shape{Rows: len(rows[i]), Cols: len(cols[i]), Use: use, Format: w.format})
 		r.must(err)
 		m = append(m, dst)
-		r.cut(upload{dst: dst, from: x, rows: rows[i], cols: cols[i]})
+		for _, plane := range w.format.Planes() {
+			u := upload{dst: dst, plane: plane, from: &w, rows: rows[i]}
+			for _, col := range cols[i] {
+				u.cols = append(u.cols, w.format.Cols(plane, col+1)-1)
+			}
+			u.cols = slices.Compact(u.cols)
+			r.cut(u)
+		}
 	}
 	return m
 }
@@ -50,19 +76,19 @@ func (r *rig) vector(x tensor) matrices {
 
 // cut queues a matrix as tiles, whose edges fall anywhere and which fill at most half a stage.
 func (r *rig) cut(u upload) {
-	most := device.StageBytes / 2 / r.dtype.Size() / (len(u.cols) + tileSlack)
+	most := device.StageBytes / 2 * 8 / u.encoding().Bits(r.dtype) / (len(u.cols) + tileSlack*u.run())
 	for row := 0; row < len(u.rows); {
 		rows := u.rows[row:min(row+1+r.random.IntN(min(most, len(u.rows))), len(u.rows))]
-		col := r.random.IntN(len(u.cols))
+		col := r.random.IntN(len(u.cols)/u.run()) * u.run()
 		if col > 0 {
-			r.uploads = append(r.uploads, upload{u.dst, row, 0, u.from, rows, u.cols[:col]})
+			r.uploads = append(r.uploads, upload{u.dst, u.plane, row, 0, u.from, rows, u.cols[:col]})
 		}
-		r.uploads = append(r.uploads, upload{u.dst, row, col, u.from, rows, u.cols[col:]})
+		r.uploads = append(r.uploads, upload{u.dst, u.plane, row, col, u.from, rows, u.cols[col:]})
 		row += len(rows)
 	}
 }
 
-// tileSlack bounds the unused values after each of a tile's rows.
+// tileSlack bounds the unused runs after each of a tile's rows.
 const tileSlack = 4
 
 // upload deals the tiles out to several uploaders, so that neighbours are written at once.
@@ -80,12 +106,15 @@ func (r *rig) upload() {
 }
 
 func (r *rig) put(uploader device.Uploader, first, step int) (err error) {
-	random, size := rand.New(rand.NewPCG(uint64(first), 0)), r.dtype.Size()
+	random := rand.New(rand.NewPCG(uint64(first), 0))
 	var stage []byte
 	for i := first; i < len(r.uploads); i += step {
 		u := r.uploads[i]
-		tile := device.Tile{Rows: len(u.rows), Cols: len(u.cols), Stride: len(u.cols) + random.IntN(tileSlack)}
-		bytes := ((tile.Rows-1)*tile.Stride + tile.Cols) * size
+		tile := device.Tile{Plane: u.plane, Rows: len(u.rows), Cols: len(u.cols), Stride: len(u.cols) + random.IntN(tileSlack)*u.run()}
+		encoding := u.encoding()
+		bits := encoding.Bits(r.dtype)
+		bytes := ((tile.Rows-1)*tile.Stride + tile.Cols) * bits / 8
+		stage = stage[len(stage)%(bits*u.run()/8):] // A tile is aligned to its runs, and no better.
 		if len(stage) < bytes {
 			if stage, err = uploader.Stage(); err != nil {
 				return err
@@ -93,9 +122,9 @@ func (r *rig) put(uploader device.Uploader, first, step int) (err error) {
 		}
 		tile.Data, stage = stage[:bytes], stage[bytes:]
 		for i, row := range u.rows {
-			values := u.from.row(row)
+			values := u.from.planes[u.plane].row(row)
 			for j, col := range u.cols {
-				r.dtype.Put(tile.Data, i*tile.Stride+j, values[col])
+				r.encode(encoding, tile.Data, i*tile.Stride+j, values[col])
 			}
 		}
 		if err := uploader.Put(u.dst, u.row, u.col, tile); err != nil {

@@ -81,6 +81,12 @@ func (r *rig) book(index int) plan.Rank {
 		Widths:  layout.Widths{Residual: m.Hidden, Inner: max(m.FFN, m.Heads*m.HeadDim), Gated: m.FFN, Vocab: m.Vocab, Logits: m.Vocab, Ranks: len(p.Ranks)},
 		Weights: int64(4 * (m.Hidden + 64) * (4*wide + 2*m.Vocab + 2*p.MaxModelLen)),
 	}
+	if m.Format.Quantized() {
+		rank.Widths.Quantized = max(m.Hidden, m.FFN)
+	}
+	if m.Format.FP8Inputs {
+		rank.Widths.FP8Inputs = rank.Widths.Quantized
+	}
 	rank.Workspace = int64(4*(16*p.MaxTokens*wide+4*p.MaxOutputs*(m.Vocab+64)) + 160<<20)
 	for group, c := range p.Caches {
 		rank.KV += int64(c.Blocks * rules.BlockBytes(r.cacheOn(index, group)))

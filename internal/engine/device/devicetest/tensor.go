@@ -46,11 +46,16 @@ func parallel(n int, do func(i int)) {
 
 // normal gives normally distributed values that a dtype holds exactly.
 func (r *rig) normal(rows, cols int, mean, deviation float64, exact dtype.Type) tensor {
+	return r.draw(rows, cols, func(random *rand.Rand) float32 { return exact.Round(float32(mean + deviation*random.NormFloat64())) })
+}
+
+// draw makes a tensor of random numbers, the same ones on any number of cores.
+func (r *rig) draw(rows, cols int, number func(*rand.Rand) float32) tensor {
 	seed := r.random.Uint64()
 	return compute(rows, cols, func(i int, row []float32) {
 		random := rand.New(rand.NewPCG(seed, uint64(i)))
 		for j := range row {
-			row[j] = exact.Round(float32(mean + deviation*random.NormFloat64()))
+			row[j] = number(random)
 		}
 	})
 }
@@ -89,10 +94,14 @@ func (r *rig) deal(axes ...arch.Axis) spread {
 
 func columns(n int) arch.Axis { return (&arch.Dense{Width: n}).Axis() }
 
+func (r *rig) ffnAxis() arch.Axis {
+	return (&arch.Dense{Width: r.model.FFN, Out: arch.Linear{Format: r.model.Format}}).Axis()
+}
+
 func (r *rig) whole(n int) spread            { return r.deal(arch.WholeAxis(n)) }
 func (r *rig) vocabulary() spread            { return r.deal(columns(r.model.Vocab)) }
-func (r *rig) ffn() spread                   { return r.deal(columns(r.model.FFN)) }
-func (r *rig) gateAndUp() spread             { return r.deal(columns(r.model.FFN), columns(r.model.FFN)) }
+func (r *rig) ffn() spread                   { return r.deal(r.ffnAxis()) }
+func (r *rig) gateAndUp() spread             { return r.deal(r.ffnAxis(), r.ffnAxis()) }
 func (r *rig) heads(a arch.Attention) spread { return r.deal(a.QueryAxis()) }
 func (r *rig) qkv(a arch.Attention) spread   { return r.deal(a.QueryAxis(), a.KVAxis(), a.KVAxis()) }
 
@@ -100,12 +109,10 @@ func qkvCols(a arch.Attention) int { return (a.Heads + 2*a.KVHeads) * a.HeadDim 
 
 // columns gives a copy of some of the columns.
 func (x tensor) columns(cols []int) tensor {
-	out := newTensor(x.rows, len(cols))
-	for i := range x.rows {
-		from, to := x.row(i), out.row(i)
+	return compute(x.rows, len(cols), func(i int, to []float32) {
+		from := x.row(i)
 		for j, col := range cols {
 			to[j] = from[col]
 		}
-	}
-	return out
+	})
 }

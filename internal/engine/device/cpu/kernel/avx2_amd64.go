@@ -20,7 +20,7 @@ func avx2() *Set {
 	s.sumAbove = sumAboveAVX2
 	s.countAbove = countAboveAVX2
 	s.toFloat16 = toFloat16AVX2
-	s.products[dtype.Float32] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1AVX2,
 		productFloat32x2AVX2,
 		productFloat32x3AVX2,
@@ -28,7 +28,7 @@ func avx2() *Set {
 		productFloat32x5AVX2,
 		productFloat32x6AVX2,
 	}}
-	s.products[dtype.Float16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat16x1AVX2,
 		productFloat16x2AVX2,
 		productFloat16x3AVX2,
@@ -36,7 +36,7 @@ func avx2() *Set {
 		productFloat16x5AVX2,
 		productFloat16x6AVX2,
 	}}
-	s.products[dtype.BFloat16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.BFloat16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productBFloat16x1AVX2,
 		productBFloat16x2AVX2,
 		productBFloat16x3AVX2,

@@ -20,7 +20,7 @@ func avx512() *Set {
 	s.sumAbove = sumAboveAVX512
 	s.countAbove = countAboveAVX512
 	s.toFloat16 = toFloat16AVX512
-	s.products[dtype.Float32] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1AVX512,
 		productFloat32x2AVX512,
 		productFloat32x3AVX512,
@@ -34,7 +34,7 @@ func avx512() *Set {
 		productFloat32x11AVX512,
 		productFloat32x12AVX512,
 	}}
-	s.products[dtype.Float16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat16x1AVX512,
 		productFloat16x2AVX512,
 		productFloat16x3AVX512,
@@ -48,7 +48,7 @@ func avx512() *Set {
 		productFloat16x11AVX512,
 		productFloat16x12AVX512,
 	}}
-	s.products[dtype.BFloat16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.BFloat16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productBFloat16x1AVX512,
 		productBFloat16x2AVX512,
 		productBFloat16x3AVX512,

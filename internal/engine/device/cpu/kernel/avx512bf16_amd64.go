@@ -8,7 +8,7 @@ func avx512bf16() *Set {
 	s := avx512()
 	s.Name = "avx512bf16"
 	s.toBFloat16 = toBFloat16AVX512BF16
-	s.products[dtype.BFloat16] = Multiplier{dtype.BFloat16, []tile{
+	s.products[dtype.BFloat16] = Multiplier{Operand: dtype.BFloat16, tiles: []tile{
 		productBFloat16x1AVX512BF16,
 		productBFloat16x2AVX512BF16,
 		productBFloat16x3AVX512BF16,

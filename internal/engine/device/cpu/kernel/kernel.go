@@ -20,7 +20,8 @@ type Set struct {
 	Name string
 
 	vectors
-	products map[dtype.Type]Multiplier
+	products  map[dtype.Type]Multiplier
+	quantized map[codec][]tile
 }
 
 // Available lists the sets that this processor can run, fastest first. The

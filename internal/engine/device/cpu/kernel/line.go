@@ -106,3 +106,12 @@ func (s Strip) SetInput(input int, values []byte) {
 		*(*[2]byte)(line[2*i : 2*i+2]) = [2]byte(values[i : i+2])
 	}
 }
+
+// word gives the 32 bits that a lane has in a line.
+func (s Strip) word(lane, line int) uint32 {
+	data := s.Data[line*s.Step:]
+	if s.Type == dtype.Float16 {
+		return uint32(binary.LittleEndian.Uint16(data[2*lane:])) | uint32(binary.LittleEndian.Uint16(data[2*(Lanes+lane):]))<<16
+	}
+	return binary.LittleEndian.Uint32(data[4*lane:])
+}

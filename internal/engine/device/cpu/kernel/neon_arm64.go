@@ -20,7 +20,7 @@ func neon() *Set {
 	s.sumAbove = sumAboveNEON
 	s.countAbove = countAboveNEON
 	s.toFloat16 = toFloat16NEON
-	s.products[dtype.Float32] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1NEON,
 		productFloat32x2NEON,
 		productFloat32x3NEON,
@@ -28,7 +28,7 @@ func neon() *Set {
 		productFloat32x5NEON,
 		productFloat32x6NEON,
 	}}
-	s.products[dtype.Float16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.Float16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat16x1NEON,
 		productFloat16x2NEON,
 		productFloat16x3NEON,
@@ -36,7 +36,7 @@ func neon() *Set {
 		productFloat16x5NEON,
 		productFloat16x6NEON,
 	}}
-	s.products[dtype.BFloat16] = Multiplier{dtype.Float32, []tile{
+	s.products[dtype.BFloat16] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productBFloat16x1NEON,
 		productBFloat16x2NEON,
 		productBFloat16x3NEON,

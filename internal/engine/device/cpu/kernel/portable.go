@@ -17,10 +17,11 @@ func portable() *Set {
 			toBFloat16: toBFloat16Go, toFloat16: toFloat16Go,
 		},
 		products: map[dtype.Type]Multiplier{
-			dtype.Float32:  {dtype.Float32, []tile{productGo(1, addFloat32)}},
-			dtype.Float16:  {dtype.Float32, []tile{productGo(2, addFloat16)}},
-			dtype.BFloat16: {dtype.Float32, []tile{productGo(2, addBFloat16)}},
+			dtype.Float32:  {Operand: dtype.Float32, tiles: []tile{productGo(1, addFloat32)}},
+			dtype.Float16:  {Operand: dtype.Float32, tiles: []tile{productGo(2, addFloat16)}},
+			dtype.BFloat16: {Operand: dtype.Float32, tiles: []tile{productGo(2, addBFloat16)}},
 		},
+		quantized: quantizedTilesGo(),
 	}
 }
 

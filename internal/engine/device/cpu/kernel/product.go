@@ -24,6 +24,11 @@ type Product struct {
 	Second int // Bytes from a line of the first strip to the second's.
 	Ahead  int // Bytes from a line to one that will be wanted soon. It need not exist.
 
+	// A quantized W is a panel: one run, whose two strips' lines alternate. These
+	// are its other planes, as SetFactors writes them, or empty if it lacks them.
+	Scales, Zeros, RowScales []byte
+	groups
+
 	// What a tile prefetches: ahead of its first line, and drift more at each one after.
 	ahead, drift int
 }
@@ -33,7 +38,8 @@ type Multiplier struct {
 	// Operand is the type of X: bfloat16 where the processor multiplies those, else float32.
 	Operand dtype.Type
 
-	tiles []tile // Element i takes i+1 rows.
+	tiles        []tile        // Element i takes i+1 rows.
+	quantization *quantization // Nil for plain weights.
 }
 
 // A tile multiplies as many rows as have their sums in registers at once.
@@ -43,11 +49,20 @@ type tile func(p *Product, out []float32, x []byte)
 // Rows is the most rows that share one pass over W.
 func (m Multiplier) Rows() int { return len(m.tiles) }
 
+// Stage writes a row of X for a multiplier, and fills the rest of dst.
+func (s *Set) Stage(dst []byte, x []float32, m *Multiplier) {
+	n := len(s.Encode(dst, x, m.Operand))
+	clear(dst[n:]) // A line takes two inputs, also the last of an odd number.
+}
+
 // Multiply computes p for a number of rows, in passes of nearly equal size.
 //
 // Only the first pass over W has to wait for memory. So each prefetches its share
 // of what follows W, and memory works at an even pace all through the arithmetic.
 func (m Multiplier) Multiply(p *Product, rows int) {
+	if m.quantization != nil {
+		m.quantization.prepare(p)
+	}
 	p.ahead, p.drift = p.Ahead, 0
 	if rows <= m.Rows() {
 		m.pass(p, 0, rows)

@@ -86,7 +86,7 @@ func (s set) generate() (assembly, declarations string) {
 		fmt.Fprintf(&fields, "s.%s = %s\n", k.name, define(k.name, k.signature, k.generate))
 	}
 	for _, w := range s.products {
-		fmt.Fprintf(&fields, "s.products[dtype.%s] = Multiplier{dtype.%s, []tile{\n", w.dtype, w.operand)
+		fmt.Fprintf(&fields, "s.products[dtype.%s] = Multiplier{Operand: dtype.%s, tiles: []tile{\n", w.dtype, w.operand)
 		for rows := 1; rows <= s.rows; rows++ {
 			fmt.Fprintf(&fields, "%s,\n", define(fmt.Sprintf("product%sx%d", w.dtype, rows), productSignature, func(m machine) {
 				product(m, w, rows)
