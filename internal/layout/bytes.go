@@ -99,7 +99,7 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 	return f
 }
 
-// Workspace is the bytes of the rank's buffers, rotations and scratch space.
+// Workspace is the bytes of the rank's buffers, rotations, cache scales and scratch space.
 func (f *Footprint) Workspace(batch Batch) int64 {
 	bytes := 0
 	for i := range f.model.Buffers {
@@ -108,6 +108,9 @@ func (f *Footprint) Workspace(batch Batch) int64 {
 	}
 	for _, r := range f.model.Rotaries {
 		bytes += f.rules.RotaryBytes(r, batch.Tokens)
+	}
+	for _, c := range f.Caches {
+		bytes += c.ScalesBytes()
 	}
 	for _, region := range f.rules.Scratch(f.Widths, batch) {
 		bytes += region

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"math"
+	"slices"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
 )
@@ -23,15 +24,45 @@ type Cache struct {
 	Layers                  int
 	Heads, KVHeads, HeadDim int
 	Window                  int
+
+	// FP8 is set if the cache holds E4M3, not the plan's dtype. It then has Scales, which are [Layers, KVHeads].
+	FP8    bool
+	Scales []arch.CacheScale
+}
+
+// ScalesBytes is the size of the cache's scales, which count as workspace on every device.
+func (c Cache) ScalesBytes() int { return roundUp(8*len(c.Scales), addressAlign) }
+
+// ValueBytes is the size of one element of a key or a value, in a plan whose dtype has that size.
+func (c Cache) ValueBytes(plain int) int {
+	if c.FP8 {
+		return 1
+	}
+	return plain
 }
 
 // Cache gives a rank's part of a cache group.
 func (m *Model) Cache(group int, s Shard) Cache {
 	g := m.Caches[group]
-	return Cache{
+	c := Cache{
 		Group: group, Layers: g.Layers, Window: g.Window,
 		Heads: s.Units(g.Heads).Len, KVHeads: s.Units(g.KVHeads).Len, HeadDim: g.Heads.Width,
 	}
+	if c.FP8 = m.FP8Cache; c.FP8 {
+		c.Scales = m.cacheScales(group, s.Units(g.KVHeads))
+	}
+	return c
+}
+
+// cacheScales gives the scales of some KV heads, for each of a group's layers. They are 1 where the checkpoint has none.
+func (m *Model) cacheScales(group int, kvHeads Span) []arch.CacheScale {
+	scales := slices.Repeat([]arch.CacheScale{{Key: 1, Value: 1}}, m.Caches[group].Layers*kvHeads.Len)
+	for i := range m.Blocks {
+		if b := &m.Blocks[i]; b.Attention != nil && b.Cache == group && b.Attention.CacheScales != nil {
+			copy(scales[b.CacheLayer*kvHeads.Len:], b.Attention.CacheScales[kvHeads.Start:][:kvHeads.Len])
+		}
+	}
+	return scales
 }
 
 // BlockTable says where a sequence's keys and values are in one cache group.

@@ -64,11 +64,13 @@ func (c CPU) PlaneBytes(s Shape, plane arch.Plane) int {
 func (c CPU) BufferBytes(rows, cols int, _ Precision) int { return 4 * rows * c.Stride(cols) }
 
 // HeadBytes is the size of one head's keys, or of its values, in a block.
-func (c CPU) HeadBytes(headDim int) int { return BlockSize * roundUp(headDim, Lanes) * c.DType.Size() }
+func (c CPU) HeadBytes(cache Cache) int {
+	return BlockSize * roundUp(cache.HeadDim, Lanes) * cache.ValueBytes(c.DType.Size())
+}
 
 // BlockBytes implements Rules.
 func (c CPU) BlockBytes(cache Cache) int {
-	return cache.Layers * cache.KVHeads * 2 * c.HeadBytes(cache.HeadDim)
+	return cache.Layers * cache.KVHeads * 2 * c.HeadBytes(cache)
 }
 
 // RotaryBytes implements Rules. The angles are a buffer, of each pair's cosine and sine.

@@ -76,7 +76,7 @@ func (CUDA) BufferBytes(rows, cols int, precision Precision) int {
 
 // BlockBytes implements Rules.
 func (CUDA) BlockBytes(c Cache) int {
-	return c.Layers * c.KVHeads * 2 * BlockSize * c.HeadDim * NarrowBytes
+	return c.Layers * c.KVHeads * 2 * BlockSize * c.HeadDim * c.ValueBytes(NarrowBytes)
 }
 
 // AnglesBytes is the size of a step's angles: two float32 factors for each element of a head.

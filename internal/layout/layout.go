@@ -21,6 +21,9 @@ type Model struct {
 
 	Blocks []Block // In the order that they run.
 
+	// FP8Cache makes the caches hold E4M3. It is an option, not a part of the model, so New leaves it to the caller.
+	FP8Cache bool
+
 	tallies []tally // Matrices again, by shape, since the planner counts them for many shards.
 }
 

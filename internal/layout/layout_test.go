@@ -2,7 +2,7 @@ package layout
 
 import (
 	"encoding/json"
-	"slices"
+	"reflect"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -29,7 +29,7 @@ func TestLayersThatDifferGetTheirOwnCachesAndRotations(t *testing.T) {
 		{Group: 0, Layers: 25, Heads: 4, KVHeads: 2, HeadDim: 256, Window: 1024},
 		{Group: 1, Layers: 5, Heads: 8, KVHeads: 1, HeadDim: 512},
 	}
-	if got := m.Footprint(CUDA{}, rank).Caches; !slices.Equal(got, want) || len(m.Rotaries) != 2 {
+	if got := m.Footprint(CUDA{}, rank).Caches; !reflect.DeepEqual(got, want) || len(m.Rotaries) != 2 {
 		t.Errorf("%d rotations, and the caches are %+v; want 2, and %+v", len(m.Rotaries), got, want)
 	}
 	if b := m.Blocks[2*11]; b.Cache != 1 || b.CacheLayer != 1 || b.Rotary != 1 || b.QKV.Cols(rank) != (8+1+1)*512 {

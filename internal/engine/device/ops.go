@@ -31,7 +31,8 @@ type Ops interface {
 	// query heads, then its key heads, then its value heads. Queries and keys are
 	// normalized and rotated as a says, and keys and values join the
 	// cache. Then each token attends, with scale 1/√HeadDim, to its sequence up
-	// to itself. out is Narrow, [tokens, heads*HeadDim]. qkv may be overwritten.
+	// to itself. An FP8 cache rounds what joins it, so a token sees even its own key and value rounded.
+	// out is Narrow, [tokens, heads*HeadDim]. qkv may be overwritten.
 	Attend(out, qkv Buffer, a Attention)
 
 	// Accumulate adds to residual, which is Wide, the sum over all ranks of

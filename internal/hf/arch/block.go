@@ -30,7 +30,12 @@ type Attention struct {
 	Rotary *Rotary // Nil if nothing is rotated.
 
 	In, Out Linear // In is the query, key and value projections.
+
+	CacheScales []CacheScale // The checkpoint's, for each KV head. Nil if it has none.
 }
+
+// CacheScale is what an FP8 cache divides a head's keys and values by before it rounds them.
+type CacheScale struct{ Key, Value float32 }
 
 // Dense is a feed-forward network.
 type Dense struct {

@@ -16,7 +16,8 @@ type attention struct {
 	*rank
 	out, qkv           *buffer
 	cache              layerCache
-	rotary             *rotary // Like the norms, nil if there is none.
+	multiplier         kernel.Multiplier // For the cache, whose type may not be the weights'.
+	rotary             *rotary           // Like the norms, nil if there is none.
 	queryNorm, keyNorm *norm
 	queries            int // For each KV head.
 
@@ -31,7 +32,7 @@ const splitBelow = 8
 func (r *rank) Attend(out, qkv device.Buffer, a device.Attention) {
 	c := a.Cache.(*cache)
 	l := &attention{
-		rank: r, out: out.(*buffer), qkv: qkv.(*buffer), cache: layerCache{c, a.Layer},
+		rank: r, out: out.(*buffer), qkv: qkv.(*buffer), cache: layerCache{c, a.Layer}, multiplier: r.kernels.Multiplier(c.dtype),
 		queryNorm: r.newNorm(a.QueryNorm, c.HeadDim), keyNorm: r.newNorm(a.KeyNorm, c.HeadDim),
 		queries: c.Heads / c.KVHeads,
 	}
@@ -58,11 +59,18 @@ func (l *attention) store(w *worker, task int) {
 	for i := range p.size {
 		row, position := p.first+i, (p.position+i)%layout.BlockSize
 		for h := range heads {
-			l.rotate(l.head(l.qkv, row, h), l.queryNorm, row)
+			query := l.head(l.qkv, row, h)
+			if l.rotate(query, l.queryNorm, row); l.cache.FP8 {
+				l.kernels.Mix(query, query, l.cache.factors(h/l.queries).Key, 0)
+			}
 		}
 		for h := range kvHeads {
 			key, value := l.head(l.qkv, row, heads+h), l.head(l.qkv, row, heads+kvHeads+h)
 			l.rotate(key, l.keyNorm, row)
+			if l.cache.FP8 {
+				l.cache.setFP8(h, block, position, key, value)
+				continue
+			}
 			l.cache.setKey(h, block, position, l.kernels.Encode(w.encoded, key, l.plan.DType))
 			l.cache.setValue(h, block, position, l.kernels.Encode(w.encoded, value, l.plan.DType))
 		}

@@ -21,7 +21,7 @@ var _ [layout.BlockSize]struct{} = [kernel.Lanes]struct{}{}
 // needs, and still cost only as much as is used.
 type cache struct {
 	layout.Cache
-	dtype     dtype.Type
+	dtype     dtype.Type // As the product kernel is given it.
 	data      []byte
 	blocks    int
 	headBytes int // One head's keys, or its values, in one block.
@@ -42,8 +42,12 @@ const (
 )
 
 func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
-	c := &cache{Cache: shape, dtype: r.plan.DType, blocks: r.plan.Caches[shape.Group].Blocks, headBytes: r.rules.HeadBytes(shape.HeadDim)}
+	c := &cache{Cache: shape, dtype: r.cacheType(), blocks: r.plan.Caches[shape.Group].Blocks, headBytes: r.rules.HeadBytes(shape)}
 	if c.data, err = r.allocate(device.KV, c.blocks*r.rules.BlockBytes(shape)); err != nil {
+		return nil, err
+	}
+	// The scales stay where the shape has them.
+	if err := r.Charge(device.Workspace, shape.ScalesBytes()); err != nil {
 		return nil, err
 	}
 	r.caches = append(r.caches, c)

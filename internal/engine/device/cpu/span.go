@@ -38,24 +38,29 @@ type attentionScratch struct {
 	scores      []float32 // For one pass of the product.
 	weights     []byte    // The same after the softmax, as the product takes them.
 	runs        [2][spanBlocks]int
+	widened     []byte    // A span's keys and values, if the cache is FP8.
 	results     []float32 // Of one span.
 	totals      []softmax // Of the spans merged so far.
 }
 
 func (g *group) newAttentionScratch() attentionScratch {
-	rows, headDim := 0, 0
+	rows, headDim, widened, multiplier := 0, 0, 0, g.kernels.Multiplier(g.cacheType())
 	for _, r := range g.ranks {
 		for _, c := range r.caches {
 			rows, headDim = max(rows, layout.BlockSize*c.Heads/c.KVHeads), max(headDim, c.HeadDim)
+			if c.FP8 {
+				widened = max(widened, 2*spanBlocks*2*c.headBytes)
+			}
 		}
 	}
-	queryStride := roundUp(headDim, kernel.Lanes) * g.multiplier.Operand.Size()
+	queryStride := roundUp(headDim, kernel.Lanes) * multiplier.Operand.Size()
 	return attentionScratch{
 		encoded:     make([]byte, 4*headDim),
 		queries:     make([]byte, rows*queryStride),
 		queryStride: queryStride,
-		scores:      make([]float32, g.multiplier.Rows()*scoreStride),
-		weights:     make([]byte, g.multiplier.Rows()*scoreStride*4),
+		scores:      make([]float32, multiplier.Rows()*scoreStride),
+		weights:     make([]byte, multiplier.Rows()*scoreStride*4),
+		widened:     make([]byte, widened),
 		results:     make([]float32, rows*resultStride(headDim)),
 		totals:      make([]softmax, rows),
 	}
@@ -84,31 +89,35 @@ func (l *attention) attendSpan(w *worker, results []float32, p piece, kvHead, sp
 	for i, block := range table.Blocks[first-table.First : end-table.First] {
 		keyRuns[i], valueRuns[i] = l.cache.offset(keys, kvHead, block), l.cache.offset(values, kvHead, block)
 	}
+	data := l.cache.data
+	if l.cache.FP8 {
+		data = l.cache.widen(w.widened, keyRuns, valueRuns)
+	}
 	stride, operand := resultStride(l.cache.HeadDim), l.multiplier.Operand
 	start, size := first*layout.BlockSize, (end-first)*layout.BlockSize
 
 	rows := p.size * l.queries
 	for row, passes := 0, divideUp(rows, l.multiplier.Rows()); passes > 0; passes-- {
 		n := divideUp(rows-row, passes)
-		l.score(w, keyRuns, row, n)
+		l.score(w, data, keyRuns, row, n)
 		for i := range n {
 			position, scores := p.position+(row+i)/l.queries, w.scores[i*scoreStride:][:size]
 			s := l.weigh(scores, min(max(l.oldest(position)-start, 0), size), min(position+1-start, size))
 			l.kernels.Encode(w.weights[i*scoreStride*operand.Size():], scores, operand)
 			results[(row+i+1)*stride-2], results[(row+i+1)*stride-1] = s.peak, s.sum
 		}
-		l.sumValues(w, results[row*stride:], valueRuns, n)
+		l.sumValues(w, results[row*stride:], data, valueRuns, n)
 		row += n
 	}
 }
 
 // score multiplies n queries by the keys of two blocks at a time.
-func (l *attention) score(w *worker, runs []int, row, n int) {
+func (l *attention) score(w *worker, data []byte, runs []int, row, n int) {
 	p := &w.product
 	*p = kernel.Product{
 		OutStride: scoreStride, Bias: &noBias,
 		X: w.queries[row*w.queryStride:], XStride: w.queryStride,
-		W: l.cache.data, Lines: kernel.Lines(l.plan.DType, l.cache.HeadDim),
+		W: data, Lines: kernel.Lines(l.cache.dtype, l.cache.HeadDim),
 		Step: kernel.LineBytes, Ahead: blocksAhead * l.cache.headBytes,
 	}
 	for i := 0; i < len(runs); i += 2 {
@@ -135,7 +144,7 @@ func (l *attention) weigh(scores []float32, from, to int) softmax {
 }
 
 // sumValues multiplies n rows of weights by the values, two strips at a time.
-func (l *attention) sumValues(w *worker, results []float32, runs []int, n int) {
+func (l *attention) sumValues(w *worker, results []float32, data []byte, runs []int, n int) {
 	p, strip := &w.product, l.cache.valueStripBytes()
 	*p = kernel.Product{
 		OutStride: resultStride(l.cache.HeadDim), Bias: &noBias,
@@ -144,7 +153,7 @@ func (l *attention) sumValues(w *worker, results []float32, runs []int, n int) {
 		Step: kernel.LineBytes, Second: strip, Ahead: blocksAhead * l.cache.headBytes,
 	}
 	for dim := 0; dim < l.cache.HeadDim; dim += kernel.Width {
-		p.Out, p.W = results[dim:], l.cache.data[dim/kernel.Lanes*strip:]
+		p.Out, p.W = results[dim:], data[dim/kernel.Lanes*strip:]
 		if dim+kernel.Lanes >= l.cache.HeadDim {
 			p.Second = 0
 		}
@@ -178,6 +187,6 @@ func (l *attention) merge(w *worker, p piece, kvHead int, resultsOf func(span in
 	}
 	for i, total := range totals {
 		out := l.query(l.out, p, kvHead, i)
-		l.kernels.Mix(out, out, 1/total.sum, 0)
+		l.kernels.Mix(out, out, l.cache.factors(kvHead).Value/total.sum, 0)
 	}
 }

@@ -13,7 +13,7 @@ import (
 type cache struct {
 	layout.Cache
 	*attentionKernels
-	at         nvidia.Address
+	at, scales nvidia.Address
 	layerBytes int
 }
 
@@ -25,8 +25,20 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
 	c.group.limits[shape.Group].tighten(limitsFor(shape, c.gpu))
 	kv := &cache{Cache: shape, attentionKernels: c.kernelsFor(shape.HeadDim), layerBytes: bytes / shape.Layers}
-	kv.at, err = r.allocate(device.KV, bytes, c.take)
+	if kv.at, err = r.allocate(device.KV, bytes, c.take); err != nil || !shape.FP8 {
+		return kv, err
+	}
+	kv.scales, err = r.allocate(device.Workspace, shape.ScalesBytes(), func(bytes int) nvidia.Address {
+		at := c.take(bytes)
+		c.stream.Write(at, bytesOf(shape.Scales))
+		return at
+	})
 	return kv, err
+}
+
+// layerScales is where the scales of a layer's KV heads are. Only the kernels for an FP8 cache read them.
+func (kv *cache) layerScales(layer int) nvidia.Address {
+	return kv.scales.Plus(len(bytesOf(kv.Scales)) / kv.Layers * layer)
 }
 
 // rotary is a rotation's frequencies, and its angles in the current step.
@@ -61,6 +73,7 @@ func (o *ops) launchAngles() {
 type attention struct {
 	out, qkv, cache, parts                    nvidia.Address
 	outStride, stride, group, kvHeads, window int32
+	scales                                    nvidia.Address
 }
 
 func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
@@ -73,6 +86,7 @@ func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
 		out: to.at, qkv: from.at, cache: layerCache, parts: c.scratch[layout.Partials].At,
 		outStride: int32(to.stride), stride: int32(from.stride),
 		group: int32(group), kvHeads: int32(kv.KVHeads), window: int32(cmp.Or(kv.Window, 1<<30)),
+		scales: kv.layerScales(a.Layer),
 	}})
 	tasks := c.encoder.tasks(kv.Group, c.shape)
 	prefills := tasks.prefills * kv.KVHeads * ceilDiv(group, prefillRows(kv.HeadDim))
@@ -96,5 +110,5 @@ func (o *ops) rotate(qkv *buffer, paging, layerCache nvidia.Address, a device.At
 		grid.Y = ceilDiv(grid.Y, rotateRuns)
 	}
 	o.card.launch(kv.rotate, grid, paging, qkv.at, qkv.stride, kv.Heads, kv.KVHeads, layerCache,
-		addressOf(a.QueryNorm.Weight), addressOf(a.KeyNorm.Weight), a.QueryNorm.Epsilon, angles, pairs)
+		addressOf(a.QueryNorm.Weight), addressOf(a.KeyNorm.Weight), a.QueryNorm.Epsilon, angles, pairs, kv.layerScales(a.Layer))
 }

@@ -95,7 +95,7 @@ func (c *card) startLoading(v variant, modules []module) {
 func (c *card) kernelsFor(headDim int) *attentionKernels {
 	if c.byHeadDim[headDim] == nil {
 		k, v := new(attentionKernels), c.variant
-		v.headDim, c.byHeadDim[headDim] = headDim, k
+		v.headDim, v.fp8Cache, c.byHeadDim[headDim] = headDim, c.group.config.Plan.FP8Cache, k
 		c.startLoading(v, k.modules(v))
 	}
 	return c.byHeadDim[headDim]

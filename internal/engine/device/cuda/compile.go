@@ -37,7 +37,10 @@ type variant struct {
 	arch    int
 	virtual bool // PTX, which the driver finishes for a card newer than arch.
 	dtype   dtype.Type
-	headDim int // For the attention kernels only.
+
+	// These are for the attention kernels only.
+	headDim  int
+	fp8Cache bool
 }
 
 // hopper reports whether the instructions that only that generation has may be used.
@@ -55,7 +58,7 @@ func (v variant) options() []string {
 	}
 	return []string{
 		"-arch=" + target, "-std=c++17", "-default-device",
-		fmt.Sprintf("-DBFLOAT16=%d", bfloat16), fmt.Sprintf("-DHEAD_DIM=%d", v.headDim),
+		fmt.Sprintf("-DBFLOAT16=%d", bfloat16), fmt.Sprintf("-DHEAD_DIM=%d", v.headDim), fmt.Sprintf("-DFP8_CACHE=%t", v.fp8Cache),
 	}
 }
 

@@ -41,24 +41,34 @@ func TestKernelsCompile(t *testing.T) {
 	staticShared := regexp.MustCompile(`(\d+) bytes smem`)
 	sharedKiB := map[int]int{80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99} // From the CUDA programming guide.
 	for _, c := range []struct {
-		arch    int
-		dtype   dtype.Type
-		headDim int
+		arch     int
+		dtype    dtype.Type
+		headDim  int
+		fp8Cache bool
 	}{
-		{120, dtype.BFloat16, 256},
-		{100, dtype.Float16, 128},
-		{90, dtype.BFloat16, 128},
-		{90, dtype.Float16, 64},
-		{89, dtype.Float16, 96},
-		{86, dtype.BFloat16, 256},
-		{80, dtype.BFloat16, 80},
-		{80, dtype.Float16, 16},
+		{120, dtype.BFloat16, 256, false},
+		{100, dtype.Float16, 128, false},
+		{90, dtype.BFloat16, 128, false},
+		{90, dtype.Float16, 64, false},
+		{89, dtype.Float16, 96, false},
+		{86, dtype.BFloat16, 256, false},
+		{80, dtype.BFloat16, 80, false},
+		{80, dtype.Float16, 16, false},
+		{120, dtype.BFloat16, 256, true},
+		{90, dtype.BFloat16, 128, true},
+		{90, dtype.Float16, 64, true},
+		{89, dtype.Float16, 80, true},
+		{80, dtype.BFloat16, 16, true},
 	} {
 		v := compiler.variantFor(c.arch, 0, c.dtype)
-		v.headDim = c.headDim
-		t.Run(fmt.Sprintf("%d%s/%s/%d", c.arch, v.options()[0], v.dtype, v.headDim), func(t *testing.T) {
+		v.headDim, v.fp8Cache = c.headDim, c.fp8Cache
+		t.Run(fmt.Sprintf("%d%s/%s/%d/fp8-cache=%t", c.arch, v.options()[0], v.dtype, v.headDim, v.fp8Cache), func(t *testing.T) {
 			t.Parallel()
-			for _, m := range slices.Concat(new(kernels).modules(v), new(attentionKernels).modules(v), []module{{file: "limits.cu"}}) {
+			modules := new(attentionKernels).modules(v)
+			if !v.fp8Cache {
+				modules = slices.Concat(modules, new(kernels).modules(v), []module{{file: "limits.cu"}})
+			}
+			for _, m := range modules {
 				source := readSources(m.file)[0]
 				_, log, err := nvrtc.Compile(source, readSources("*.cuh"), append(v.options(), "--ptxas-options=-v"))
 				if err != nil {

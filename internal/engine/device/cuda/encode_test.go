@@ -108,8 +108,8 @@ func TestFiveDecodeBlocksFitEveryCard(t *testing.T) {
 		most := sizes[len(sizes)-1]
 		gpu := nvidia.GPU{SharedBytes: most << 10}
 		granted := sizes[slices.IndexFunc(sizes, func(size int) bool { return 100*size >= sharedPercent(gpu)*most })]
-		if granted != 100 || residentDecodes(128, gpu) != 5 {
-			t.Errorf("sm_%d gets %d KiB, and is counted to hold %d blocks", arch, granted, residentDecodes(128, gpu))
+		if granted != 100 || residentDecodes(layout.Cache{HeadDim: 128}, gpu) != 5 {
+			t.Errorf("sm_%d gets %d KiB, and is counted to hold %d blocks", arch, granted, residentDecodes(layout.Cache{HeadDim: 128}, gpu))
 		}
 	}
 }

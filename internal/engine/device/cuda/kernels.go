@@ -34,13 +34,18 @@ func sharedBytes(gpu nvidia.GPU) int { return min(100<<10, gpu.SharedBytes) }
 func sharedPercent(gpu nvidia.GPU) int { return 100 * sharedBytes(gpu) / max(gpu.SharedBytes, 1) }
 
 // residentDecodes is how many blocks of decode a multiprocessor holds.
-func residentDecodes(headDim int, gpu nvidia.GPU) int {
+func residentDecodes(c layout.Cache, gpu nvidia.GPU) int {
 	const stages, overhead = 2, 1 << 10
-	return sharedBytes(gpu) / (stages*stagedPageBytes(headDim) + overhead)
+	return sharedBytes(gpu) / (stages*stagedPageBytes(c) + overhead)
 }
 
 // stagedPageBytes is the size of decode.cuh's StagedPage.
-func stagedPageBytes(headDim int) int { return 2 * layout.BlockSize * (headDim + 8) * narrowBytes }
+func stagedPageBytes(c layout.Cache) int {
+	if c.FP8 {
+		return 2 * layout.BlockSize * (c.HeadDim/16 | 1) * 16
+	}
+	return 2 * layout.BlockSize * (c.HeadDim + 8) * narrowBytes
+}
 
 // prefillRows is how many query rows a block of prefill takes.
 func prefillRows(headDim int) int {

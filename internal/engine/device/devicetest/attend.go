@@ -17,7 +17,7 @@ type attentionCase struct {
 	rotated                    int            // How many of a head's elements turn.
 	window                     int            // The second layer's. The first has none.
 	first                      *attentionCase // The first layer's heads and rotation, if they differ.
-	long, qkNorm               bool
+	long, qkNorm, fp8Cache     bool
 	everyType                  bool // Otherwise it runs in one dtype, to spare compiling.
 }
 
@@ -38,12 +38,16 @@ var attentionCases = []attentionCase{
 var hostAttentionCases = []attentionCase{
 	{heads: 4, kvHeads: 2, dim: 8, ranks: 1, rotated: 8, window: 5, everyType: true},
 	{heads: 2, kvHeads: 1, dim: 21, ranks: 1, rotated: 10, window: 40, everyType: true},
+	{heads: 2, kvHeads: 1, dim: 21, ranks: 1, rotated: 10, window: 40, everyType: true, fp8Cache: true},
 }
 
 func (s suite) attend(t *testing.T) {
-	for i, c := range slices.Concat(attentionCases, sized(s, hostAttentionCases, nil)) {
+	for i, c := range slices.Concat(attentionCases, fp8CacheCases, sized(s, hostAttentionCases, nil)) {
 		if c.everyType || i%len(s.DTypes) == s.turn {
 			name := fmt.Sprintf("heads=%d,kv=%d,dim=%d,ranks=%d", c.heads, c.kvHeads, c.dim, c.ranks)
+			if c.fp8Cache {
+				name += ",fp8-cache"
+			}
 			t.Run(name, func(t *testing.T) { s.newAttention(t, c).serve() })
 		}
 	}
@@ -54,6 +58,9 @@ func (c attentionCase) layer() arch.Attention {
 	a := arch.Attention{Heads: c.heads, KVHeads: c.kvHeads, HeadDim: c.dim, Window: c.window}
 	if c.rotated > 0 {
 		a.Rotary = newRotary(c.rotated, c.long)
+	}
+	if c.fp8Cache {
+		a.CacheScales = cacheScales(c.kvHeads, c.window)
 	}
 	if c.qkNorm {
 		a.QKNorm = arch.Norm{Kind: arch.RMSNorm, Epsilon: 1e-5}
@@ -99,7 +106,7 @@ func (s suite) newAttention(t *testing.T, c attentionCase) *attention {
 	layers[0].Window = 0
 	m := llama(64, 64, 64)
 	m.Attention = layers[0]
-	r := s.newRig(t, shape{model: m, layers: layers, ranks: c.ranks, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs})
+	r := s.newRig(t, shape{model: m, layers: layers, ranks: c.ranks, fp8Cache: c.fp8Cache, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs})
 	a := &attention{rig: r}
 	for group, layer := range layers {
 		g, attentions := &a.groups[group], r.attentions(group)
@@ -200,6 +207,9 @@ func (a *attention) advance(seqs []*sequence, lengths ...int) {
 	for group, g := range a.groups {
 		// Scores spread this widely let a few positions dominate, so a wrong one shows in any context.
 		qkv[group] = a.normal(len(batch.Tokens), qkvCols(g.Attention), 0, 1.5, a.dtype)
+		if a.plan.FP8Cache {
+			a.avoidTies(&g, qkv[group], batch)
+		}
 		a.write(g.in, qkv[group])
 		a.write(g.out, notNumbers(len(batch.Tokens), g.Heads*g.HeadDim))
 	}
@@ -229,24 +239,35 @@ func (g *attentionGroup) table(blocks *[]int, seq device.Seq) layout.BlockTable 
 	return layout.BlockTable{First: first, Blocks: (*blocks)[first:]}
 }
 
-// prepare normalizes and rotates the queries and keys of a token.
+// prepare normalizes and rotates the queries and keys of a token, and rounds all of its heads as a device does.
 func (a *attention) prepare(g *attentionGroup, qkv []float32, position int, long bool) []float32 {
-	for h := range g.Heads + g.KVHeads {
-		head, n := qkv[h*g.HeadDim:][:g.HeadDim], g.queryNorm
-		if h >= g.Heads {
-			n = g.keyNorm
+	for h := range g.Heads + 2*g.KVHeads {
+		head, round := qkv[h*g.HeadDim:][:g.HeadDim], a.dtype.Round // The tensor cores take only the dtype.
+		switch kvHead := h - g.Heads; {
+		case kvHead < 0:
+			g.turn(head, g.queryNorm, position, long)
+		case kvHead < g.KVHeads:
+			if g.turn(head, g.keyNorm, position, long); a.plan.FP8Cache {
+				round = throughFP8(g.CacheScales[kvHead].Key)
+			}
+		case a.plan.FP8Cache:
+			round = throughFP8(g.CacheScales[kvHead-g.KVHeads].Value)
 		}
-		if n.Kind != arch.NoNorm {
-			normalize(head, head, n.Kind, n.Epsilon, n.weight, n.bias)
-		}
-		if g.Rotary != nil {
-			rotate(head, g.Rotary, long, position)
-		}
-		for i, x := range head { // The cache and the tensor cores take only the dtype.
-			head[i] = a.dtype.Round(x)
+		for i, x := range head {
+			head[i] = round(x)
 		}
 	}
 	return qkv
+}
+
+// turn normalizes and rotates a query or a key.
+func (g *attentionGroup) turn(head []float32, n norm, position int, long bool) {
+	if n.Kind != arch.NoNorm {
+		normalize(head, head, n.Kind, n.Epsilon, n.weight, n.bias)
+	}
+	if g.Rotary != nil {
+		rotate(head, g.Rotary, long, position)
+	}
 }
 
 // reference attends for each token. To save time it leaves out most rows of a

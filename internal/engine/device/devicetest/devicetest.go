@@ -105,6 +105,8 @@ type shape struct {
 	layers []arch.Attention // Each is a cache group of its own.
 	ranks  int
 
+	fp8Cache bool
+
 	tokens, context, blocks int // Each has a default.
 }
 

@@ -44,6 +44,7 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 	r := &rig{suite: s, t: t, random: rand.New(rand.NewPCG(1, 2)), model: c.model, layers: c.layers, failed: map[string]int{}}
 	r.plan = plan.Plan{
 		DType:       s.dtype,
+		FP8Cache:    c.fp8Cache,
 		MaxModelLen: cmp.Or(c.context, 512),
 		MaxSeqs:     maxSeqs,
 		MaxTokens:   cmp.Or(c.tokens, max(maxSeqs, slices.Max(s.rowCounts()))),
@@ -98,10 +99,14 @@ func (r *rig) book(index int) plan.Rank {
 // cacheOn gives a rank's part of a cache group. It has two layers, of which the tests use the second.
 func (r *rig) cacheOn(rank, group int) layout.Cache {
 	a, shard := &r.layers[group], r.plan.Shard(rank)
-	return layout.Cache{
+	c := layout.Cache{
 		Group: group, Layers: 2, Window: a.Window,
 		Heads: shard.Units(a.QueryAxis()).Len, KVHeads: shard.Units(a.KVAxis()).Len, HeadDim: a.HeadDim,
 	}
+	if c.FP8 = r.plan.FP8Cache; c.FP8 {
+		c.Scales = slices.Concat(make([]arch.CacheScale, c.KVHeads), a.CacheScales[shard.Units(a.KVAxis()).Start:][:c.KVHeads])
+	}
+	return c
 }
 
 func (r *rig) must(err error) {

@@ -1,6 +1,6 @@
 // One layer's attention as its kernels are given it, and how it is cut into work items.
 
-// One head's result over one task's pages, before it is divided by its sum.
+// One head's result over one task's pages, before it is divided by its sum. The cache's scales have been applied.
 struct alignas(16) Part {
   float out[HEAD_DIM];
   float top, sum;
@@ -9,11 +9,13 @@ struct alignas(16) Part {
 // attend.go writes the same struct.
 struct Attention {
   Narrow *out;
-  const Narrow *qkv, *cache;
+  const Narrow *qkv;
+  const Cached *cache;
   Part *parts;
   int outStride, stride;
   int group, kvHeads; // A group is the query heads that share a KV head.
   int window;
+  const Scales *scales;
 
   // How many work items a task has, if one takes up to that many heads of a group.
   INLINE int items(int heads) const { return kvHeads * ((group + heads - 1) / heads); }

@@ -1,5 +1,6 @@
 // Attention for a step that only decodes, and the joining of any step's partial results.
 #include "common.cuh"
+#include "e4m3.cuh"
 #include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"

@@ -4,7 +4,7 @@
 constexpr int DECODE_HEADS = 16; // The most in one work item.
 
 // A page's keys and values, in shared memory.
-typedef Narrow StagedPage[2][PAGE * PITCH];
+typedef Cached StagedPage[2][PAGE * (FP8_CACHE ? FP8_PITCH : PITCH)];
 
 INLINE int decodeItems(const Paging *paging, const Attention &a) { return paging->decodeCount * a.items(DECODE_HEADS); }
 
@@ -19,12 +19,13 @@ template <int STAGES> INLINE void decodeItem(const Paging *paging, const Attenti
   auto pageAt = [&](int index) { return pages[min(index, task.to - 1)]; };
   auto fetch = [&](int index, int page) {
     if (index < task.to) {
-      const Narrow *keys = keysOf(a.cache, page, a.kvHeads, item.kvHead);
+      const Cached *keys = keysOf(a.cache, page, a.kvHeads, item.kvHead);
       copyPage<true>(ring[index % STAGES][0], keys, task.start + 1 - index * PAGE);
       copyPage<true>(ring[index % STAGES][1], keys + PAGE_VALUES, task.start + 1 - index * PAGE);
     }
     commitCopies();
   };
+  Scales scales = scalesOf(a.scales, item.kvHead);
   int ahead[STAGES];
 #pragma unroll
   for (int i = 0; i < STAGES; i++) ahead[i] = pageAt(task.from + i);
@@ -48,7 +49,7 @@ template <int STAGES> INLINE void decodeItem(const Paging *paging, const Attenti
     __syncwarp();
     flash.score([&](int, int k) { return query[k]; }, ring[index % STAGES][0]);
     flash.mask(0, index * PAGE, a.window, [&](int) { return task.start; });
-    flash.soften(0);
+    flash.soften(0, scales.key);
     flash.mix(ring[index % STAGES][1]);
     __syncwarp();
     fetch(index + STAGES, next);
@@ -59,14 +60,14 @@ template <int STAGES> INLINE void decodeItem(const Paging *paging, const Attenti
     float total = flash.total(0, half);
     if (member + half * 8 >= a.group) continue;
     if (task.part < 0) {
-      flash.store(a.out + u64(task.row) * a.outStride + (head + half * 8) * HEAD_DIM, 0, half, total);
+      flash.store(a.out + u64(task.row) * a.outStride + (head + half * 8) * HEAD_DIM, 0, half, total, scales.value);
       continue;
     }
     Part &part = a.parts[task.part * a.kvHeads * a.group + head + half * 8];
 #pragma unroll
     for (int n = 0; n < HEAD_DIM / 8; n++)
       *reinterpret_cast<float2 *>(part.out + n * 8 + t * 2) =
-          make_float2(flash.out[0][n][half * 2], flash.out[0][n][half * 2 + 1]);
-    if (t == 0) part.top = flash.top[0][half], part.sum = total;
+          make_float2(flash.out[0][n][half * 2] * scales.value, flash.out[0][n][half * 2 + 1] * scales.value);
+    if (t == 0) part.top = flash.top[0][half] * scales.key, part.sum = total;
   }
 }

@@ -9,12 +9,16 @@
 constexpr int PITCH = HEAD_DIM + 8;
 constexpr int PIECES = HEAD_DIM / 8; // Of 16 bytes, in a row.
 
+// Rows of FP8 are an odd number of runs apart, for the same reason.
+constexpr int ROW_RUNS = HEAD_DIM / RUN;
+constexpr int FP8_PITCH = (ROW_RUNS | 1) * RUN;
+
 // Lower than any score, yet finite, so that a row that has seen nothing has no NaN.
 constexpr float NO_SCORE = -1e30f;
 
 // Starts to copy 16 bytes to shared memory, or zeros in their place. What is read
 // only ONCE is the first to leave L2, which spares the rest and streams 4% faster.
-template <bool ONCE = false> INLINE void copyAsync(Narrow *to, const Narrow *from, bool real) {
+template <bool ONCE = false> INLINE void copyAsync(void *to, const void *from, bool real) {
   if (ONCE) {
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -50,6 +54,49 @@ INLINE void copyPage(Narrow *to, const Narrow *from, int rows, Layout at = {}) {
   }
 }
 
+// The warp copies a page of FP8 as it is, for a reader that widens it in registers.
+template <bool ONCE> INLINE void copyPage(E4M3 *to, const E4M3 *from, int rows) {
+  unsigned lane = threadIdx.x % WARP;
+#pragma unroll
+  for (int i = 0; i < PAGE * ROW_RUNS; i += WARP) {
+    unsigned row = WARP % ROW_RUNS ? (i + lane) / ROW_RUNS : i / ROW_RUNS + lane / ROW_RUNS;
+    unsigned run = (WARP % ROW_RUNS ? i + lane : lane) % ROW_RUNS;
+    if (i + WARP <= PAGE * ROW_RUNS || row < PAGE)
+      copyAsync<ONCE>(to + row * FP8_PITCH + run * RUN, from + lane * RUN + i * RUN, int(row) < rows);
+  }
+}
+
+// Calls visit(row, run) for this lane's runs of a page. Eight neighbouring lanes take
+// four runs of each of two rows, which are in different banks once they are widened.
+template <class Visit> INLINE void eachRun(Visit visit) {
+  unsigned lane = threadIdx.x % WARP;
+#pragma unroll
+  for (int first = 0; first < ROW_RUNS; first += 4)
+#pragma unroll
+    for (int row = 0; row < PAGE; row += 8)
+      if (first + 4 <= ROW_RUNS || first + lane % 4 < ROW_RUNS) visit(row + lane / 4, first + lane % 4);
+}
+
+// The warp copies a page of FP8 for widenPage. Each run goes to the first of the two pieces that it will fill.
+template <class Layout = Padded> INLINE void copyPage(Narrow *to, const E4M3 *from, int rows, Layout at = {}) {
+  eachRun([&](unsigned row, unsigned run) {
+    copyAsync(to + at(row, 2 * run), from + row * HEAD_DIM + run * RUN, int(row) < rows);
+  });
+}
+
+// Widens a page in place, if the cache is FP8. A lane takes the runs
+// that it copied itself, so it need only have awaited its own copies.
+template <class Layout = Padded> INLINE void widenPage(Narrow *page, Layout at = {}) {
+  if constexpr (FP8_CACHE)
+    eachRun([&](unsigned row, unsigned run) {
+      uint4 *pieces[] = {reinterpret_cast<uint4 *>(page + at(row, 2 * run)),
+                         reinterpret_cast<uint4 *>(page + at(row, 2 * run + 1))};
+      uint4 v = *pieces[0];
+      *pieces[0] = make_uint4(widenEvenBytes(v.x), widenEvenBytes(v.y), widenEvenBytes(v.z), widenEvenBytes(v.w));
+      *pieces[1] = make_uint4(widenOddBytes(v.x), widenOddBytes(v.y), widenOddBytes(v.z), widenOddBytes(v.w));
+    });
+}
+
 INLINE uint4 loadMatrices(const Narrow *row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -63,6 +110,18 @@ INLINE uint4 loadTransposed(const Narrow *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
                : "r"(sharedAddress(row)));
+  return m;
+}
+
+// Loads one run of a page of FP8: x of its first eight rows, and y of the rest. With g and t as
+// in multiplyAdd, a lane gets bytes [4t, 4t + 4) of row g or, if TRANSPOSED, bytes 2g and 2g + 1 of rows 2t and 2t + 1.
+template <bool TRANSPOSED> INLINE uint2 loadRun(const E4M3 *page, int run) {
+  unsigned row = sharedAddress(page + threadIdx.x % PAGE * FP8_PITCH + run * RUN);
+  uint2 m;
+  if (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(m.x), "=r"(m.y) : "r"(row));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(m.x), "=r"(m.y) : "r"(row));
   return m;
 }
 
@@ -105,6 +164,19 @@ template <int TILES, int SPAN> struct Flash {
     }
   }
 
+  // The same for a page of FP8.
+  template <class Query> INLINE void score(Query query, const E4M3 *keys) {
+    static_assert(TILES == 1 && SPAN == PAGE, "only decoding widens in registers");
+#pragma unroll
+    for (int i = 0; i < 8; i++) scores[0][i / 4][i % 4] = 0;
+#pragma unroll
+    for (int k = 0; k < ROW_RUNS; k++) {
+      uint2 b = loadRun<false>(keys, k);
+      multiplyAdd(scores[0][0], query(0, k), widenEvenBytes(b.x), widenOddBytes(b.x));
+      multiplyAdd(scores[0][1], query(0, k), widenEvenBytes(b.y), widenOddBytes(b.y));
+    }
+  }
+
   // Hides the future, and what has left the window. The span starts at first,
   // and position(half) is where a row's own token is.
   template <class Position> INLINE void mask(int tile, int first, unsigned window, Position position) {
@@ -118,8 +190,8 @@ template <int TILES, int SPAN> struct Flash {
   }
 
   // Turns a tile's scores into weights, and rescales what came before to match.
-  INLINE void soften(int tile) {
-    float scale = scoreScale();
+  INLINE void soften(int tile, float keyScale) {
+    float scale = scoreScale() * keyScale;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       float greatest = top[tile][half];
@@ -169,12 +241,23 @@ template <int TILES, int SPAN> struct Flash {
     }
   }
 
+  // The same for a page of FP8.
+  INLINE void mix(const E4M3 *values) {
+    uint4 p = weights(0, 0);
+#pragma unroll
+    for (int n = 0; n < ROW_RUNS; n++) {
+      uint2 b = loadRun<true>(values, n);
+      multiplyAdd(out[0][2 * n], p, widenEvenBytes(b.x), widenEvenBytes(b.y));
+      multiplyAdd(out[0][2 * n + 1], p, widenOddBytes(b.x), widenOddBytes(b.y));
+    }
+  }
+
   // A row's whole denominator. Every lane must ask.
   INLINE float total(int tile, int half) const { return acrossLanes<4>(sum[tile][half], Plus()); }
 
   // Writes this lane's share of a finished row.
-  INLINE void store(Narrow *row, int tile, int half, float denominator) const {
-    float scale = 1 / denominator;
+  INLINE void store(Narrow *row, int tile, int half, float denominator, float valueScale) const {
+    float scale = valueScale / denominator;
 #pragma unroll
     for (int n = 0; n < HEAD_DIM / 8; n++)
       *reinterpret_cast<unsigned *>(row + n * 8 + threadIdx.x % 4 * 2) =

@@ -1,5 +1,6 @@
 // Prefill attention on Hopper, for heads of 64 and 128.
 #include "common.cuh"
+#include "e4m3.cuh"
 #include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
@@ -24,19 +25,27 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   if (q.from >= q.to) return;
 
   auto spanAt = [&](int first) { return spans + first / SPAN % 2 * 2 * SPAN_VALUES; };
-  auto fetch = [&](const Narrow *page, int first) {
-    auto layout = [](unsigned row, unsigned piece) { return swizzled(SPAN, row, piece); };
+  auto layout = [](unsigned row, unsigned piece) { return swizzled(SPAN, row, piece); };
+  auto fetch = [&](const Cached *page, int first) {
     Narrow *to = spanAt(first) + q.warp * PAGE * PANEL;
     copyPage(to, page, q.rowsAt(first), layout);
     copyPage(to + SPAN_VALUES, page + PAGE_VALUES, q.rowsAt(first), layout);
     commitCopies();
+  };
+  auto widenSpan = [&](int first) {
+    if (!FP8_CACHE || first > q.latest) return;
+    Narrow *page = spanAt(first) + q.warp * PAGE * PANEL;
+    awaitCopies<0>();
+    widenPage(page, layout);
+    widenPage(page + SPAN_VALUES, layout);
   };
   int first = q.firstSpan();
   q.eachPiece(a.stride, [&](int row, int piece, u64 at, bool real) {
     copyAsync(queries + swizzled(ROWS, row, piece), a.qkv + at, real);
   });
   fetch(q.keysAt(a.cache, first), first);
-  const Narrow *next = q.keysAt(a.cache, first + SPAN);
+  const Cached *next = q.keysAt(a.cache, first + SPAN);
+  widenSpan(first);
 
   Flash<TILES, SPAN> flash;
   for (; first <= q.latest; first += SPAN) {
@@ -73,6 +82,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
           multiply64(flash.out[tile] + n / 8, weights[k], values + shifted(n * SPAN + k * 16 * PANEL));
       commitProducts();
     }
+    widenSpan(first + SPAN); // The tensor cores are still mixing the values.
     awaitProducts<0>();
     pin(flash.out[0]), pin(flash.out[1]);
   }

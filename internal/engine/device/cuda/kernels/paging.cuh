@@ -1,5 +1,5 @@
 // One step's attention in one cache group, as the kernels see it. paging.go writes
-// the same structs. The host defines HEAD_DIM for the files that include this one.
+// the same structs. The host defines HEAD_DIM and FP8_CACHE for the files that include this one.
 
 constexpr int PAGE = 16; // Positions in a block of the KV cache.
 
@@ -25,6 +25,24 @@ struct Paging {
   const Merge *merges;
   const int *tables; // Each sequence's pages.
 };
+
+// An FP8 cache holds each value divided by a scale. Every RUN of a head's elements is interleaved:
+// the even bytes are its first half, and the odd bytes its second. In that order, what a matrix
+// load gives a lane widens straight into the tensor cores' operands, for keys and values alike.
+#if FP8_CACHE
+typedef E4M3 Cached;
+#else
+typedef Narrow Cached;
+#endif
+constexpr int RUN = 16;
+
+// What one KV head's cached keys and values are to be multiplied by.
+struct Scales {
+  float key, value;
+};
+
+// Like weights, scales may be read before awaitInputs.
+INLINE Scales scalesOf(const Scales *layer, int kvHead) { return FP8_CACHE ? layer[kvHead] : Scales{1, 1}; }
 
 // A layer's cache is [pages, kvHeads, keys then values, PAGE, HEAD_DIM].
 constexpr int PAGE_VALUES = PAGE * HEAD_DIM;

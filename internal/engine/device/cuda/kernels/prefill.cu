@@ -1,5 +1,6 @@
 // Prefill attention for any card and head size.
 #include "common.cuh"
+#include "e4m3.cuh"
 #include "paging.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
@@ -17,12 +18,12 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   awaitInputs();
   if (q.from >= q.to) return;
 
-  auto fetch = [&](Narrow *to, const Narrow *from, int first) {
+  auto fetch = [&](Narrow *to, const Cached *from, int first) {
     copyPage(to + q.warp * PAGE * PITCH, from, q.rowsAt(first));
     commitCopies();
   };
   int first = q.firstSpan();
-  const Narrow *page = q.keysAt(a.cache, first);
+  const Cached *page = q.keysAt(a.cache, first);
   q.eachPiece(a.stride, [&](int row, int piece, u64 at, bool real) {
     copyAsync(queries + Padded()(row, piece), a.qkv + at, real);
   });
@@ -32,11 +33,13 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   const Narrow *mine = queries + Padded()(q.warp * 16 + q.lane % 16, q.lane / 16);
   for (; first <= q.latest; first += SPAN) {
     awaitCopies<0>();
+    widenPage(keys + q.warp * PAGE * PITCH);
     __syncthreads();
     fetch(values, page + PAGE_VALUES, first);
     page = q.keysAt(a.cache, first + SPAN);
     flash.score([&](int tile, int k) { return loadMatrices(mine + tile * TILE_ROWS * PITCH + k * 16); }, keys);
     awaitCopies<0>();
+    widenPage(values + q.warp * PAGE * PITCH);
     __syncthreads();
     if (first + SPAN <= q.latest) fetch(keys, page, first + SPAN);
 #pragma unroll

@@ -11,7 +11,8 @@ constexpr int ROWS = TILES * TILE_ROWS;
 // decode work items, one to a warp, go to blocks that are spread evenly among the others.
 // Such a block does them here and gets -1. Any other gets the number of its prefill work item.
 INLINE int decodeOrPick(const Paging *paging, const Attention &a, void *shared) {
-  constexpr int STAGES = TILES; // They fit where the queries and a span would be.
+  // They fit where the queries and a span would be.
+  constexpr int STAGES = TILES * sizeof(Narrow) / sizeof(Cached);
   u64 decoders = (decodeItems(paging, a) + WARPS - 1) / WARPS;
   int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
   if ((blockIdx.x + 1) * decoders / gridDim.x == before) return blockIdx.x - before;
@@ -26,13 +27,14 @@ struct Queries {
   int group, kvHeads, kvHead, window;
   int from, to;         // Query rows.
   int earliest, latest; // Their positions.
+  Scales scales;
   int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
 
   INLINE Queries(const Paging *paging, const Attention &a, WorkItem item)
       : task(paging->prefills[item.task]), pages(paging->tables + task.table), group(a.group), kvHeads(a.kvHeads),
         kvHead(item.kvHead), window(a.window), from(task.from * group + item.run * ROWS),
         to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
-        latest(task.start + (to - 1) / group) {}
+        latest(task.start + (to - 1) / group), scales(scalesOf(a.scales, kvHead)) {}
 
   // The first position that any of the rows sees. Spans start at fixed positions, whatever the chunk.
   INLINE int oldest() const { return max(0, earliest - window + 1); }
@@ -40,7 +42,7 @@ struct Queries {
 
   // The keys of this warp's page of a span, and how many of them to read. A page that
   // has left the window may be another sequence's by now, so none of it is read.
-  INLINE const Narrow *keysAt(const Narrow *cache, int first) const {
+  INLINE const Cached *keysAt(const Cached *cache, int first) const {
     return keysOf(cache, pages[min(max(first + warp * PAGE, oldest()), latest) / PAGE], kvHeads, kvHead);
   }
   INLINE int rowsAt(int first) const {
@@ -66,14 +68,14 @@ struct Queries {
     if (first + SPAN - 1 > earliest || latest - first >= window)
       flash.mask(tile, first, window,
                  [&](int half) { return task.start + min(from + rowOf(tile, half), to - 1) / group; });
-    flash.soften(tile);
+    flash.soften(tile, scales.key);
   }
 
   // Writes the output by way of ROWS padded rows of shared memory, so that it leaves in whole lines.
   INLINE void finish(const Flash<TILES, SPAN> &flash, Narrow *staging, Narrow *out, int stride) const {
 #pragma unroll
     for (int i = 0; i < TILES * 2; i++)
-      flash.store(staging + rowOf(i / 2, i % 2) * PITCH, i / 2, i % 2, flash.total(i / 2, i % 2));
+      flash.store(staging + rowOf(i / 2, i % 2) * PITCH, i / 2, i % 2, flash.total(i / 2, i % 2), scales.value);
     __syncwarp();
     eachPiece(stride, [&](int row, int piece, u64 at, bool real) {
       if (real) *reinterpret_cast<uint4 *>(out + at) = *reinterpret_cast<uint4 *>(staging + Padded()(row, piece));

@@ -1,6 +1,7 @@
 // What comes between the QKV projection and attention: head norms, rotation, and the cache.
 #include "common.cuh"
 #include "step.cuh"
+#include "e4m3.cuh"
 #include "paging.cuh"
 
 constexpr int LANES = HEAD_DIM / 8; // Threads to a head, with eight elements each.
@@ -27,12 +28,26 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
   table[u64(row) * HEAD_DIM + (element % 8 / 2 * LANES + element / 8) * 2 + element % 2] = factors;
 }
 
+// Gives a thread's half of an interleaved run of FP8. Its own elements are the first or the second
+// eight of the run, and its neighbour has the others. Every lane must ask, though only some cache anything.
+INLINE uint2 quantizeRun(const Eight &x, float scale, bool caches) {
+  unsigned low = 0, high = 0;
+  if (caches) {
+    low = toE4M3(x.at[0] / scale, x.at[1] / scale, x.at[2] / scale, x.at[3] / scale);
+    high = toE4M3(x.at[4] / scale, x.at[5] / scale, x.at[6] / scale, x.at[7] / scale);
+  }
+  bool second = threadIdx.x % 2;
+  unsigned other = __shfl_xor_sync(ALL_LANES, second ? low : high, 1);
+  unsigned even = second ? other : low, odd = second ? high : other;
+  return make_uint2(__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362));
+}
+
 // Normalizes and rotates one token's queries in place, and moves its keys and
 // values to the cache. The token's blocks take its runs of heads in turn.
 KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const Paging *paging, Narrow *qkv, int stride,
-                                                        int heads, int kvHeads, Narrow *cache, const Narrow *queryNorm,
+                                                        int heads, int kvHeads, Cached *cache, const Narrow *queryNorm,
                                                         const Narrow *keyNorm, float epsilon, const float4 *table,
-                                                        int pairs) {
+                                                        int pairs, const Scales *scales) {
   releaseNext();
   __shared__ float shared[8][ROTATE_THREADS];
   int row = blockIdx.x, lane = threadIdx.x % LANES, leader = threadIdx.x - lane, total = heads + 2 * kvHeads;
@@ -87,10 +102,21 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const 
       }
     }
 
+    auto kvHead = [&] { return head - heads - (turns ? 0 : kvHeads); };
+    auto slot = [&] {
+      return keysOf(cache, page, kvHeads, kvHead()) + (turns ? 0 : PAGE_VALUES) + position % PAGE * HEAD_DIM + lane * 8;
+    };
+#if FP8_CACHE
+    bool caches = !isQuery && head < total;
+    Scales s = scalesOf(scales, caches ? kvHead() : 0);
+    uint2 bytes = quantizeRun(x, turns ? s.key : s.value, caches);
+    if (isQuery) x.store(qkv + head * HEAD_DIM);
+    if (caches) *reinterpret_cast<uint2 *>(slot()) = bytes;
+#else
     if (isQuery)
       x.store(qkv + head * HEAD_DIM);
     else if (head < total)
-      x.store(keysOf(cache, page, kvHeads, head - heads - (turns ? 0 : kvHeads)) + (turns ? 0 : PAGE_VALUES) +
-              position % PAGE * HEAD_DIM + lane * 8);
+      x.store(slot());
+#endif
   }
 }
