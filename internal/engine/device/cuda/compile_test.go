@@ -58,6 +58,7 @@ func TestKernelsCompile(t *testing.T) {
 		{90, dtype.BFloat16, 128, true},
 		{90, dtype.Float16, 64, true},
 		{89, dtype.Float16, 80, true},
+		{86, dtype.BFloat16, 128, true},
 		{80, dtype.BFloat16, 16, true},
 	} {
 		v := compiler.variantFor(c.arch, 0, c.dtype)

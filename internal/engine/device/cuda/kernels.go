@@ -103,6 +103,10 @@ func (k *attentionKernels) modules(v variant) []module {
 	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
 		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
 	}
+	if v.fp8Cache { // The padding of the pages that decodeOrPick stages may need a little more.
+		stages := 2 * prefillRows(v.headDim) / prefillSpan
+		prefill.sharedBytes = max(prefill.sharedBytes, prefillWarps*stages*stagedPageBytes(layout.Cache{HeadDim: v.headDim, FP8: true}))
+	}
 	return []module{
 		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
 		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},

@@ -11,7 +11,7 @@ constexpr int ROWS = TILES * TILE_ROWS;
 // decode work items, one to a warp, go to blocks that are spread evenly among the others.
 // Such a block does them here and gets -1. Any other gets the number of its prefill work item.
 INLINE int decodeOrPick(const Paging *paging, const Attention &a, void *shared) {
-  // They fit where the queries and a span would be.
+  // They go where the queries and a span would be. kernels.go makes sure of the room.
   constexpr int STAGES = TILES * sizeof(Narrow) / sizeof(Cached);
   u64 decoders = (decodeItems(paging, a) + WARPS - 1) / WARPS;
   int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
