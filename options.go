@@ -32,6 +32,8 @@ type Options struct {
 	LoadFormat string
 	// DType is "auto", "bfloat16", "float16" or "float32".
 	DType string
+	// KVCacheDType is "auto" for the same as DType, or "fp8" for a cache of half the size of a 16-bit one.
+	KVCacheDType string
 
 	// Devices is "auto", "cpu", a list such as "cuda:0,cuda:2", or slices such as
 	// "cpu/8" or "cuda:0/2". The default is HOTSEAT_DEVICES, or else "auto": the
@@ -90,7 +92,8 @@ func (o Options) internal() options.Options {
 		Revision: o.Revision, Tokenizer: o.Tokenizer, TokenizerRevision: o.TokenizerRevision, ChatTemplate: o.ChatTemplate,
 		ChatTemplateContentFormat: o.ChatTemplateContentFormat, DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
 		Devices: o.Devices, TensorParallelSize: o.TensorParallelSize, NumGPUs: o.NumGPUs,
-		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, Wait: o.Wait, Pinned: o.Pinned,
+		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, KVCacheDType: o.KVCacheDType,
+		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,
 		DisablePrefixCaching: o.DisablePrefixCaching, EnforceEager: o.EnforceEager,
 		LoadStallTimeout: o.LoadStallTimeout, StepTimeout: o.StepTimeout,

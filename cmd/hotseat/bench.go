@@ -219,7 +219,7 @@ func (b *bencher) limits() error {
 	n := float64(len(cards))
 	for i, f := range b.figures {
 		if f.limit != nil && b.plan.DType.Size() == 2 {
-			b.figures[i].Limit = f.limit(bench.Limit{Model: b.config, BytesPerSecond: n * speeds.BytesPerSecond, FLOPS: n * speeds.FLOPS})
+			b.figures[i].Limit = f.limit(bench.Limit{Model: b.config, FP8Cache: b.plan.FP8Cache, BytesPerSecond: n * speeds.BytesPerSecond, FLOPS: n * speeds.FLOPS})
 		}
 	}
 	b.figures = append(b.figures,

@@ -23,6 +23,7 @@ func completeFlags(cmd *cobra.Command) {
 	values := map[string][]string{
 		"devices":                      {"auto", "cpu", "cuda"},
 		"distributed-executor-backend": {"ray"},
+		"kv-cache-dtype":               {"auto", "fp8"},
 		"dtype":                        {"auto", "bfloat16", "float16", "float32"},
 		"load-format":                  {"auto", "safetensors", "pt", "dummy"},
 		"log-format":                   {"text", "json"},

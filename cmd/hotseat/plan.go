@@ -69,8 +69,12 @@ func planModel(ctx context.Context, model string, opts options.Options, report p
 
 // printPlan writes one replica's plan under a title.
 func printPlan(out io.Writer, title string, p plan.Plan) error {
-	fmt.Fprintf(out, "%s: %s, context of %d tokens, KV cache of %s; a step holds up to %d sequences and %d tokens\n\n",
-		title, p.DType, p.MaxModelLen, p.Caches, p.MaxSeqs, p.MaxTokens)
+	cache := "KV cache"
+	if p.FP8Cache {
+		cache = "FP8 KV cache"
+	}
+	fmt.Fprintf(out, "%s: %s, context of %d tokens, %s of %s; a step holds up to %d sequences and %d tokens\n\n",
+		title, p.DType, p.MaxModelLen, cache, p.Caches, p.MaxSeqs, p.MaxTokens)
 	t := newTable(out, "RANK", "DEVICE", "HEADS", "KV HEADS", "WEIGHTS", "KV CACHE", "WORKSPACE", "OVERHEAD", "BOOKED", "OF")
 	for i, r := range p.Ranks {
 		size := bytesize.Format

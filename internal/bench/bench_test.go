@@ -34,4 +34,6 @@ func TestLimitsOfLlama3(t *testing.T) {
 	}
 	near("decode", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position))
 	near("offline", m.Offline(Load{2048, 128, 128}), 1/(2*(2*used-head)/7e14+192*position/3e12))
+	m.FP8Cache = true
+	near("decode with an FP8 cache", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position/2))
 }

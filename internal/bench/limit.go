@@ -8,6 +8,7 @@ import (
 // Limit is the speed that a model in 16 bits can't beat on some hardware.
 type Limit struct {
 	Model          *arch.Config
+	FP8Cache       bool
 	BytesPerSecond float64
 	FLOPS          float64
 }
@@ -24,12 +25,13 @@ func (m Limit) weights() (layers, head float64) {
 
 // cacheBytes is what a decoded token reads from the KV cache, on average over a request.
 func (m Limit) cacheBytes(l Load) (bytes float64) {
+	valueBytes := layout.Cache{FP8: m.FP8Cache}.ValueBytes(layout.NarrowBytes)
 	for _, group := range layout.New(m.Model).Caches {
 		context := l.In + l.Out/2
 		if group.Window > 0 {
 			context = min(context, group.Window)
 		}
-		bytes += float64(context * group.Layers * group.KVHeads.Len() * 2 * 2)
+		bytes += float64(context * group.Layers * group.KVHeads.Len() * 2 * valueBytes)
 	}
 	return bytes
 }

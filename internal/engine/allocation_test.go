@@ -29,6 +29,7 @@ func TestPlannedBytesAreAllocated(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%d", reference.Name, ranks), func(t *testing.T) {
 				config := configure(t, manifest, on, options.Options{
 					TensorParallelSize: ranks, DType: dtypesOn(on)[ranks%2], MaxNumSeqs: 5, MaxNumBatchedTokens: 37,
+					KVCacheDType: []string{"auto", "fp8"}[ranks/3],
 				})
 				var group device.Group
 				e, err := start(t.Context(), config, func(c device.Config) (_ device.Group, err error) {

@@ -90,6 +90,7 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	r.group = group
 
 	laidOut := layout.New(&config.Manifest.Config)
+	laidOut.FP8Cache = config.Plan.FP8Cache
 	var decoders []*model.Decoder
 	var parts []model.Part
 	for i, rank := range group.Ranks() {

@@ -79,12 +79,18 @@ func TestRepliesDoNotDependOnHowTheyAreRun(t *testing.T) {
 		"mixed windows": {Arch: "qwen2", Layers: 3, Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows},
 		"longrope":      {Arch: "phi3", Heads: 3, MaxPositions: 512, Config: longrope},
 	} {
-		t.Run(name, func(t *testing.T) { compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)})) })
+		t.Run(name, func(t *testing.T) {
+			compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)}), "auto")
+		})
 	}
+	t.Run("fp8-cache", func(t *testing.T) {
+		model := hftest.Model{Arch: "qwen2", Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows}
+		compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)}), "fp8")
+	})
 }
 
-func compareConfigurations(t *testing.T, manifest *hf.Manifest) {
-	alone := options.Options{MaxNumSeqs: 1, DisablePrefixCaching: true}
+func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string) {
+	alone := options.Options{KVCacheDType: cacheType, MaxNumSeqs: 1, DisablePrefixCaching: true}
 	want := generate(t, startEngine(t, configure(t, manifest, host, alone)), workload()...)
 
 	for name, run := range map[string]struct {
@@ -98,6 +104,10 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest) {
 		"2 ranks":              {options: options.Options{TensorParallelSize: 2}},
 		"3 ranks, preempted":   {options: options.Options{TensorParallelSize: 3, MaxNumBatchedTokens: 20}, blocks: 30},
 	} {
+		// Ranks sum in another order, and the last bit of a key can decide which way FP8 rounds it.
+		if run.options.KVCacheDType = cacheType; run.options.FP8Cache() && run.options.TensorParallelSize > 1 {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			config := configure(t, manifest, host, run.options)
 			for i, c := range config.Plan.Caches {

@@ -67,6 +67,9 @@ func (b *binder) bind(ctx context.Context) error {
 		m.Config.DType = b.tensors[b.bare(arch.Param{Role: arch.Down})].DType
 		b.say(progress.Note, "%s states no dtype; its weights are %s", configFile, m.Config.DType)
 	}
+	if err := b.bindCacheScales(ctx); err != nil {
+		return err
+	}
 	return b.checkUnused()
 }
 

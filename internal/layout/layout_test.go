@@ -2,6 +2,7 @@ package layout
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"testing"
 
@@ -47,6 +48,29 @@ func TestWindowBlocksIsTheMostThatAChunkSpans(t *testing.T) {
 			if got := WindowBlocks(window, chunk); got != most {
 				t.Fatalf("a window of %d and a chunk of %d: %d blocks, want %d", window, chunk, got, most)
 			}
+		}
+	}
+}
+
+func TestARankHasTheCacheScalesOfItsHeads(t *testing.T) {
+	layers := arch.Stack{Depth: 3, Attention: arch.Attention{Heads: 6, KVHeads: 3, HeadDim: 64}, Windows: []int{0, 8, 0}}.Layers()
+	layers[1].Mixer.Attention.CacheScales = []arch.CacheScale{{Key: 2, Value: 3}, {Key: 4, Value: 5}, {Key: 6, Value: 7}}
+	layers[2].Mixer.Attention.CacheScales = []arch.CacheScale{{Key: 12, Value: 13}, {Key: 14, Value: 15}, {Key: 16, Value: 17}}
+	m := New(&arch.Config{Layers: layers})
+	if c := m.Cache(0, Shard{Ranks: 1}); c.Scales != nil {
+		t.Errorf("a cache that isn't FP8 has the scales %v", c.Scales)
+	}
+	m.FP8Cache = true
+	for _, test := range []struct {
+		group, rank int
+		want        string
+	}{
+		{0, 0, "[{1 1} {1 1} {12 13} {14 15}]"},
+		{0, 1, "[{1 1} {16 17}]"},
+		{1, 1, "[{6 7}]"},
+	} {
+		if got := fmt.Sprint(m.Cache(test.group, Shard{Rank: test.rank, Ranks: 2}).Scales); got != test.want {
+			t.Errorf("group %d on rank %d has the scales %s, want %s", test.group, test.rank, got, test.want)
 		}
 	}
 }

@@ -97,6 +97,8 @@ func keys() []key {
 			func(o *Options) *string { return &o.LoadFormat }),
 		text("dtype", "TYPE", "auto, bfloat16, float16 or float32",
 			func(o *Options) *string { return &o.DType }),
+		text("kv_cache_dtype", "TYPE", "auto for the same as dtype, or fp8 to halve the KV cache",
+			func(o *Options) *string { return &o.KVCacheDType }),
 
 		{"devices", "LIST", "auto, cpu, a list such as cuda:0,cuda:2, or slices such as cpu/8 (default HOTSEAT_DEVICES, or auto)",
 			field(readList, func(o *Options) *string { return &o.Devices })},
@@ -142,7 +144,6 @@ func keys() []key {
 		{"engine_use_ray", "bool", "", useRay},
 
 		refused("quantization", "", "none"),
-		refused("kv_cache_dtype", "auto"),
 		refused("pipeline_parallel_size", "1"),
 		refused("data_parallel_size", "1"),
 		refused("cpu_offload_gb", "0"),

@@ -30,6 +30,8 @@ type Options struct {
 	LoadFormat string
 	// DType is auto, bfloat16, float16 or float32.
 	DType string
+	// KVCacheDType is auto for the same as DType, or fp8.
+	KVCacheDType string
 
 	// Devices is auto, cpu, a list such as cuda:0,cuda:2, or slices such as
 	// cpu/8 or cuda:0/2. The default is HOTSEAT_DEVICES, or else auto.

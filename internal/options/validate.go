@@ -17,6 +17,7 @@ const DefaultTimeout = time.Minute
 func (o Options) Validate() error {
 	return cmp.Or(
 		oneOf("dtype", o.DType, "auto", "bfloat16", "float16", "half", "float32", "float"),
+		oneOf("kv_cache_dtype", o.KVCacheDType, "auto", "fp8", "fp8_e4m3", "bfloat16", "float16", "float32"),
 		oneOf("load_format", o.LoadFormat, "auto", "safetensors", "pt", "dummy"),
 		oneOf("chat_template_content_format", o.ChatTemplateContentFormat, "auto", "string", "openai"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
@@ -61,6 +62,9 @@ func (o Options) conflict() error {
 	}
 	return nil
 }
+
+// FP8Cache reports whether the options ask for a KV cache of E4M3.
+func (o Options) FP8Cache() bool { return o.KVCacheDType == "fp8" || o.KVCacheDType == "fp8_e4m3" }
 
 // OnRay reports whether the options ask for a Ray cluster, not this machine.
 func (o Options) OnRay() bool { return o.DistributedExecutorBackend == "ray" }

@@ -112,6 +112,10 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 		}
 		p.dtype = dtype.BFloat16
 	}
+	if cached, err := dtype.Parse(opts.KVCacheDType); err == nil && cached != p.dtype {
+		return planner{}, fault.OptionErrorf("kv_cache_dtype", "kv_cache_dtype is %s, but the model runs in %s: use auto or fp8", cached, p.dtype)
+	}
+	p.model.FP8Cache = opts.FP8Cache()
 	return p, nil
 }
 

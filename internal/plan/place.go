@@ -102,7 +102,7 @@ func (p planner) fill(seats []Device, b layout.Batch, context int) (plan Plan, r
 		return Plan{}, false, false
 	}
 	plan = Plan{
-		DType: p.dtype, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
+		DType: p.dtype, FP8Cache: p.model.FP8Cache, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
 		Caches: sizes.most, Ranks: p.place(seats, b, context, sizes.least),
 	}
 	roomy = true

@@ -24,6 +24,7 @@ class EngineArgs:
     hf_token: str | bool | None = dataclasses.field(default=None, repr=False)
     load_format: str = "auto"
     dtype: Any = "auto"
+    kv_cache_dtype: str = "auto"
     tensor_parallel_size: int | str = 1
     gpu_memory_utilization: float | None = None
     kv_cache_memory_bytes: int | str | None = None
@@ -67,7 +68,6 @@ class EngineArgs:
 
     # These would change the output, and are refused unless they are off.
     quantization: str | None = None
-    kv_cache_dtype: str = "auto"
     pipeline_parallel_size: int = 1
     data_parallel_size: int = 1
     cpu_offload_gb: float = 0

@@ -66,7 +66,10 @@ func (t Tensor) bytes() int64 { return t.count() * int64(t.DType.Size()) }
 // writeValues draws each row as a window on one pool of values, which is as fast as the disk.
 func (t Tensor) writeValues(w io.Writer) error {
 	random := rand.New(rand.NewPCG(t.Seed, 0))
-	cols, size := int(t.Shape[len(t.Shape)-1]), t.DType.Size()
+	cols, size := 1, t.DType.Size()
+	if len(t.Shape) > 0 {
+		cols = int(t.Shape[len(t.Shape)-1])
+	}
 	rows := int(t.count()) / cols
 	step := min(cols, 16) // Pool values per row.
 	pool := make([]byte, (cols+rows*step)*size)
@@ -115,7 +118,7 @@ func writeSafetensors(w io.Writer, tensors []Tensor) error {
 	entries := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
 	var offset int64
 	for _, t := range tensors {
-		entries[t.Name] = map[string]any{"dtype": names[t.DType], "shape": t.Shape, "data_offsets": []int64{offset, offset + t.bytes()}}
+		entries[t.Name] = map[string]any{"dtype": names[t.DType], "shape": append([]int64{}, t.Shape...), "data_offsets": []int64{offset, offset + t.bytes()}}
 		offset += t.bytes()
 	}
 	header, err := json.Marshal(entries)
