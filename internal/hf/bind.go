@@ -52,19 +52,25 @@ func (b *binder) bind(ctx context.Context) error {
 	if err := b.settleHead(ctx); err != nil {
 		return err
 	}
+	if err := b.settleFormats(); err != nil {
+		return err
+	}
 	for _, place := range m.Config.Places() {
-		w, err := b.weight(place)
+		weights, err := b.sources(place)
 		if err != nil {
 			return err
 		}
-		m.Weights = append(m.Weights, w)
+		m.Weights = append(m.Weights, weights...)
 	}
 	slices.SortStableFunc(m.Weights, func(a, b Weight) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Offset, b.Offset))
 	})
 	if m.Config.DType == 0 {
 		// Norms and embeddings are sometimes kept wider than the rest.
-		m.Config.DType = b.tensors[b.bare(arch.Param{Role: arch.Down})].DType
+		m.Config.DType = b.tensors[b.bare(arch.Param{Role: arch.Embedding})].DType
+		if down := b.tensors[b.bare(arch.Param{Role: arch.Down})]; down != nil {
+			m.Config.DType = cmp.Or(down.DType, m.Config.DType)
+		}
 		b.say(progress.Note, "%s states no dtype; its weights are %s", configFile, m.Config.DType)
 	}
 	if err := b.bindCacheScales(ctx); err != nil {
@@ -73,16 +79,25 @@ func (b *binder) bind(ctx context.Context) error {
 	return b.checkUnused()
 }
 
-func (b *binder) weight(place arch.Place) (Weight, error) {
+func (b *binder) sources(place arch.Place) ([]Weight, error) {
+	if s, quantized := b.schemes[place.Name]; quantized {
+		return b.planes(place, s)
+	}
+	w, err := b.plain(place)
+	return []Weight{w}, err
+}
+
+func (b *binder) plain(place arch.Place) (Weight, error) {
 	t := b.tensors[b.manifest.Config.Bare(place.Name)]
-	switch {
+	switch sign := b.sign(strings.TrimSuffix(place.Name, ".weight")); {
+	case sign != nil && (t == nil || t.DType == 0):
+		return Weight{}, b.undeclared(sign)
 	case t == nil:
 		return Weight{}, b.missing(place.Name)
 	case t.Type == "F64":
 		return Weight{}, fmt.Errorf("%s: %s is stored as float64, which isn't supported: save the model in bfloat16, float16 or float32", b.path(t), t.Name)
 	case t.DType == 0:
-		return Weight{}, fmt.Errorf("%s: %s is stored as %s, and quantized checkpoints aren't supported: use bfloat16, float16 or float32 weights%s",
-			b.path(t), t.Name, t.Type, arch.GuestAdvice)
+		return Weight{}, fmt.Errorf("%s: %s is stored as %s, not as bfloat16, float16 or float32", b.path(t), t.Name, t.Type)
 	case !slices.Equal(t.Shape, place.Shape):
 		return Weight{}, fmt.Errorf("%s: %s has the shape %v, but %s calls for %v", b.path(t), t.Name, t.Shape, configFile, place.Shape)
 	}
@@ -120,6 +135,8 @@ func (b *binder) settleHead(ctx context.Context) error {
 	embeddingName := b.bare(arch.Param{Role: arch.Embedding})
 	embedding, head := b.tensors[embeddingName], b.tensors[b.bare(arch.Param{Role: arch.Head})]
 	switch {
+	case b.sign(strings.TrimSuffix(config.TensorName(arch.Param{Role: arch.Head}), ".weight")) != nil:
+		config.TiedHead = false // A quantized head can't be the embedding.
 	case !config.TiedHead && head == nil && embedding != nil:
 		return fmt.Errorf(`%s has no lm_head.weight, but its head isn't tied: if it should be the embedding, set "tie_word_embeddings": true in %s`, b.model.name, configFile)
 	case !config.TiedHead || head == nil:

@@ -6,6 +6,7 @@ package hf
 import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/hf/quant"
 )
 
 // Manifest is all that is known of a model before its weights are read.
@@ -18,7 +19,7 @@ type Manifest struct {
 	Generation Generation
 
 	Files   []File
-	Weights []Weight // One for each of Config.Tensors, in file order. None with dummy weights.
+	Weights []Weight // One for each stored plane of Config.Tensors, in file order. None with dummy weights.
 
 	// Stamps lists every file that affects the output, and Fingerprint changes when any of them does.
 	Stamps      []Stamp
@@ -46,6 +47,9 @@ type File struct {
 // Offset + (r*RowStride+c*ColStride)*DType.Size() of its file. That covers
 // plain tensors, parts of fused ones, GPT-2's transposed matrices and PyTorch's
 // strided storages. Weights may interleave or overlap.
+//
+// A quantized matrix has a Weight for each stored plane instead. Its Offset is that of the
+// whole stored tensor, its Packing takes the place of the sizes and strides, and only floats have a DType.
 type Weight struct {
 	Param                arch.Param
 	File                 int // An index into Manifest.Files.
@@ -53,4 +57,8 @@ type Weight struct {
 	DType                dtype.Type
 	Rows, Cols           int
 	RowStride, ColStride int64
+	Packing              quant.Packing `json:",omitzero"`
 }
+
+// Packed reports whether the weight is a plane of a quantized matrix.
+func (w *Weight) Packed() bool { return w.Packing.Bits > 0 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/hf/hub"
+	"github.com/hotseat/hotseat/internal/hf/quant"
 	"github.com/hotseat/hotseat/internal/hf/tokenizer"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -30,6 +31,7 @@ type Source struct {
 	DownloadDir       string        // A Hub cache in place of the standard one.
 	Token             string        // A Hub token in place of the environment's.
 	LoadFormat        string        // auto (or empty), safetensors, pt or dummy.
+	Quantization      string        // The checkpoint's own method, or fp8 to quantize a plain one as it loads, or empty.
 	StallTimeout      time.Duration // How long storage or the Hub may make no progress; a minute if zero.
 	Env               environ.Env
 }
@@ -38,7 +40,7 @@ const configFile = "config.json"
 
 // Describe gives enough of a manifest to plan with, or to refuse: Dir,
 // Revision and Config. It downloads no weights. Open may correct Config's
-// TiedHead, and its DType where config.json states none.
+// TiedHead and formats, and its DType where config.json states none.
 //
 // Its error is a fault.BadModel, unless the Hub or the machine failed, or ctx ended.
 func Describe(ctx context.Context, source Source, report progress.Func) (*Manifest, error) {
@@ -72,6 +74,10 @@ type opener struct {
 	model    *repo
 	weights  string // The file or index that the config names as the model's, if it names one.
 	manifest Manifest
+
+	quantization quant.Config
+	onLoad       bool                    // The loader quantizes the weights.
+	schemes      map[string]quant.Scheme // Of the quantized matrices, by their arch.Place's name.
 }
 
 func (o *opener) say(stage progress.Stage, format string, args ...any) {
@@ -83,7 +89,7 @@ func (o *opener) describe(ctx context.Context) error {
 		return err
 	}
 	config := &o.manifest.Config
-	if config.DType == 0 && o.source.LoadFormat != "dummy" {
+	if (config.DType == 0 || len(o.schemes) > 0 && !o.onLoad) && o.source.LoadFormat != "dummy" {
 		// Only weights that are already here can say more.
 		quiet := *o
 		quiet.report, quiet.model = nil, o.model.present()
@@ -149,6 +155,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	}
 	if o.manifest.Config, err = arch.Parse(values); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	if err := o.readQuantization(ctx, values); err != nil {
+		return err
 	}
 	if raw := values["transformers_weights"]; raw != nil && (json.Unmarshal(raw, &o.weights) != nil || o.weights != "" && !filepath.IsLocal(o.weights)) {
 		return fmt.Errorf("%s: transformers_weights is %.60s: expected the name of a file in the model's folder", path, raw)

@@ -97,6 +97,7 @@ type Part struct {
 	Param      arch.Param
 	Rows, Cols Span
 	Row, Col   int
+	Format     arch.Format
 }
 
 // Cut gives a rank's shape of the matrix, and the parts that fill it.
@@ -104,7 +105,7 @@ func (m Matrix) Cut(s Shard) (shape Shape, parts []Part) {
 	shape.Use, shape.Format = m.Use, m.Tensors[0].Format
 	for i := range m.Tensors {
 		t := &m.Tensors[i]
-		part := Part{Param: t.Param, Rows: s.Values(t.Rows), Cols: s.Values(t.Cols)}
+		part := Part{Param: t.Param, Rows: s.Values(t.Rows), Cols: s.Values(t.Cols), Format: t.Format}
 		if m.Use.IsVector() {
 			part.Col = shape.Cols
 		} else {

@@ -10,7 +10,7 @@ import (
 )
 
 // as reads bytes as values, in place. Checkpoints are little-endian, as are all the hosts we run on.
-func as[T uint16 | float32](data []byte) []T {
+func as[T uint16 | uint32 | uint64 | float32](data []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data))/unsafe.Sizeof(T(0)))
 }
 

@@ -62,7 +62,7 @@ func Open(config Config) *Loader {
 // Fill loads the parts, through uploaders that it makes and closes. It returns
 // as soon as it fails, stalls or ctx ends, even if a read never does.
 func (l *Loader) Fill(ctx context.Context, parts []model.Part, uploader func() (device.Uploader, error)) error {
-	views, err := locate(parts, l.weights)
+	views, err := locate(parts, l.weights, l.limit)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ type view struct {
 	hf.Weight
 	matrix   device.Matrix
 	row, col int
+
+	packed *packedPart // If set, each value is a band of a quantized matrix's stored plane, and row counts those.
 }
 
 // crop gives the rows × cols values of v that begin at (row, col).
@@ -27,7 +29,12 @@ func (v view) crop(row, col, rows, cols int) view {
 	return v
 }
 
-func (v view) size() int64 { return int64(v.DType.Size()) }
+func (v view) size() int64 {
+	if v.packed != nil {
+		return v.packed.Bytes(v.packed.band)
+	}
+	return int64(v.DType.Size())
+}
 
 // end is the offset just past the last value.
 func (v view) end() int64 { return v.crop(v.Rows-1, v.Cols-1, 1, 1).Offset + v.size() }
@@ -46,6 +53,9 @@ func (v view) lines() (count, length int, pitch, step int64) {
 
 // isTile reports whether a device can take v's bytes as they are.
 func (v view) isTile(t dtype.Type) bool {
+	if v.packed != nil {
+		return v.packed.isTile(t)
+	}
 	return v.DType == t && v.ColStride == 1 && v.RowStride >= int64(v.Cols)
 }
 
@@ -85,27 +95,38 @@ func below(limit, step int64, n int) int {
 }
 
 // locate finds the parts in the files, and gives them in file order.
-func locate(parts []model.Part, weights []hf.Weight) ([]view, error) {
-	byParam := make(map[arch.Param]hf.Weight, len(weights))
+func locate(parts []model.Part, weights []hf.Weight, limit int64) ([]view, error) {
+	byParam := make(map[arch.Param][]hf.Weight, len(weights))
 	for _, w := range weights {
-		byParam[w.Param] = w
+		byParam[w.Param] = append(byParam[w.Param], w)
 	}
-	views := make([]view, len(parts))
-	for i, part := range parts {
-		w, ok := byParam[part.Param]
+	views := make([]view, 0, len(parts))
+	for _, part := range parts {
+		planes, ok := byParam[part.Param]
 		if !ok {
 			return nil, fmt.Errorf("the manifest has no weight for %+v", part.Param)
 		}
-		views[i] = view{Weight: w}.crop(part.Rows.Start, part.Cols.Start, part.Rows.Len, part.Cols.Len)
-		views[i].matrix, views[i].row, views[i].col = part.Matrix, part.Row, part.Col
-		if part.Rows.Len == 1 {
-			views[i].RowStride = int64(part.Cols.Len) * w.ColStride // Checkpoints give a lone row any stride.
+		for _, w := range planes {
+			if w.Packed() {
+				views = append(views, packedView(w, part, limit))
+			} else {
+				views = append(views, plainView(w, part))
+			}
 		}
 	}
 	slices.SortStableFunc(views, func(a, b view) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Offset, b.Offset))
 	})
 	return views, nil
+}
+
+func plainView(w hf.Weight, part model.Part) view {
+	v := view{Weight: w}.crop(part.Rows.Start, part.Cols.Start, part.Rows.Len, part.Cols.Len)
+	v.matrix, v.row, v.col = part.Matrix, part.Row, part.Col
+	if part.Rows.Len == 1 {
+		v.RowStride = int64(part.Cols.Len) * w.ColStride // Checkpoints give a lone row any stride.
+	}
+	return v
 }
 
 // A piece is one read: bytes [start, end) of a file, and the views that reach into them.
@@ -115,8 +136,8 @@ type piece struct {
 	views      []view
 }
 
-// cut covers views, which are in file order, with pieces of at most limit
-// bytes. Bytes that several views share, or that lie between the values of
+// cut covers views, which are in file order, with pieces of at most limit bytes, or of one
+// value if that is larger. Bytes that several views share, or that lie between the values of
 // one, are read once. Those outside every view aren't read.
 func cut(views []view, limit int64) []piece {
 	var pieces []piece
@@ -125,7 +146,7 @@ func cut(views []view, limit int64) []piece {
 		first, end, n := views[0], views[0].end(), 1
 		for ; n < len(views); n++ {
 			v := views[n]
-			if v.File != first.File || v.Offset > end || v.DType != first.DType || (v.Offset-first.Offset)%v.size() != 0 {
+			if v.File != first.File || v.Offset > end || v.DType != first.DType || v.size() != first.size() || (v.Offset-first.Offset)%v.size() != 0 {
 				break
 			}
 			end = max(end, v.end())
@@ -137,6 +158,8 @@ func cut(views []view, limit int64) []piece {
 }
 
 func cutRun(pieces []piece, run []view, end, limit int64) []piece {
+	size := run[0].size()
+	limit = max(limit/size, 1) * size
 	for start := run[0].Offset; start < end; {
 		for run[0].end() <= start {
 			run = run[1:]

@@ -143,7 +143,7 @@ func TestPiecesAreLargeOrderedAndDirect(t *testing.T) {
 			parts = append(parts, part)
 		}
 	}
-	views, err := locate(parts, weights)
+	views, err := locate(parts, weights, device.StageBytes)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,11 +15,12 @@ type worker struct {
 
 	// Made on first need, for values that a device can't take as they are.
 	raw, packed []byte
+	indices     []int
 }
 
 // direct reports whether a piece can go to the device as it lies in the file.
 func (w *worker) direct(p piece) bool {
-	return !slices.ContainsFunc(p.views, func(v view) bool { return !v.isTile(w.dtype) })
+	return p.end-p.start <= device.StageBytes && !slices.ContainsFunc(p.views, func(v view) bool { return !v.isTile(w.dtype) })
 }
 
 // buffer gives the memory to read a piece into.
@@ -27,7 +28,7 @@ func (w *worker) buffer(p piece) ([]byte, error) {
 	if w.direct(p) {
 		return w.reserve(int(p.end - p.start))
 	}
-	return scratch(&w.raw)[:p.end-p.start], nil
+	return scratch(&w.raw, int(p.end-p.start)), nil
 }
 
 // scatter sends each value of a piece, now in its buffer, to all that want it.
@@ -53,17 +54,24 @@ func (w *worker) reserve(n int) (data []byte, err error) {
 			return nil, err
 		}
 	}
-	data, w.stage = w.stage[:n], w.stage[n:]
+	const align = 16 // What follows a tile of bytes may be wider numbers.
+	data, w.stage = w.stage[:n], w.stage[min((n+align-1)/align*align, len(w.stage)):]
 	return data, nil
 }
 
 // put sends a tile, whose bytes are in the stage.
 func (w *worker) put(v view, data []byte) error {
+	if v.packed != nil {
+		return w.putSlab(newSlab(v, data))
+	}
 	return w.uploader.Put(v.matrix, v.row, v.col, device.Tile{Data: data, Rows: v.Rows, Cols: v.Cols, Stride: int(v.RowStride)})
 }
 
 // rewrite makes tiles of any view, whose bytes are outside the stage, and sends them.
 func (w *worker) rewrite(v view, data []byte) error {
+	if v.packed != nil {
+		return w.rewriteSlab(newSlab(v, data))
+	}
 	most := device.StageBytes / max(w.dtype.Size(), v.DType.Size())
 	cols := min(v.Cols, most)
 	rows := most / cols
@@ -89,7 +97,7 @@ func (w *worker) rewriteTile(v view, data []byte) error {
 	case v.ColStride == 1 && v.RowStride == int64(v.Cols):
 		err = convert(tile, w.dtype, data, v.DType)
 	default:
-		v.pack(scratch(&w.packed), data)
+		v.pack(scratch(&w.packed, v.Rows*v.Cols*v.DType.Size()), data)
 		err = convert(tile, w.dtype, w.packed, v.DType)
 	}
 	if err != nil {
@@ -107,9 +115,10 @@ func (v view) pack(dst, src []byte) {
 	}
 }
 
-func scratch(buffer *[]byte) []byte {
-	if *buffer == nil {
-		*buffer = make([]byte, device.StageBytes)
+// scratch gives n bytes of a buffer. Only the bands of a very wide matrix outgrow its first size.
+func scratch(buffer *[]byte, n int) []byte {
+	if len(*buffer) < n {
+		*buffer = make([]byte, max(n, device.StageBytes))
 	}
-	return *buffer
+	return (*buffer)[:n]
 }

@@ -127,7 +127,6 @@ var refusals = map[string][]string{
 	`"architectures": ["LlamaForSequenceClassification"]`:      {"LlamaForSequenceClassification isn't supported"},
 	`"model_type": "gemma"`:                                    {"gemma isn't supported", "docs/guests.md"},
 	`"model_type": null`:                                       {"neither architectures nor model_type"},
-	`"quantization_config": {"quant_method": "awq"}`:           append(arch.Supported(), "quantized (awq)"),
 	`"rope_scaling": {"type": "ntk"}`:                          {`rope_scaling: the type "ntk" isn't supported`},
 	`"rope_parameters": {"rope_type": "llama3"}`:               {"low_freq_factor is missing"},
 	`"rope_parameters": {"full_attention": {"rope_theta": 5}}`: {"each kind of layer"},

@@ -22,6 +22,8 @@ type Config struct {
 	Layers    []Layer
 	FinalNorm Norm
 	TiedHead  bool // The embedding is the output head too.
+
+	ProjectIn, ProjectOut, Head Linear // The linear layers outside Layers, where the model has them.
 }
 
 // LongAfter is the length past which a sequence is rotated differently at all of its positions, or 0 if none is.

@@ -80,12 +80,6 @@ func (k *keys) checkHeads(a *Attention) {
 
 func identify(k *keys) *family {
 	supported := strings.Join(Supported(), ", ")
-	for _, key := range []string{"quantization_config", "quantization", "compression_config"} {
-		if k.has(key) {
-			method := get(&keys{values: get[map[string]json.RawMessage](k, key, nil)}, "quant_method", key)
-			k.refuse("the checkpoint is quantized (%s), which isn't supported: use bfloat16, float16 or float32 weights of %s", method, supported)
-		}
-	}
 	names := get[[]string](k, "architectures", nil)
 	if len(names) == 0 && k.has("model_type") {
 		names = []string{get(k, "model_type", "")}

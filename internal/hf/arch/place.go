@@ -8,19 +8,22 @@ import (
 // Place is where a checkpoint keeps one of the model's tensors.
 type Place struct {
 	Tensor
-	Name       string  // Of the stored tensor that holds it, as transformers writes it today.
-	Shape      []int64 // Of the whole stored tensor.
-	First      int     // How many rows (for a vector, values) of other tensors come before this one's.
-	Transposed bool    // It is stored as [columns, rows].
+	Name        string  // Of the stored tensor that holds it, as transformers writes it today.
+	Shape       []int64 // Of the whole stored tensor.
+	First       int     // How many rows (for a vector, values) of other tensors come before this one's.
+	Part, Parts int     // Which of the tensors that are stored together this is, and how many they are.
+	Transposed  bool    // It is stored as [columns, rows].
 }
 
 // Places says where each of Tensors is kept, in the same order.
 func (c *Config) Places() []Place {
 	f, tensors := find(c.Name), c.Tensors()
 	places, stacked := make([]Place, len(tensors)), make(map[string]int, len(tensors))
+	parts := make(map[string]int, len(tensors))
 	for i, t := range tensors {
 		name := f.tensorName(t.Param)
-		places[i] = Place{Tensor: t, Name: name, First: stacked[name]}
+		places[i] = Place{Tensor: t, Name: name, First: stacked[name], Part: parts[name]}
+		parts[name]++
 		if t.Vector {
 			stacked[name] += t.Cols.Len()
 		} else {
@@ -29,6 +32,7 @@ func (c *Config) Places() []Place {
 	}
 	for i := range places {
 		p := &places[i]
+		p.Parts = parts[p.Name]
 		switch length, cols := int64(stacked[p.Name]), int64(p.Cols.Len()); {
 		case p.Vector:
 			p.Shape = []int64{length}

@@ -82,7 +82,7 @@ func (c *Config) Tensors() []Tensor {
 		t.linear(Positions, WholeAxis(c.PositionOffset+c.MaxPositions), t.hidden, Linear{})
 	}
 	if projects {
-		t.linear(ProjectIn, t.hidden, embedded, Linear{})
+		t.linear(ProjectIn, t.hidden, embedded, c.ProjectIn)
 	}
 	for t.layer = range c.Layers {
 		c.Layers[t.layer].Mixer.list(&t, MixerNorm)
@@ -91,10 +91,10 @@ func (c *Config) Tensors() []Tensor {
 	t.layer = 0
 	t.norm(FinalNorm, t.hidden, c.FinalNorm)
 	if projects {
-		t.linear(ProjectOut, embedded, t.hidden, Linear{})
+		t.linear(ProjectOut, embedded, t.hidden, c.ProjectOut)
 	}
 	if !c.TiedHead {
-		t.linear(Head, c.VocabAxis(), embedded, Linear{})
+		t.linear(Head, c.VocabAxis(), embedded, c.Head)
 	}
 	return t.tensors
 }

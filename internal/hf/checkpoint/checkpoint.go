@@ -45,6 +45,18 @@ func (t *Tensor) Extent() int64 {
 	return extent
 }
 
+// Contiguous reports whether the elements follow each other in the order of their indices, with no gaps.
+func (t *Tensor) Contiguous() bool {
+	count := int64(1)
+	for i, n := range slices.Backward(t.Shape) {
+		if n > 1 && t.Strides[i] != count {
+			return false
+		}
+		count = mulAdd(count, n, 0)
+	}
+	return true
+}
+
 // legacyMagic is the number that starts PyTorch's older format, as pickled.
 const legacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 

@@ -1,0 +1,161 @@
+package loader
+
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/engine/model"
+	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/hf/quant"
+)
+
+// A packedPart is a rank's part of one stored plane of a quantized matrix.
+//
+// Packed numbers can't be cut at any byte: a tile needs runs of arch.PackedRun values that may lie in as many
+// lines, and a row's scale needs the whole row. So the stored tensor is read in bands of whole lines. Its view is a
+// column of those bands, each of which counts as a single value, and the rank's numbers are picked from each piece.
+type packedPart struct {
+	quant.Packing
+	format arch.Format
+	from   dtype.Type // Of stored floats.
+	band   int        // The lines in a band.
+
+	window // What the rank needs of the plane, with the rows of the whole stored tensor.
+	matrix device.Matrix
+	toRow  int // The row of the matrix that the window's first becomes.
+}
+
+// A window is rows [top, bottom) and columns [left, right) of a plane.
+type window struct{ top, bottom, left, right int }
+
+func (w window) rows() int { return w.bottom - w.top }
+func (w window) cols() int { return w.right - w.left }
+
+// packedView gives the bands that hold a part's share of a stored plane.
+func packedView(w hf.Weight, part model.Part, limit int64) view {
+	p := &packedPart{Packing: w.Packing, format: part.Format, from: w.DType, matrix: part.Matrix, toRow: part.Row}
+	p.top = p.First + part.Rows.Start
+	p.bottom, p.right = p.top+part.Rows.Len, 1
+	if p.Plane != arch.RowScalePlane {
+		p.left, p.right = p.format.Cols(p.Plane, part.Cols.Start), p.format.Cols(p.Plane, part.Cols.Start+part.Cols.Len)
+	}
+	p.band = p.bandLines(limit)
+
+	first, last := p.top/p.Tall/p.band, (p.bottom-1)/p.Tall/p.band
+	if p.Transposed {
+		first, last = p.left/p.Wide/p.band, (p.right-1)/p.Wide/p.band
+	}
+	bands := view{Weight: hf.Weight{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1}, packed: p}
+	return bands.crop(first, 0, last-first+1, 1)
+}
+
+// bandLines gives the fewest lines that make tiles by themselves. Where lines become
+// columns it gives more if they fit in a piece, so that a tile's rows fill cache lines.
+func (p *packedPart) bandLines(limit int64) int {
+	switch {
+	case p.Plane != arch.ValuePlane || !p.Transposed:
+		return p.Weave
+	case p.Code == quant.Float:
+		return p.format.Group
+	}
+	const enough = 128
+	lines := arch.PackedRun
+	for lines < enough && p.Lines%(2*lines) == 0 && p.Bytes(2*lines) <= limit {
+		lines *= 2
+	}
+	return lines
+}
+
+// isTile reports whether a device can take the stored numbers as they are.
+func (p *packedPart) isTile(t dtype.Type) bool {
+	asStored := p.Code == quant.Verbatim && p.Bits == p.bits(t) || p.Code == quant.Float && p.Plane != arch.ValuePlane && p.from == p.floatType(t)
+	return asStored && !p.Transposed && p.Weave == 1 && p.Tall == 1 && p.Wide == 1
+}
+
+// bits is the size of the plane's numbers on a device.
+func (p *packedPart) bits(t dtype.Type) int { return p.format.Encoding(p.Plane).Bits(t) }
+
+// floatType is the type of a plane of floats on a device.
+func (p *packedPart) floatType(t dtype.Type) dtype.Type {
+	if p.format.Encoding(p.Plane) == arch.Plain {
+		return t
+	}
+	return dtype.Float32
+}
+
+// A slab is some bands of a stored plane, in memory, and the window of them that a rank needs.
+type slab struct {
+	*packedPart
+	window
+	data   []byte
+	line   int   // The first line in data.
+	offset int64 // Where data lies in its file.
+}
+
+func newSlab(bands view, data []byte) slab {
+	p := bands.packed
+	s := slab{packedPart: p, window: p.window, data: data, line: bands.row * p.band, offset: bands.Offset}
+	if end := s.line + bands.Rows*p.band; p.Transposed {
+		s.left, s.right = max(s.left, s.line*p.Wide), min(s.right, end*p.Wide)
+	} else {
+		s.top, s.bottom = max(s.top, s.line*p.Tall), min(s.bottom, end*p.Tall)
+	}
+	return s
+}
+
+// rowIndex and colIndex add up to the index in data of the plane's number at (row, col).
+func (s *slab) rowIndex(row int) int {
+	if s.Transposed {
+		return s.Index(0, row/s.Tall)
+	}
+	return s.Index(row/s.Tall-s.line, 0)
+}
+
+func (s *slab) colIndex(col int) int {
+	if s.Transposed {
+		return s.Index(col/s.Wide-s.line, 0)
+	}
+	return s.Index(0, col/s.Wide)
+}
+
+// at gives the data from the byte that holds a number onwards.
+func (s *slab) at(row, col int) []byte { return s.data[(s.rowIndex(row)+s.colIndex(col))*s.Bits/8:] }
+
+// putSlab sends a slab's window, as it lies in the stage.
+func (w *worker) putSlab(s slab) error {
+	data := s.at(s.top, s.left)[:((s.rows()-1)*s.Length+s.cols())*s.Bits/8]
+	return w.putWindow(s, data, s.Length)
+}
+
+func (w *worker) putWindow(s slab, data []byte, stride int) error {
+	whole := s.packedPart.window
+	tile := device.Tile{Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
+	return w.uploader.Put(s.matrix, s.toRow+s.top-whole.top, s.left-whole.left, tile)
+}
+
+// rewriteSlab makes tiles of a slab that is outside the stage, and sends them.
+func (w *worker) rewriteSlab(s slab) error {
+	rowBytes := s.cols() * s.bits(w.dtype) / 8
+	// Each row of a tile may need a scale for every few values beside it, or a wider copy on its way.
+	most := max(device.StageBytes/rowBytes/2, 1)
+	for bottom := s.bottom; s.top < bottom; s.top = s.bottom {
+		s.bottom = min(s.top+most, bottom)
+		if s.Plane == arch.ValuePlane && s.Code == quant.Float {
+			if err := w.quantize(s); err != nil {
+				return err
+			}
+			continue
+		}
+		tile, err := w.reserve(s.rows() * rowBytes)
+		if err == nil {
+			err = w.unpack(tile, &s)
+		}
+		if err == nil {
+			err = w.putWindow(s, tile, s.cols())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package quant
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
+
+func readAWQ(section json.RawMessage) (chooser, error) {
+	keys := struct {
+		Bits         int      `json:"bits"`
+		OldBits      int      `json:"w_bit"`
+		Group        int      `json:"group_size"`
+		OldGroup     int      `json:"q_group_size"`
+		ZeroPoint    bool     `json:"zero_point"`
+		Version      string   `json:"version"`
+		Format       string   `json:"format"`
+		Backend      string   `json:"backend"`
+		Head         bool     `json:"lm_head"`
+		NotConverted []string `json:"modules_to_not_convert"`
+	}{ZeroPoint: true}
+	if err := decode(section, &keys); err != nil {
+		return nil, err
+	}
+	switch bits, version := cmp.Or(keys.Bits, keys.OldBits, 4), cmp.Or(keys.Version, keys.Format, "gemm"); {
+	case bits != 4:
+		return nil, unsupported("AWQ with bits %d", "4 is", bits)
+	case !strings.EqualFold(version, "gemm"):
+		return nil, unsupported("AWQ's version %.40q", "gemm is", version)
+	case keys.Backend == "llm-awq":
+		return nil, unsupported("AWQ's backend %q", "autoawq is", keys.Backend)
+	case !keys.ZeroPoint:
+		return nil, unsupported("AWQ with zero_point false", "")
+	}
+	group, err := readGroup(cmp.Or(keys.Group, keys.OldGroup, 128))
+	if err != nil {
+		return nil, err
+	}
+	return except(keys.NotConverted, func(m Module) (Scheme, error) {
+		if !m.InLayer && !(m.Head && keys.Head) {
+			return Scheme{}, nil
+		}
+		return Scheme{container: packedAWQ, values: arch.Uint4, block: group, zeros: true}, nil
+	})
+}
