@@ -32,6 +32,9 @@ type Options struct {
 	LoadFormat string
 	// DType is "auto", "bfloat16", "float16" or "float32".
 	DType string
+	// Quantization is "fp8" to quantize a 16-bit checkpoint as it loads. A quantized
+	// checkpoint needs none, and any that is given must name its method, such as "awq".
+	Quantization string
 	// KVCacheDType is "auto" for the same as DType, or "fp8" for a cache of half the size of a 16-bit one.
 	KVCacheDType string
 
@@ -91,7 +94,7 @@ func (o Options) internal() options.Options {
 	return options.Options{
 		Revision: o.Revision, Tokenizer: o.Tokenizer, TokenizerRevision: o.TokenizerRevision, ChatTemplate: o.ChatTemplate,
 		ChatTemplateContentFormat: o.ChatTemplateContentFormat, DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
-		Devices: o.Devices, TensorParallelSize: o.TensorParallelSize, NumGPUs: o.NumGPUs,
+		Quantization: o.Quantization, Devices: o.Devices, TensorParallelSize: o.TensorParallelSize, NumGPUs: o.NumGPUs,
 		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, KVCacheDType: o.KVCacheDType,
 		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,

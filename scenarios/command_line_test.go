@@ -58,7 +58,7 @@ func TestLikelyMistakes(t *testing.T) {
 		"run M hi --temp 0":                 "did you mean --temperature?",
 		"run M hi -n 2":                     "did you mean --n?",
 		"run M hi -z":                       "see hotseat run --help",
-		"run M hi -q awq":                   "quantization: awq is not supported",
+		"run M hi -q hqq":                   "quantization: hqq is not supported",
 		"run M hi --logprobs 2":             "only with --json",
 		"resize chat -tp auto":              `--tensor-parallel-size: "auto" is not a value`,
 		"run-batch --served-model-name a b": "name the requests with -i",

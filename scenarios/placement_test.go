@@ -28,7 +28,7 @@ func TestAnImpossibleRequestFailsAtOnceWithTheNumbers(t *testing.T) {
 		"--max_model_len 4K":                         {"4096", "2048"},
 		"--gpu-memory-utilization 90":                {"at most 1"},
 		"--dtype int8":                               {"bfloat16"},
-		"--quantization awq":                         {"quantization", "not supported"},
+		"--quantization awq":                         {"not quantized with awq", "--quantization fp8"},
 		"--devices tpu":                              {`"tpu"`, "cuda:0,cuda:2"},
 		"--max-modl-len 8":                           {"did you mean --max-model-len?"},
 	} {

@@ -34,6 +34,23 @@ func TestLimitsOfLlama3(t *testing.T) {
 	}
 	near("decode", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position))
 	near("offline", m.Offline(Load{2048, 128, 128}), 1/(2*(2*used-head)/7e14+192*position/3e12))
+	plain := m.Model
+	for format, bytes := range map[arch.Format]float64{
+		{Values: arch.E4M3, RowScales: true, FP8Inputs: true}: 1 + 4*43008.0/218_103_808, // A layer has so many rows and weights.
+		{Values: arch.Uint4, Group: 128, Zeros: true}:         0.5 + 3.0/128,
+	} {
+		formats := map[arch.Param]arch.Format{}
+		for _, tensor := range plain.Tensors() {
+			if tensor.InLayer() {
+				formats[tensor.Param] = format
+			}
+		}
+		quantized := m
+		if quantized.Model = new(*plain); quantized.Model.SetFormats(formats) != nil {
+			t.Fatal("the formats were refused")
+		}
+		near("decode in "+format.String(), quantized.Decode(Load{1, 7936, 128}), 3e12/(bytes*(used-head)+2*head+8000*position))
+	}
 	m.FP8Cache = true
 	near("decode with an FP8 cache", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position/2))
 }

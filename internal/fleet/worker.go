@@ -121,7 +121,11 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 		w.replica, e.loadTime, v.checked = &comparableReplica{replica}, took, true
 		f.state.Ready(w.id, info.PID)
 	})
-	f.log.Info("ready", "app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond))
+	facts := []any{"app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond)}
+	if spec.Plan.Quantization != "" {
+		facts = append(facts, "quantization", spec.Plan.Quantization)
+	}
+	f.log.Info("ready", facts...)
 
 	select {
 	case <-replica.Done():

@@ -42,10 +42,10 @@ const configFile = "config.json"
 // Revision and Config. It downloads no weights. Open may correct Config's
 // TiedHead and formats, and its DType where config.json states none.
 //
-// Its error is a fault.BadModel, unless the Hub or the machine failed, or ctx ended.
+// Its error is a fault.BadModel, unless an option contradicts the model, the Hub or the machine failed, or ctx ended.
 func Describe(ctx context.Context, source Source, report progress.Func) (*Manifest, error) {
 	m, err := run(ctx, source, report, (*opener).describe)
-	if ctx.Err() == nil && !mayPass(err) {
+	if ctx.Err() == nil && !mayPass(err) && !errors.Is(err, fault.BadOption) {
 		err = fault.BadModel.Mark(err)
 	}
 	return m, err

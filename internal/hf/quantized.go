@@ -38,9 +38,9 @@ func (o *opener) readQuantization(ctx context.Context, config map[string]json.Ra
 	switch asked, own := quant.Method(o.source.Quantization), o.quantization.Method; {
 	case o.source.Quantization == "" || asked != "" && asked == own:
 	case own != "":
-		return fault.Errorf("%s is quantized with %s, not %s: remove %s", o.model.name, own, o.source.Quantization, fault.Option("quantization"))
+		return fault.OptionErrorf("quantization", "%s is quantized with %s, not %s: remove %s", o.model.name, own, o.source.Quantization, fault.Option("quantization"))
 	case asked != "fp8":
-		return fault.Errorf("%s is not quantized with %s: remove %s, or use %s to quantize it as it loads",
+		return fault.OptionErrorf("quantization", "%s is not quantized with %s: remove %s, or use %s to quantize it as it loads",
 			o.model.name, o.source.Quantization, fault.Option("quantization"), fault.Setting("quantization", "fp8"))
 	default:
 		o.quantization, o.onLoad = quant.OnLoad(), true

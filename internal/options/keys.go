@@ -43,6 +43,15 @@ func refused(name string, off ...string) key {
 	return k
 }
 
+// readMethod reads a method of quantization. Scripts spell out its absence as None.
+func readMethod(value any) (string, error) {
+	method, err := readString(value)
+	if strings.EqualFold(method, "none") {
+		method = ""
+	}
+	return method, err
+}
+
 func useRay(o *Options, value any) error {
 	on, err := readBool(value)
 	if on {
@@ -97,6 +106,8 @@ func keys() []key {
 			func(o *Options) *string { return &o.LoadFormat }),
 		text("dtype", "TYPE", "auto, bfloat16, float16 or float32",
 			func(o *Options) *string { return &o.DType }),
+		{"quantization", "METHOD", "fp8 to quantize a 16-bit checkpoint as it loads; also -q (default the checkpoint's own)",
+			field(readMethod, func(o *Options) *string { return &o.Quantization })},
 		text("kv_cache_dtype", "TYPE", "auto for the same as dtype, or fp8 to halve the KV cache",
 			func(o *Options) *string { return &o.KVCacheDType }),
 
@@ -143,7 +154,6 @@ func keys() []key {
 		{"worker_use_ray", "bool", "", useRay},
 		{"engine_use_ray", "bool", "", useRay},
 
-		refused("quantization", "", "none"),
 		refused("pipeline_parallel_size", "1"),
 		refused("data_parallel_size", "1"),
 		refused("cpu_offload_gb", "0"),

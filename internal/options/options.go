@@ -30,6 +30,8 @@ type Options struct {
 	LoadFormat string
 	// DType is auto, bfloat16, float16 or float32.
 	DType string
+	// Quantization is fp8 to quantize a 16-bit checkpoint as it loads. Any other value must name the checkpoint's own method.
+	Quantization string
 	// KVCacheDType is auto for the same as DType, or fp8.
 	KVCacheDType string
 

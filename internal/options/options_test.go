@@ -34,6 +34,7 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"engine_use_ray", []any{false, nil}, Options{}},
 		{"hf_token", []any{true}, Options{}},
 		{"quantization", []any{nil, "None"}, Options{}},
+		{"quantization", []any{"gptq_marlin"}, Options{Quantization: "gptq_marlin"}},
 		{"pipeline_parallel_size", []any{1, 1.0}, Options{}},
 		{"hf_overrides", []any{map[string]any{}}, Options{}},
 	} {
@@ -68,7 +69,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"dtype": "int8"}, `dtype is "int8": use one of auto, bfloat16`},
 		{settings{"kv_cache_dtype": "fp8_e5m2"}, `kv_cache_dtype is "fp8_e5m2": use one of auto, fp8, fp8_e4m3`},
 		{settings{"dtype": []any{}}, "a single value"},
-		{settings{"quantization": "awq"}, "quantization: awq is not supported"},
+		{settings{"quantization": "hqq"}, "quantization: hqq is not supported"},
 		{settings{"enable_lora": true}, "enable_lora: true is not supported"},
 	} {
 		var o Options

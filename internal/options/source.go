@@ -15,6 +15,7 @@ func (o Options) Source(model string, env environ.Env) hf.Source {
 		DownloadDir:       o.DownloadDir,
 		Token:             o.HFToken,
 		LoadFormat:        o.LoadFormat,
+		Quantization:      o.Quantization,
 		StallTimeout:      o.LoadStallTimeout,
 		Env:               env,
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf/quant"
 )
 
 // DefaultTimeout is LoadStallTimeout and StepTimeout where they are zero.
@@ -18,6 +19,7 @@ func (o Options) Validate() error {
 	return cmp.Or(
 		oneOf("dtype", o.DType, "auto", "bfloat16", "float16", "half", "float32", "float"),
 		oneOf("kv_cache_dtype", o.KVCacheDType, "auto", "fp8", "fp8_e4m3", "bfloat16", "float16", "float32"),
+		o.checkQuantization(),
 		oneOf("load_format", o.LoadFormat, "auto", "safetensors", "pt", "dummy"),
 		oneOf("chat_template_content_format", o.ChatTemplateContentFormat, "auto", "string", "openai"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
@@ -40,6 +42,13 @@ func oneOf(name, value string, allowed ...string) error {
 		return nil
 	}
 	return fault.OptionErrorf(name, "%s is %q: use one of %s", name, value, strings.Join(allowed, ", "))
+}
+
+func (o Options) checkQuantization() error {
+	if o.Quantization == "" || quant.Method(o.Quantization) != "" {
+		return nil
+	}
+	return fault.OptionErrorf("quantization", "quantization: %.40s is not supported: use one of %s", o.Quantization, quant.Methods)
 }
 
 func within[T cmp.Ordered](name string, value, least, most T, want string) error {

@@ -49,7 +49,7 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
 	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.MaxTokens < alone.MaxTokens
-	plan.Notes = p.notes(plan, alone)
+	plan.Quantization, plan.Notes = model.Quantization(), p.notes(plan, alone)
 	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
 		plan.MixedPrefill = cpuMixedPrefill
 	}
@@ -129,8 +129,12 @@ func (p planner) rules() layout.Rules {
 // withRanks divides the model, or says why it can't be, or why the devices couldn't run the parts.
 func (p planner) withRanks(ranks int) (planner, error) {
 	if most := p.model.MostRanks(); ranks < 1 || ranks > most {
-		return p, fault.NeverFits.Errorf("tensor_parallel_size is %d, but this model has %d attention heads and splits into 1 to %d ranks",
-			ranks, p.model.Caches[0].Heads.Units, most)
+		heads, why := p.model.Caches[0].Heads.Units, ""
+		if formats := p.model.Quantization(); formats != "" && most < heads {
+			why = ", which must each have whole groups of its " + formats
+		}
+		return p, fault.NeverFits.Errorf("tensor_parallel_size is %d, but this model has %d attention heads and splits into 1 to %d ranks%s",
+			ranks, heads, most, why)
 	}
 	p.ranks, p.footprints = ranks, make([]layout.Footprint, ranks)
 	for rank := range p.footprints {

@@ -83,7 +83,8 @@ type Holder struct {
 // Plan is how one replica runs.
 type Plan struct {
 	DType        dtype.Type
-	FP8Cache     bool // The KV cache holds E4M3, not DType.
+	Quantization string `json:",omitempty"` // The quantized formats among the weights, only for showing.
+	FP8Cache     bool   // The KV cache holds E4M3, not DType.
 	MaxModelLen  int
 	MaxSeqs      int    // Sequences in one step.
 	MaxTokens    int    // Tokens in one step.

@@ -24,6 +24,7 @@ class EngineArgs:
     hf_token: str | bool | None = dataclasses.field(default=None, repr=False)
     load_format: str = "auto"
     dtype: Any = "auto"
+    quantization: str | None = None
     kv_cache_dtype: str = "auto"
     tensor_parallel_size: int | str = 1
     gpu_memory_utilization: float | None = None
@@ -67,7 +68,6 @@ class EngineArgs:
     disable_log_stats: bool = False
 
     # These would change the output, and are refused unless they are off.
-    quantization: str | None = None
     pipeline_parallel_size: int = 1
     data_parallel_size: int = 1
     cpu_offload_gb: float = 0

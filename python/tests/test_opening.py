@@ -82,7 +82,8 @@ def test_an_old_argument_gets_one_line(
     ("arguments", "kind", "message"),
     [
         ({"tensor_paralel_size": 2}, OptionError, "did you mean tensor_parallel_size"),
-        ({"quantization": "awq"}, OptionError, "quantization: awq is not supported"),
+        ({"quantization": "awq"}, OptionError, "is not quantized with awq"),
+        ({"quantization": "bitsandbytes"}, OptionError, "bitsandbytes is not supported"),
         ({"gpu_memory_utilization": 0}, OptionError, "gpu_memory_utilization"),
         ({"dtype": "int3"}, OptionError, "int3"),
         ({"max_model_len": 5000}, OptionError, "end at 4096"),

@@ -78,13 +78,13 @@ func Parse(section json.RawMessage) (c Config, err error) {
 	switch c.Method = Method(head.Method); {
 	case c.Method != "":
 	case head.Method != "":
-		return c, unsupported("quant_method %.40q", strings.Join(methods, ", ")+" are", head.Method)
+		return c, unsupported("quant_method %.40q", Methods+" are", head.Method)
 	case head.Algorithm != nil || head.Quantization != nil:
 		c.Method = "modelopt"
 	case head.Groups != nil:
 		c.Method = "compressed-tensors"
 	default:
-		return c, unsupported("quantization without a quant_method, such as MLX's,", strings.Join(methods, ", ")+" are")
+		return c, unsupported("quantization without a quant_method, such as MLX's,", Methods+" are")
 	}
 	switch c.Method {
 	case "fp8":
@@ -105,7 +105,8 @@ func Parse(section json.RawMessage) (c Config, err error) {
 	return c, err
 }
 
-var methods = []string{"fp8", "compressed-tensors", "modelopt", "awq", "gptq", "mxfp4"}
+// Methods lists the values of quant_method that can be read, for messages.
+const Methods = "fp8, compressed-tensors, modelopt, awq, gptq and mxfp4"
 
 // Method gives the quant_method that a name stands for, or "" if it is none that can be read.
 // vLLM has further names, which choose among its kernels.
