@@ -2,7 +2,10 @@
 
 package kernel
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 func avx2() *Set {
 	s := portable()
@@ -19,6 +22,9 @@ func avx2() *Set {
 	s.maximum = maximumAVX2
 	s.sumAbove = sumAboveAVX2
 	s.countAbove = countAboveAVX2
+	s.peak = peakAVX2
+	s.toInt16For4Bits = toInt16For4BitsAVX2
+	s.toInt16For8Bits = toInt16For8BitsAVX2
 	s.toFloat16 = toFloat16AVX2
 	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1AVX2,
@@ -44,6 +50,84 @@ func avx2() *Set {
 		productBFloat16x5AVX2,
 		productBFloat16x6AVX2,
 	}}
+	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
+		productE4M3ScaledFloat32x1AVX2,
+		productE4M3ScaledFloat32x2AVX2,
+		productE4M3ScaledFloat32x3AVX2,
+		productE4M3ScaledFloat32x4AVX2,
+		productE4M3ScaledFloat32x5AVX2,
+		productE4M3ScaledFloat32x6AVX2,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint4ScaledFloat32x1AVX2,
+		productUint4ScaledFloat32x2AVX2,
+		productUint4ScaledFloat32x3AVX2,
+		productUint4ScaledFloat32x4AVX2,
+		productUint4ScaledFloat32x5AVX2,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint8ScaledFloat32x1AVX2,
+		productUint8ScaledFloat32x2AVX2,
+		productUint8ScaledFloat32x3AVX2,
+		productUint8ScaledFloat32x4AVX2,
+		productUint8ScaledFloat32x5AVX2,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE8M0x1AVX2,
+		productE2M1ScaledE8M0x2AVX2,
+		productE2M1ScaledE8M0x3AVX2,
+		productE2M1ScaledE8M0x4AVX2,
+		productE2M1ScaledE8M0x5AVX2,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE4M3x1AVX2,
+		productE2M1ScaledE4M3x2AVX2,
+		productE2M1ScaledE4M3x3AVX2,
+		productE2M1ScaledE4M3x4AVX2,
+		productE2M1ScaledE4M3x5AVX2,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint4ScaledBFloat16ByInt16x1AVX2,
+		productUint4ScaledBFloat16ByInt16x2AVX2,
+		productUint4ScaledBFloat16ByInt16x3AVX2,
+		productUint4ScaledBFloat16ByInt16x4AVX2,
+		productUint4ScaledBFloat16ByInt16x5AVX2,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint4ScaledFloat16ByInt16x1AVX2,
+		productUint4ScaledFloat16ByInt16x2AVX2,
+		productUint4ScaledFloat16ByInt16x3AVX2,
+		productUint4ScaledFloat16ByInt16x4AVX2,
+		productUint4ScaledFloat16ByInt16x5AVX2,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint8ScaledBFloat16ByInt16x1AVX2,
+		productUint8ScaledBFloat16ByInt16x2AVX2,
+		productUint8ScaledBFloat16ByInt16x3AVX2,
+		productUint8ScaledBFloat16ByInt16x4AVX2,
+		productUint8ScaledBFloat16ByInt16x5AVX2,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint8ScaledFloat16ByInt16x1AVX2,
+		productUint8ScaledFloat16ByInt16x2AVX2,
+		productUint8ScaledFloat16ByInt16x3AVX2,
+		productUint8ScaledFloat16ByInt16x4AVX2,
+		productUint8ScaledFloat16ByInt16x5AVX2,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE8M0ByInt16x1AVX2,
+		productE2M1ScaledE8M0ByInt16x2AVX2,
+		productE2M1ScaledE8M0ByInt16x3AVX2,
+		productE2M1ScaledE8M0ByInt16x4AVX2,
+		productE2M1ScaledE8M0ByInt16x5AVX2,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE4M3ByInt16x1AVX2,
+		productE2M1ScaledE4M3ByInt16x2AVX2,
+		productE2M1ScaledE4M3ByInt16x3AVX2,
+		productE2M1ScaledE4M3ByInt16x4AVX2,
+		productE2M1ScaledE4M3ByInt16x5AVX2,
+	}
 	return s
 }
 
@@ -82,6 +166,15 @@ func sumAboveAVX2(x []float32, threshold float32) float32
 
 //go:noescape
 func countAboveAVX2(x []float32, threshold float32) float32
+
+//go:noescape
+func peakAVX2(x []float32) float32
+
+//go:noescape
+func toInt16For4BitsAVX2(x []float32, out []byte, scale float32) float32
+
+//go:noescape
+func toInt16For8BitsAVX2(x []float32, out []byte, scale float32) float32
 
 //go:noescape
 func toFloat16AVX2(x []float32, out []byte)
@@ -139,3 +232,171 @@ func productBFloat16x5AVX2(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x6AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x6AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x5AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x1AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x2AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x3AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x4AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x5AVX2(p *Product, out []float32, x []byte)

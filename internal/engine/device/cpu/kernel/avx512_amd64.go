@@ -2,7 +2,10 @@
 
 package kernel
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 func avx512() *Set {
 	s := portable()
@@ -19,6 +22,9 @@ func avx512() *Set {
 	s.maximum = maximumAVX512
 	s.sumAbove = sumAboveAVX512
 	s.countAbove = countAboveAVX512
+	s.peak = peakAVX512
+	s.toInt16For4Bits = toInt16For4BitsAVX512
+	s.toInt16For8Bits = toInt16For8BitsAVX512
 	s.toFloat16 = toFloat16AVX512
 	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1AVX512,
@@ -62,6 +68,116 @@ func avx512() *Set {
 		productBFloat16x11AVX512,
 		productBFloat16x12AVX512,
 	}}
+	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
+		productE4M3ScaledFloat32x1AVX512,
+		productE4M3ScaledFloat32x2AVX512,
+		productE4M3ScaledFloat32x3AVX512,
+		productE4M3ScaledFloat32x4AVX512,
+		productE4M3ScaledFloat32x5AVX512,
+		productE4M3ScaledFloat32x6AVX512,
+		productE4M3ScaledFloat32x7AVX512,
+		productE4M3ScaledFloat32x8AVX512,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint4ScaledFloat32x1AVX512,
+		productUint4ScaledFloat32x2AVX512,
+		productUint4ScaledFloat32x3AVX512,
+		productUint4ScaledFloat32x4AVX512,
+		productUint4ScaledFloat32x5AVX512,
+		productUint4ScaledFloat32x6AVX512,
+		productUint4ScaledFloat32x7AVX512,
+		productUint4ScaledFloat32x8AVX512,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint8ScaledFloat32x1AVX512,
+		productUint8ScaledFloat32x2AVX512,
+		productUint8ScaledFloat32x3AVX512,
+		productUint8ScaledFloat32x4AVX512,
+		productUint8ScaledFloat32x5AVX512,
+		productUint8ScaledFloat32x6AVX512,
+		productUint8ScaledFloat32x7AVX512,
+		productUint8ScaledFloat32x8AVX512,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE8M0x1AVX512,
+		productE2M1ScaledE8M0x2AVX512,
+		productE2M1ScaledE8M0x3AVX512,
+		productE2M1ScaledE8M0x4AVX512,
+		productE2M1ScaledE8M0x5AVX512,
+		productE2M1ScaledE8M0x6AVX512,
+		productE2M1ScaledE8M0x7AVX512,
+		productE2M1ScaledE8M0x8AVX512,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE4M3x1AVX512,
+		productE2M1ScaledE4M3x2AVX512,
+		productE2M1ScaledE4M3x3AVX512,
+		productE2M1ScaledE4M3x4AVX512,
+		productE2M1ScaledE4M3x5AVX512,
+		productE2M1ScaledE4M3x6AVX512,
+		productE2M1ScaledE4M3x7AVX512,
+		productE2M1ScaledE4M3x8AVX512,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint4ScaledBFloat16ByInt16x1AVX512,
+		productUint4ScaledBFloat16ByInt16x2AVX512,
+		productUint4ScaledBFloat16ByInt16x3AVX512,
+		productUint4ScaledBFloat16ByInt16x4AVX512,
+		productUint4ScaledBFloat16ByInt16x5AVX512,
+		productUint4ScaledBFloat16ByInt16x6AVX512,
+		productUint4ScaledBFloat16ByInt16x7AVX512,
+		productUint4ScaledBFloat16ByInt16x8AVX512,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint4ScaledFloat16ByInt16x1AVX512,
+		productUint4ScaledFloat16ByInt16x2AVX512,
+		productUint4ScaledFloat16ByInt16x3AVX512,
+		productUint4ScaledFloat16ByInt16x4AVX512,
+		productUint4ScaledFloat16ByInt16x5AVX512,
+		productUint4ScaledFloat16ByInt16x6AVX512,
+		productUint4ScaledFloat16ByInt16x7AVX512,
+		productUint4ScaledFloat16ByInt16x8AVX512,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint8ScaledBFloat16ByInt16x1AVX512,
+		productUint8ScaledBFloat16ByInt16x2AVX512,
+		productUint8ScaledBFloat16ByInt16x3AVX512,
+		productUint8ScaledBFloat16ByInt16x4AVX512,
+		productUint8ScaledBFloat16ByInt16x5AVX512,
+		productUint8ScaledBFloat16ByInt16x6AVX512,
+		productUint8ScaledBFloat16ByInt16x7AVX512,
+		productUint8ScaledBFloat16ByInt16x8AVX512,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint8ScaledFloat16ByInt16x1AVX512,
+		productUint8ScaledFloat16ByInt16x2AVX512,
+		productUint8ScaledFloat16ByInt16x3AVX512,
+		productUint8ScaledFloat16ByInt16x4AVX512,
+		productUint8ScaledFloat16ByInt16x5AVX512,
+		productUint8ScaledFloat16ByInt16x6AVX512,
+		productUint8ScaledFloat16ByInt16x7AVX512,
+		productUint8ScaledFloat16ByInt16x8AVX512,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE8M0ByInt16x1AVX512,
+		productE2M1ScaledE8M0ByInt16x2AVX512,
+		productE2M1ScaledE8M0ByInt16x3AVX512,
+		productE2M1ScaledE8M0ByInt16x4AVX512,
+		productE2M1ScaledE8M0ByInt16x5AVX512,
+		productE2M1ScaledE8M0ByInt16x6AVX512,
+		productE2M1ScaledE8M0ByInt16x7AVX512,
+		productE2M1ScaledE8M0ByInt16x8AVX512,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE4M3ByInt16x1AVX512,
+		productE2M1ScaledE4M3ByInt16x2AVX512,
+		productE2M1ScaledE4M3ByInt16x3AVX512,
+		productE2M1ScaledE4M3ByInt16x4AVX512,
+		productE2M1ScaledE4M3ByInt16x5AVX512,
+		productE2M1ScaledE4M3ByInt16x6AVX512,
+		productE2M1ScaledE4M3ByInt16x7AVX512,
+		productE2M1ScaledE4M3ByInt16x8AVX512,
+	}
 	return s
 }
 
@@ -100,6 +216,15 @@ func sumAboveAVX512(x []float32, threshold float32) float32
 
 //go:noescape
 func countAboveAVX512(x []float32, threshold float32) float32
+
+//go:noescape
+func peakAVX512(x []float32) float32
+
+//go:noescape
+func toInt16For4BitsAVX512(x []float32, out []byte, scale float32) float32
+
+//go:noescape
+func toInt16For8BitsAVX512(x []float32, out []byte, scale float32) float32
 
 //go:noescape
 func toFloat16AVX512(x []float32, out []byte)
@@ -211,3 +336,267 @@ func productBFloat16x11AVX512(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x12AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x8AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x1AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x2AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x3AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x4AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x5AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x6AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x7AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x8AVX512(p *Product, out []float32, x []byte)

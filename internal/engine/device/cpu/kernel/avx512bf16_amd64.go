@@ -2,7 +2,9 @@
 
 package kernel
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+)
 
 func avx512bf16() *Set {
 	s := avx512()

@@ -4,7 +4,7 @@ import "golang.org/x/sys/cpu"
 
 func native() (sets []*Set) {
 	x86 := &cpu.X86
-	if x86.HasAVX512F && x86.HasAVX512DQ && x86.HasAVX512VL {
+	if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL {
 		if x86.HasAVX512BF16 {
 			sets = append(sets, avx512bf16())
 		}

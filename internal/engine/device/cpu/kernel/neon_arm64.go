@@ -2,7 +2,10 @@
 
 package kernel
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 func neon() *Set {
 	s := portable()
@@ -19,6 +22,9 @@ func neon() *Set {
 	s.maximum = maximumNEON
 	s.sumAbove = sumAboveNEON
 	s.countAbove = countAboveNEON
+	s.peak = peakNEON
+	s.toInt16For4Bits = toInt16For4BitsNEON
+	s.toInt16For8Bits = toInt16For8BitsNEON
 	s.toFloat16 = toFloat16NEON
 	s.products[dtype.Float32] = Multiplier{Operand: dtype.Float32, tiles: []tile{
 		productFloat32x1NEON,
@@ -44,6 +50,74 @@ func neon() *Set {
 		productBFloat16x5NEON,
 		productBFloat16x6NEON,
 	}}
+	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
+		productE4M3ScaledFloat32x1NEON,
+		productE4M3ScaledFloat32x2NEON,
+		productE4M3ScaledFloat32x3NEON,
+		productE4M3ScaledFloat32x4NEON,
+		productE4M3ScaledFloat32x5NEON,
+		productE4M3ScaledFloat32x6NEON,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint4ScaledFloat32x1NEON,
+		productUint4ScaledFloat32x2NEON,
+		productUint4ScaledFloat32x3NEON,
+		productUint4ScaledFloat32x4NEON,
+		productUint4ScaledFloat32x5NEON,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float32, false}] = []tile{
+		productUint8ScaledFloat32x1NEON,
+		productUint8ScaledFloat32x2NEON,
+		productUint8ScaledFloat32x3NEON,
+		productUint8ScaledFloat32x4NEON,
+		productUint8ScaledFloat32x5NEON,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE8M0x1NEON,
+		productE2M1ScaledE8M0x2NEON,
+		productE2M1ScaledE8M0x3NEON,
+		productE2M1ScaledE8M0x4NEON,
+		productE2M1ScaledE8M0x5NEON,
+		productE2M1ScaledE8M0x6NEON,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, false}] = []tile{
+		productE2M1ScaledE4M3x1NEON,
+		productE2M1ScaledE4M3x2NEON,
+		productE2M1ScaledE4M3x3NEON,
+		productE2M1ScaledE4M3x4NEON,
+		productE2M1ScaledE4M3x5NEON,
+		productE2M1ScaledE4M3x6NEON,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint4ScaledBFloat16ByInt16x1NEON,
+		productUint4ScaledBFloat16ByInt16x2NEON,
+		productUint4ScaledBFloat16ByInt16x3NEON,
+	}
+	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint4ScaledFloat16ByInt16x1NEON,
+		productUint4ScaledFloat16ByInt16x2NEON,
+		productUint4ScaledFloat16ByInt16x3NEON,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.BFloat16, true}] = []tile{
+		productUint8ScaledBFloat16ByInt16x1NEON,
+		productUint8ScaledBFloat16ByInt16x2NEON,
+		productUint8ScaledBFloat16ByInt16x3NEON,
+	}
+	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float16, true}] = []tile{
+		productUint8ScaledFloat16ByInt16x1NEON,
+		productUint8ScaledFloat16ByInt16x2NEON,
+		productUint8ScaledFloat16ByInt16x3NEON,
+	}
+	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE8M0ByInt16x1NEON,
+		productE2M1ScaledE8M0ByInt16x2NEON,
+		productE2M1ScaledE8M0ByInt16x3NEON,
+	}
+	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, true}] = []tile{
+		productE2M1ScaledE4M3ByInt16x1NEON,
+		productE2M1ScaledE4M3ByInt16x2NEON,
+		productE2M1ScaledE4M3ByInt16x3NEON,
+	}
 	return s
 }
 
@@ -82,6 +156,15 @@ func sumAboveNEON(x []float32, threshold float32) float32
 
 //go:noescape
 func countAboveNEON(x []float32, threshold float32) float32
+
+//go:noescape
+func peakNEON(x []float32) float32
+
+//go:noescape
+func toInt16For4BitsNEON(x []float32, out []byte, scale float32) float32
+
+//go:noescape
+func toInt16For8BitsNEON(x []float32, out []byte, scale float32) float32
 
 //go:noescape
 func toFloat16NEON(x []float32, out []byte)
@@ -139,3 +222,141 @@ func productBFloat16x5NEON(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x6NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x4NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x5NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE4M3ScaledFloat32x6NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x4NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat32x5NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x4NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat32x5NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x4NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x5NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0x6NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x4NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x5NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3x6NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledBFloat16ByInt16x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint4ScaledFloat16ByInt16x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledBFloat16ByInt16x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productUint8ScaledFloat16ByInt16x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE8M0ByInt16x3NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x1NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x2NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func productE2M1ScaledE4M3ByInt16x3NEON(p *Product, out []float32, x []byte)

@@ -6,9 +6,9 @@ import (
 )
 
 func quantizedTilesGo() map[codec][]tile {
-	codecs := []codec{{arch.E4M3, arch.Float32, dtype.Float32}, {arch.E2M1, arch.E4M3, dtype.Float32}, {arch.E2M1, arch.E8M0, dtype.Float32}}
+	codecs := []codec{{arch.E4M3, arch.Float32, dtype.Float32, false}, {arch.E2M1, arch.E4M3, dtype.Float32, false}, {arch.E2M1, arch.E8M0, dtype.Float32, false}}
 	for _, t := range []dtype.Type{dtype.Float32, dtype.Float16, dtype.BFloat16} {
-		codecs = append(codecs, codec{arch.Uint4, arch.Plain, t}, codec{arch.Uint8, arch.Plain, t})
+		codecs = append(codecs, codec{arch.Uint4, arch.Plain, t, false}, codec{arch.Uint8, arch.Plain, t, false})
 	}
 	tiles := map[codec][]tile{}
 	for _, c := range codecs {

@@ -36,6 +36,7 @@ type Product struct {
 // Multiplier computes Products for weights of one type.
 type Multiplier struct {
 	// Operand is the type of X: bfloat16 where the processor multiplies those, else float32.
+	// A quantized one may stage its rows as int16, which takes less room than that.
 	Operand dtype.Type
 
 	tiles        []tile        // Element i takes i+1 rows.
@@ -51,6 +52,10 @@ func (m Multiplier) Rows() int { return len(m.tiles) }
 
 // Stage writes a row of X for a multiplier, and fills the rest of dst.
 func (s *Set) Stage(dst []byte, x []float32, m *Multiplier) {
+	if q := m.quantization; q != nil && q.greatest > 0 {
+		s.stageInt16(dst, x, q)
+		return
+	}
 	n := len(s.Encode(dst, x, m.Operand))
 	clear(dst[n:]) // A line takes two inputs, also the last of an odd number.
 }

@@ -49,6 +49,7 @@ type codec struct {
 	values arch.Encoding
 	scales arch.Encoding
 	dtype  dtype.Type // Of plain scales, and else float32.
+	int16s bool       // The inputs are staged by stageInt16.
 }
 
 // groups is how a quantized tile walks a panel.
@@ -62,6 +63,10 @@ type groups struct {
 type quantization struct {
 	groups
 	scales, zeros []byte
+
+	bits     int     // Of a value.
+	greatest float32 // Of an int16 input, or 0 if the inputs are float32.
+	summed   bool    // The tile takes each group's sum of int16 inputs, for the zero points.
 }
 
 // longestGroup is the inputs that a tile sums at once where a format has no groups.
@@ -77,8 +82,9 @@ func ones(t dtype.Type) []byte {
 
 // QuantizedMultiplier gives the product for weights of a format, in a plan of dtype t, if there is one.
 func (s *Set) QuantizedMultiplier(f arch.Format, t dtype.Type) (Multiplier, bool) {
-	c, bits := codec{f.Values, f.Scales, dtype.Float32}, f.Values.Bits(t)
-	q := &quantization{groups: groups{groupLines: cmp.Or(f.Group, longestGroup) * bits / 32}}
+	c, bits := codec{f.Values, f.Scales, dtype.Float32, t != dtype.Float32}, f.Values.Bits(t)
+	group := cmp.Or(f.Group, longestGroup)
+	q := &quantization{groups: groups{groupLines: group * bits / 32}, bits: bits, summed: f.Values != arch.E2M1}
 	switch {
 	case f.Group > 0:
 		q.scaleStep = Width * f.Scales.Bits(t) / 8
@@ -94,6 +100,9 @@ func (s *Set) QuantizedMultiplier(f arch.Format, t dtype.Type) (Multiplier, bool
 		q.zeroStep = Width
 	} else {
 		q.zeros = bytes.Repeat([]byte{1 << (bits - 1)}, Width)
+	}
+	if c.int16s = c.int16s && s.quantized[c] != nil; c.int16s {
+		q.greatest = greatestInt16(f.Values, group)
 	}
 	tiles := s.quantized[c]
 	return Multiplier{Operand: dtype.Float32, tiles: tiles, quantization: q}, tiles != nil && slices.Contains([]int{0, 16, 32, 64, 128}, f.Group)

@@ -23,8 +23,11 @@ type vectors struct {
 	maximum    func(x []float32) float32
 	sumAbove   func(x []float32, threshold float32) float32
 	countAbove func(x []float32, threshold float32) float32
+	peak       func(x []float32) float32
 	toBFloat16 func(x []float32, out []byte)
 	toFloat16  func(x []float32, out []byte)
+
+	toInt16For4Bits, toInt16For8Bits func(x []float32, out []byte, scale float32) float32
 }
 
 // whole is the length of the part of x that assembly takes.

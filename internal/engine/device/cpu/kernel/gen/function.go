@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
 	"go/ast"
 	"go/parser"
@@ -120,13 +122,18 @@ func (f *function) assemble(registers int) string {
 }
 
 // pool is a file's constants. Each fills 16 bytes, so that NEON can load it as it is.
-type pool []uint32
+type pool [][16]byte
 
-func (p *pool) offset(bits uint32) int {
-	if !slices.Contains(*p, bits) {
-		*p = append(*p, bits)
+func (p *pool) offset(entry [16]byte) int {
+	if !slices.Contains(*p, entry) {
+		*p = append(*p, entry)
 	}
-	return 16 * slices.Index(*p, bits)
+	return 16 * slices.Index(*p, entry)
+}
+
+// repeated is the entry that has the same bits in every lane.
+func repeated(bits uint32) [16]byte {
+	return [16]byte(bytes.Repeat(binary.LittleEndian.AppendUint32(nil, bits), 4))
 }
 
 func (p pool) assemble() string {
@@ -135,7 +142,7 @@ func (p pool) assemble() string {
 	}
 	var text strings.Builder
 	for i := range 2 * len(p) {
-		fmt.Fprintf(&text, "\nDATA constants<>+%d(SB)/8, $0x%08x%08[2]x", 8*i, p[i/2])
+		fmt.Fprintf(&text, "\nDATA constants<>+%d(SB)/8, $0x%016x", 8*i, binary.LittleEndian.Uint64(p[i/2][i%2*8:]))
 	}
 	fmt.Fprintf(&text, "\nGLOBL constants<>(SB), RODATA|NOPTR, $%d\n", 16*len(p))
 	return text.String()

@@ -4,6 +4,7 @@ package main
 // to one function. Those that take a dst change it in place.
 type machine interface {
 	integers
+	quantizedMachine
 
 	lanes() int     // Of float32 in a vector.
 	registers() int // For vectors.
@@ -18,8 +19,9 @@ type machine interface {
 	apply(op operation, dst, v *vector) // dst = dst op v
 	multiplyAdd(dst, a, b *vector)      // dst += a·b, rounded once.
 	shiftLeft(dst *vector, bits int)
-	above(v, x, threshold *vector) *vector // v where x > threshold, and 0 elsewhere.
-	result(op operation, v *vector)        // Returns op over all of v's lanes.
+	shiftRight(dst *vector, bits, width int) // Of unsigned numbers of 16 or 32 bits.
+	above(v, x, threshold *vector) *vector   // v where x > threshold, and 0 elsewhere.
+	result(op operation, v *vector)          // Returns op over all of v's lanes.
 
 	loadFloat16(from address) *vector
 	storeFloat16(to address, v *vector)
@@ -39,9 +41,32 @@ type integers interface {
 	loadField(dst, pointer integer, offset string)
 	add(dst, n integer)
 	addConstant(dst integer, n int)
+	take(n, from integer) // Lowers n to at most from, and then from by n.
 	prefetch(pointer, offset integer)
 	// repeat runs body while count is positive, taking step from it each time.
 	repeat(count integer, step int, body func())
+}
+
+// quantizedMachine is the part of a machine that decodes quantized numbers and multiplies int16s.
+type quantizedMachine interface {
+	loadUnsigned(from address, size int) *vector // Numbers of 1 or 2 bytes, one for each lane.
+	toFloat(dst *vector)                         // From int32.
+
+	// loadE4M3 reads a strip's worth of pairs of bytes, and gives the first or the
+	// second of each. It widens them as float16s, so they are too small by e4m3Unit.
+	loadE4M3(from address, which int) []*vector
+
+	table(entries [16]byte) *vector
+	lookUp(dst, table *vector) // Replaces each byte, which is below 16, with that entry.
+
+	// storeInt16 stores a strip's worth of whole numbers. order is a table that rearranges the bytes of every 8.
+	storeInt16(to address, vectors []*vector, order *vector)
+
+	// dotInt16 adds the dot product of each lane's pairs to its int32 sum.
+	// A vector of those is kept in int16Sums parts, which start as zeros and which totalInt16 joins.
+	dotInt16(parts []*vector, a, b *vector)
+	int16Sums() int
+	totalInt16(parts []*vector) *vector
 }
 
 // bfloat16Machine is a machine with arithmetic on bfloat16.
@@ -60,6 +85,8 @@ type address struct {
 	base   integer
 	offset int
 }
+
+func (a address) plus(bytes int) address { return address{a.base, a.offset + bytes} }
 
 type operation int
 

@@ -1,6 +1,7 @@
 // Command gen writes the assembly of package kernel, and the Go that declares it.
 //
-// Each kernel is described once, in product.go and vector.go, over the small
+// Each kernel is described once, in product.go, quantized.go and vector.go,
+// over the small
 // machine of machine.go. x86.go and neon.go say how each processor spells it.
 // That, and the instructions that Go's assembler lacks, is why this isn't avo.
 package main
@@ -25,16 +26,17 @@ type set struct {
 	rows     int // The most in a product: as many as have their sums in registers.
 	products []weights
 	vectors  []vectorKernel
+	codecs   []codec
 }
 
 var (
 	widened = []weights{float32s, float16s, bfloat16s}
 
 	sets = []set{
-		{"AVX2", "amd64", "portable", newAVX2, 6, widened, vectorKernels},
-		{"AVX512", "amd64", "portable", newAVX512, 12, widened, vectorKernels},
-		{"AVX512BF16", "amd64", "avx512", newAVX512, 12, []weights{bfloat16Pairs}, []vectorKernel{toBFloat16}},
-		{"NEON", "arm64", "portable", newNEON, 6, widened, vectorKernels},
+		{"AVX2", "amd64", "portable", newAVX2, 6, widened, vectorKernels, codecs},
+		{"AVX512", "amd64", "portable", newAVX512, 12, widened, vectorKernels, codecs},
+		{"AVX512BF16", "amd64", "avx512", newAVX512, 12, []weights{bfloat16Pairs}, []vectorKernel{toBFloat16}, nil},
+		{"NEON", "arm64", "portable", newNEON, 6, widened, vectorKernels, codecs},
 	}
 )
 
@@ -94,16 +96,31 @@ func (s set) generate() (assembly, declarations string) {
 		}
 		fields.WriteString("}}\n")
 	}
+	imports := `"github.com/hotseat/hotseat/internal/dtype"`
+	if s.codecs != nil {
+		imports += "\n" + `"github.com/hotseat/hotseat/internal/hf/arch"`
+	}
+	for _, c := range s.codecs {
+		fmt.Fprintf(&fields, "s.quantized[%s] = []tile{\n", c.key())
+		for rows := 1; c.fits(s.machine(new(function)), 1, rows); rows++ {
+			fmt.Fprintf(&fields, "%s,\n", define(fmt.Sprintf("product%sx%d", c.name(), rows), productSignature, func(m machine) {
+				quantizedProduct(m, c, rows)
+			}))
+		}
+		fields.WriteString("}\n")
+	}
 	assembly = header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n" + constants.assemble() + text.String()
 	declarations = fmt.Sprintf(header+`package kernel
 
-import "github.com/hotseat/hotseat/internal/dtype"
+import (
+%[5]s
+)
 
 func %[1]s() *Set {
 s := %[2]s()
 s.Name = %[1]q
 %[3]sreturn s
 }
-%[4]s`, strings.ToLower(s.name), s.base, &fields, &stubs)
+%[4]s`, strings.ToLower(s.name), s.base, &fields, &stubs, imports)
 	return assembly, declarations
 }

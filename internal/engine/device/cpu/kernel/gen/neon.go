@@ -32,6 +32,15 @@ var (
 	neonGreater = instruction{"FCMGT", 0x6ea0e400}
 	neonWiden   = instruction{"FCVTL", 0x0e217800}
 	neonNarrow  = instruction{"FCVTN", 0x0e216800}
+
+	neonWidenHigh = instruction{"FCVTL2", 0x4e217800}
+	neonToFloat   = instruction{"SCVTF", 0x4e21d800}
+	neonToInteger = instruction{"FCVTNS", 0x4e21a800}
+
+	// These take 16-bit numbers.
+	neonHalve           = instruction{"SSHR #1", 0x4f1f0400}
+	neonMultiplyAddLow  = instruction{"SMLAL", 0x0e608000}
+	neonMultiplyAddHigh = instruction{"SMLAL2", 0x4e608000}
 )
 
 // encode takes the registers in Arm's order, the destination first.
@@ -71,6 +80,12 @@ func (m neon) prefetch(pointer, offset integer) {
 	m.emit("WORD $%#08x // PRFM PLDL1KEEP, [R%d, R%d]", 0xf8a06800|int(offset)<<16|int(pointer)<<5, pointer, offset)
 }
 
+func (m neon) take(n, from integer) {
+	m.emit("CMP R%d, R%d", n, from)
+	m.emit("CSEL LT, R%d, R%d, R%d", from, n, n)
+	m.emit("SUB R%d, R%d", n, from)
+}
+
 func (m neon) repeat(count integer, step int, body func()) {
 	m.loop(func(done string) { m.emit("CBZ R%d, %s", count, done) }, func(again string) {
 		body()
@@ -79,9 +94,10 @@ func (m neon) repeat(count integer, step int, body func()) {
 	})
 }
 
-func (m neon) zero() *vector { return m.fresh("VMOVI $0, V%v.B16") }
-func (m neon) constant(bits uint32) *vector {
-	return m.load(address{neonConstants, m.constants.offset(bits)})
+func (m neon) zero() *vector                { return m.fresh("VMOVI $0, V%v.B16") }
+func (m neon) constant(bits uint32) *vector { return m.table(repeated(bits)) }
+func (m neon) table(entries [16]byte) *vector {
+	return m.load(address{neonConstants, m.constants.offset(entries)})
 }
 func (m neon) load(from address) *vector {
 	return m.fresh("FMOVQ %d(R%d), F%v", from.offset, from.base)
@@ -92,6 +108,11 @@ func (m neon) clone(v *vector) *vector     { return m.fresh("VMOV V%v.B16, V%v.B
 func (m neon) apply(op operation, dst, v *vector) { m.encode(neonOperations[op], dst, dst, v) }
 func (m neon) multiplyAdd(dst, a, b *vector)      { m.emit("VFMLA V%v.S4, V%v.S4, V%v.S4", a, b, dst) }
 func (m neon) shiftLeft(dst *vector, bits int)    { m.emit("VSHL $%d, V%v.S4, V%v.S4", bits, dst, dst) }
+
+func (m neon) shiftRight(dst *vector, bits, width int) {
+	lanes := map[int]string{16: "H8", 32: "S4"}[width]
+	m.emit("VUSHR $%d, V%v.%s, V%v.%s", bits, dst, lanes, dst, lanes)
+}
 
 func (m neon) argument(name string) *vector {
 	return m.fresh("VDUP V%v.S[0], V%v.S4", m.fresh("FMOVS %s, F%v", m.frame(name)))
@@ -119,6 +140,61 @@ func (m neon) loadFloat16(from address) *vector {
 func (m neon) storeFloat16(to address, v *vector) {
 	m.encode(neonNarrow, v, v)
 	m.emit("FMOVD F%v, %d(R%d)", v, to.offset, to.base)
+}
+
+func (m neon) loadUnsigned(from address, size int) *vector {
+	v := m.fresh("%s %d(R%d), F%v", map[int]string{1: "FMOVS", 2: "FMOVD"}[size], from.offset, from.base)
+	if size == 1 {
+		m.emit("VUXTL V%v.B8, V%v.H8", v, v)
+	}
+	m.emit("VUXTL V%v.H4, V%v.S4", v, v)
+	return v
+}
+
+func (m neon) toFloat(dst *vector) { m.encode(neonToFloat, dst, dst) }
+
+// loadE4M3 works as x86's does.
+func (m neon) loadE4M3(from address, which int) (vectors []*vector) {
+	mask := m.constant(float16sOfE4M3)
+	for offset := 0; offset < 2*stripLanes; offset += 16 {
+		low, v := new(vector), m.load(from.plus(offset))
+		if which == 0 {
+			m.emit("VSHL $8, V%v.H8, V%v.H8", v, v)
+		}
+		m.encode(neonHalve, v, v)
+		m.apply(and, v, mask)
+		m.encode(neonWiden, low, v)
+		m.encode(neonWidenHigh, v, v)
+		vectors = append(vectors, low, v)
+	}
+	return vectors
+}
+
+func (m neon) lookUp(dst, table *vector) { m.emit("VTBL V%v.B16, [V%v.B16], V%v.B16", dst, table, dst) }
+
+func (m neon) storeInt16(to address, vectors []*vector, order *vector) {
+	for i := 0; i < len(vectors); i += 2 {
+		v, high := vectors[i], vectors[i+1]
+		m.encode(neonToInteger, v, v)
+		m.encode(neonToInteger, high, high)
+		m.emit("VUZP1 V%v.H8, V%v.H8, V%v.H8", high, v, v)
+		m.emit("VTBL V%v.B16, [V%v.B16], V%v.B16", order, v, v)
+		m.store(to.plus(8*i), v)
+	}
+}
+
+// NEON has no dot product of pairs, so each half of a pair has its own sum until the group ends.
+
+func (neon) int16Sums() int { return 2 }
+
+func (m neon) dotInt16(parts []*vector, a, b *vector) {
+	m.encode(neonMultiplyAddLow, parts[0], a, b)
+	m.encode(neonMultiplyAddHigh, parts[1], a, b)
+}
+
+func (m neon) totalInt16(parts []*vector) *vector {
+	m.emit("VADDP V%v.S4, V%v.S4, V%v.S4", parts[1], parts[0], parts[0])
+	return parts[0]
 }
 
 // Each row has a pointer of its own, which reading an input advances.

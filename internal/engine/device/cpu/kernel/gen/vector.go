@@ -71,12 +71,39 @@ var vectorKernels = []vectorKernel{
 		threshold, one := w.argument("threshold"), w.number(1)
 		w.reduce(add, 0, func() *vector { return w.above(one, w.get("x"), threshold) })
 	}},
+	{"peak", "(x []float32) float32", func(w *walk) {
+		magnitude := w.constant(0x7fffffff)
+		w.reduce(maxNumber, 0, func() *vector { return w.with(and, w.get("x"), magnitude) })
+	}},
+	{"toInt16For4Bits", rounding, func(w *walk) { w.toInt16(0, 4, 1, 5, 2, 6, 3, 7) }},
+	{"toInt16For8Bits", rounding, func(w *walk) { w.toInt16(0, 2, 1, 3, 4, 6, 5, 7) }},
 	{"toFloat16", narrowing, func(w *walk) { w.narrow(w.storeFloat16) }},
 }
 
 var toBFloat16 = vectorKernel{"toBFloat16", narrowing, func(w *walk) { w.narrow(w.machine.(bfloat16Machine).storeBFloat16) }}
 
-const narrowing = "(x []float32, out []byte)"
+const (
+	narrowing = "(x []float32, out []byte)"
+	rounding  = "(x []float32, out []byte, scale float32) float32"
+)
+
+// toInt16 rounds x·scale, stores every 8 in an order, and returns their sum.
+func (w *walk) toInt16(order ...byte) {
+	var bytes [16]byte
+	for i := range bytes {
+		bytes[i] = 2*order[i/2] + byte(i%2)
+	}
+	scale, rounder, table := w.argument("scale"), w.number(0x1.8p23), w.table(bytes)
+	var rounded []*vector
+	w.halfWidth = true
+	w.reduce(add, 0, func() *vector {
+		x := w.with(subtract, w.with(add, w.with(multiply, w.get("x"), scale), rounder), rounder)
+		if rounded = append(rounded, w.clone(x)); len(rounded)*w.lanes() == stripLanes {
+			w.storeInt16(address{w.at("out").base, 0}, rounded, table)
+		}
+		return x
+	}, "out")
+}
 
 // exp overwrites x. It splits x into n·ln 2 + r, takes exp(r) from its Taylor
 // series, and builds 2ⁿ from its bits. At the lower clamp those bits are 0.

@@ -36,12 +36,12 @@ func (w *walk) each(body func(), others ...string) {
 
 // reduce returns op over all the terms. A value's lane depends only on its
 // index modulo stripLanes, which the caller can keep the same from call to call.
-func (w *walk) reduce(op operation, start float64, term func() *vector) {
+func (w *walk) reduce(op operation, start float64, term func() *vector, others ...string) {
 	var totals []*vector
 	for range stripLanes / w.lanes() {
 		totals = append(totals, w.number(start))
 	}
-	w.each(func() { w.apply(op, totals[w.lane/w.lanes()], term()) })
+	w.each(func() { w.apply(op, totals[w.lane/w.lanes()], term()) }, others...)
 	for _, total := range totals[1:] {
 		w.apply(op, totals[0], total)
 	}

@@ -58,6 +58,12 @@ func (m *x86) loadField(dst, pointer integer, offset string) {
 	m.op("MOVQ", "%s(%s), %s", offset, pointer, dst)
 }
 
+func (m *x86) take(n, from integer) {
+	m.op("CMPQ", "%s, %s", from, n)
+	m.op("CMOVQLT", "%s, %s", from, n)
+	m.op("SUBQ", "%s, %s", n, from)
+}
+
 func (m *x86) repeat(count integer, step int, body func()) {
 	m.loop(func(done string) {
 		m.op("TESTQ", "%s, %s", count, count)
@@ -76,8 +82,9 @@ func (m *x86) zero() *vector {
 }
 
 func (m *x86) broadcast(operand string) *vector { return m.fresh("VBROADCASTSS", "%s", operand) }
-func (m *x86) constant(bits uint32) *vector {
-	return m.broadcast(fmt.Sprintf("constants<>+%d(SB)", m.constants.offset(bits)))
+func (m *x86) constant(bits uint32) *vector     { return m.broadcast(m.pooled(repeated(bits))) }
+func (m *x86) pooled(entry [16]byte) string {
+	return fmt.Sprintf("constants<>+%d(SB)", m.constants.offset(entry))
 }
 func (m *x86) argument(name string) *vector     { return m.broadcast(m.frame(name)) }
 func (m *x86) load(from address) *vector        { return m.fresh("VMOVUPS", "%s", from) }
@@ -88,6 +95,10 @@ func (m *x86) shiftLeft(dst *vector, bits int)  { m.op("VPSLLD", "$%d, V%v, V%v"
 func (m *x86) loadFloat16(from address) *vector { return m.fresh("VCVTPH2PS", "%s", from) }
 
 func (m *x86) storeFloat16(to address, v *vector) { m.op("VCVTPS2PH", "$0, V%v, %s", v, to) }
+
+func (m *x86) shiftRight(dst *vector, bits, width int) {
+	m.op(map[int]string{16: "VPSRLW", 32: "VPSRLD"}[width], "$%d, V%v, V%v", bits, dst, dst)
+}
 
 func (m *x86) apply(op operation, dst, v *vector) {
 	first, second := v, dst
@@ -142,6 +153,60 @@ func (m *x86) advanceRows(bytes int) {
 	for i := range m.rowPointers {
 		m.addConstant(integer(integerCount+i), bytes)
 	}
+}
+
+func (m *x86) loadUnsigned(from address, size int) *vector {
+	return m.fresh(map[int]string{1: "VPMOVZXBD", 2: "VPMOVZXWD"}[size], "%s", from)
+}
+
+func (m *x86) toFloat(dst *vector) { m.op("VCVTDQ2PS", "V%v, V%v", dst, dst) }
+
+// loadE4M3 moves each byte to the top of its pair. A shift that copies the sign
+// then puts the exponent in place, and a mask clears that copy and the other byte.
+func (m *x86) loadE4M3(from address, which int) []*vector {
+	v := new(vector)
+	m.op("VMOVUPS", "%s, Y%v", from, v)
+	if which == 0 {
+		m.op("VPSLLW", "$8, Y%v, Y%v", v, v)
+	}
+	m.op("VPSRAW", "$1, Y%v, Y%v", v, v)
+	m.op("VANDPS", "Y%v, Y%v, Y%v", m.constant(float16sOfE4M3), v, v)
+	if m.wide {
+		m.op("VCVTPH2PS", "Y%v, Z%v", v, v)
+		return []*vector{v}
+	}
+	low := m.fresh("VCVTPH2PS", "X%v", v)
+	m.op("VEXTRACTF128", "$1, Y%v, X%v", v, v)
+	m.op("VCVTPH2PS", "X%v, Y%v", v, v)
+	return []*vector{low, v}
+}
+
+func (m *x86) table(entries [16]byte) *vector {
+	return m.fresh(map[bool]string{false: "VBROADCASTF128", true: "VBROADCASTF32X4"}[m.wide], "%s", m.pooled(entries))
+}
+
+func (m *x86) lookUp(dst, table *vector) { m.op("VPSHUFB", "V%v, V%v, V%v", dst, table, dst) }
+
+func (m *x86) storeInt16(to address, vectors []*vector, order *vector) {
+	for _, v := range vectors {
+		m.op("VCVTPS2DQ", "V%v, V%v", v, v)
+	}
+	v := vectors[0]
+	if m.wide {
+		m.op("VPMOVDW", "Z%v, Y%v", v, v)
+	} else { // Packing works within halves, so the middle quarters must change places.
+		m.op("VPACKSSDW", "Y%v, Y%v, Y%v", vectors[1], v, v)
+		m.op("VPERMQ", "$0xd8, Y%v, Y%v", v, v)
+	}
+	m.op("VPSHUFB", "Y%v, Y%v, Y%v", order, v, v)
+	m.op("VMOVUPS", "Y%v, %s", v, to)
+}
+
+func (m *x86) int16Sums() int                     { return 1 }
+func (m *x86) totalInt16(parts []*vector) *vector { return parts[0] }
+
+func (m *x86) dotInt16(parts []*vector, a, b *vector) {
+	m.op("VPADDD", "V%v, V%v, V%v", m.fresh("VPMADDWD", "V%v, V%v", a, b), parts[0], parts[0])
 }
 
 func (m *x86) leave() {

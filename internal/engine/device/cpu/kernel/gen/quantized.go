@@ -1,0 +1,218 @@
+package main
+
+import "math"
+
+// A quantized tile has one run, and its lines are at fixed steps. So it has other uses for these registers.
+const (
+	scalesAt  = run
+	zerosAt   = runsLeft
+	outStride = step
+	count     = firstLine + 1 // Of a group's lines. Between groups, it is free.
+)
+
+const (
+	lineBytes = 4 * stripLanes
+
+	// mostQuantizedRows keeps the code small. More rows would save little of the decoding.
+	mostQuantizedRows = 8
+)
+
+// fits reports whether a sweep of so many strips and rows has registers enough.
+func (c codec) fits(m machine, strips, rows int) bool {
+	perColumn, others := rows+1, 2 // Sums and factors; an input and a mask.
+	if c.int16s {
+		perColumn, others = rows*m.int16Sums()+1, others+1
+	} else if c.zeros {
+		perColumn++
+	}
+	if c.values == e2m1 {
+		others++
+	}
+	return rows <= mostQuantizedRows && strips*stripLanes/m.lanes()*perColumn+others <= m.registers()
+}
+
+// quantizedProduct writes a tile. Like product, it sweeps both strips at once if it can.
+func quantizedProduct(m machine, c codec, rows int) {
+	m.loadArgument(p, "p")
+	m.loadField(outStride, p, "Product_OutStride")
+	m.add(outStride, outStride)
+	m.add(outStride, outStride) // Now in bytes.
+	if c.fits(m, strips, rows) {
+		quantizedSweep{m, c, rows, []int{0, 1}}.write()
+		return
+	}
+	quantizedSweep{m, c, rows, []int{0}}.write()
+	quantizedSweep{m, c, rows, []int{1}}.write()
+}
+
+// quantizedSweep computes the outputs of some of the strips. Only one group's sums are in registers.
+// A column is one vector's worth of outputs, and sums are [rows][columns].
+type quantizedSweep struct {
+	machine
+	codec
+	rows  int
+	swept []int
+}
+
+func (s quantizedSweep) write() {
+	s.loadField(count, p, "Product_Bias")
+	bias := s.columns(count, float32Scales.load)
+	s.eachOutput(func(int) {}, func(out address, _, column int) { s.store(out, bias[column]) })
+
+	s.loadArgument(count, "x_base")
+	s.loadField(rowStride, p, "Product_XStride")
+	s.startRows(count, rowStride, s.rows)
+	s.loadField(ahead, p, "Product_ahead")
+	s.loadField(drift, p, "Product_drift")
+	s.loadField(scalesAt, p, "Product_Scales")
+	s.loadField(zerosAt, p, "Product_Zeros")
+	s.loadField(firstLine, p, "Product_W")
+	s.addConstant(firstLine, s.swept[0]*lineBytes)
+	s.loadField(linesLeft, p, "Product_Lines")
+	s.repeat(linesLeft, 0, func() {
+		s.loadField(count, p, "(Product_groups+groups_groupLines)")
+		s.take(count, linesLeft)
+		if s.int16s {
+			s.addGroup(s.sumInt16s())
+		} else {
+			s.addGroup(s.sumFloats())
+		}
+		s.advancePlane(scalesAt, "scaleStep")
+		if s.zeros {
+			s.advancePlane(zerosAt, "zeroStep")
+		}
+	})
+}
+
+func (s quantizedSweep) advancePlane(pointer integer, step string) {
+	s.prefetch(pointer, ahead)
+	s.loadField(count, p, "(Product_groups+groups_"+step+")")
+	s.add(pointer, count)
+}
+
+// sumFloats sums a group's products with float32 inputs. It takes the zero point from each value.
+func (s quantizedSweep) sumFloats() [][]*vector {
+	var zeros []*vector
+	if s.zeros {
+		zeros = s.columns(zerosAt, loadZeros)
+	}
+	sums := s.newSums(1)
+	s.eachInput(func(factors []*vector) {
+		for column, zero := range zeros {
+			s.apply(subtract, factors[column], zero)
+		}
+	}, func(row, column int, factor, x *vector) { s.multiplyAdd(sums[row][column], factor, x) })
+	return sums
+}
+
+// sumInt16s sums a group's products with int16 inputs. It takes the zero point
+// from that sum, times the sum of the inputs, whose negative follows them.
+func (s quantizedSweep) sumInt16s() [][]*vector {
+	n := s.int16Sums()
+	parts, sums := s.newSums(n), make([][]*vector, s.rows)
+	s.eachInput(func([]*vector) {}, func(row, column int, factor, x *vector) { s.dotInt16(parts[row][column*n:][:n], factor, x) })
+	for row := range sums {
+		for i := 0; i < len(parts[row]); i += n {
+			sum := s.totalInt16(parts[row][i:][:n])
+			s.toFloat(sum)
+			sums[row] = append(sums[row], sum)
+		}
+	}
+	if s.zeros {
+		zeros := s.columns(zerosAt, loadZeros)
+		for row := range sums {
+			minusSum := s.input(row, 0)
+			for column, zero := range zeros {
+				s.multiplyAdd(sums[row][column], zero, minusSum)
+			}
+		}
+		s.advanceRows(4)
+	}
+	return sums
+}
+
+// newSums gives n zeros for each column of each row.
+func (s quantizedSweep) newSums(n int) [][]*vector {
+	sums := make([][]*vector, s.rows)
+	for row := range sums {
+		for range n * len(s.swept) * stripLanes / s.lanes() {
+			sums[row] = append(sums[row], s.zero())
+		}
+	}
+	return sums
+}
+
+// eachInput writes the loop over a group's lines.
+func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(row, column int, factor, x *vector)) {
+	decode := s.decoder(s.machine)
+	s.repeat(count, 1, func() {
+		for input := range s.inputs() {
+			var factors []*vector
+			for i := range s.swept {
+				factors = append(factors, decode(address{firstLine, i * lineBytes}, input)...)
+			}
+			adjust(factors)
+			for row := range s.rows {
+				x := s.input(row, 4*input)
+				for column, factor := range factors {
+					multiply(row, column, factor, x)
+				}
+			}
+		}
+		for range s.swept {
+			s.prefetch(firstLine, ahead)
+			s.addConstant(firstLine, strips*lineBytes/len(s.swept))
+		}
+		s.add(ahead, drift)
+		s.advanceRows(4 * s.inputs())
+	})
+}
+
+// addGroup scales a group's sums, and adds them to the output. int16 inputs have a scale too, which ends their group.
+func (s quantizedSweep) addGroup(sums [][]*vector) {
+	scales := s.columns(scalesAt, s.scales.load)
+	s.loadField(count, p, "Product_RowScales")
+	for column, scale := range scales {
+		s.apply(multiply, scale, s.machine.load(address{count, s.offset(column)}))
+		if unit := s.codec.unit(); unit != 1 {
+			s.apply(multiply, scale, s.constant(math.Float32bits(unit)))
+		}
+	}
+	s.eachOutput(func(row int) {
+		if s.int16s {
+			scale := s.input(row, 0)
+			for _, sum := range sums[row] {
+				s.apply(multiply, sum, scale)
+			}
+		}
+	}, func(out address, row, column int) {
+		total := s.machine.load(out)
+		s.multiplyAdd(total, sums[row][column], scales[column])
+		s.store(out, total)
+	})
+	if s.int16s {
+		s.advanceRows(4)
+	}
+}
+
+// columns loads a number for each of the sweep's outputs.
+func (s quantizedSweep) columns(pointer integer, load func(machine, integer, int) []*vector) (vectors []*vector) {
+	for _, strip := range s.swept {
+		vectors = append(vectors, load(s.machine, pointer, strip)...)
+	}
+	return vectors
+}
+
+// offset finds a column among a panel's float32s.
+func (s quantizedSweep) offset(column int) int { return 4 * (s.swept[0]*stripLanes + column*s.lanes()) }
+
+func (s quantizedSweep) eachOutput(start func(row int), do func(out address, row, column int)) {
+	s.loadArgument(count, "out_base")
+	for row := range s.rows {
+		start(row)
+		for column := range len(s.swept) * stripLanes / s.lanes() {
+			do(address{count, s.offset(column)}, row, column)
+		}
+		s.add(count, outStride)
+	}
+}
