@@ -40,10 +40,7 @@ func pack[T uint16 | float32](dst, src []T, v view) {
 func convert(dst []byte, to dtype.Type, src []byte, from dtype.Type) error {
 	switch {
 	case from == dtype.BFloat16 && to == dtype.Float32:
-		out := as[float32](dst)
-		for i, x := range as[uint16](src)[:len(out)] {
-			out[i] = dtype.FromBFloat16(x)
-		}
+		widen(as[float32](dst), as[uint16](src))
 	case from == dtype.Float32 && to == dtype.BFloat16:
 		out := as[uint16](dst)
 		for i, x := range as[float32](src)[:len(out)] {
@@ -62,6 +59,12 @@ func convert(dst []byte, to dtype.Type, src []byte, from dtype.Type) error {
 		return checkRange(as[uint16](dst), src, from)
 	}
 	return nil
+}
+
+func widen(dst []float32, src []uint16) {
+	for i, x := range src[:len(dst)] {
+		dst[i] = dtype.FromBFloat16(x)
+	}
 }
 
 // halve is dtype.ToFloat16 with the case of a normal half, which nearly every weight is, in line.

@@ -35,6 +35,11 @@ func whole(w hf.Weight, m device.Matrix) model.Part {
 	return model.Part{Part: layout.Part{Param: w.Param, Rows: layout.Span{Len: w.Rows}, Cols: layout.Span{Len: w.Cols}}, Matrix: m}
 }
 
+// A filler is a matrix that keeps what it is sent.
+type filler interface {
+	fill(row, col int, tile device.Tile, t dtype.Type) error
+}
+
 // uploader holds the loader to device.Uploader's terms. Like a GPU, it copies as late as it may.
 type uploader struct {
 	dtype  dtype.Type
@@ -58,7 +63,7 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 	if !inside(tile.Data, u.stage) || tile.Stride < tile.Cols {
 		return errors.New("a tile is outside the stage, or its rows overlap")
 	}
-	if m, ok := dst.(*matrix); ok {
+	if m, ok := dst.(filler); ok {
 		u.copies = append(u.copies, func() error { return m.fill(row, col, tile, u.dtype) })
 	}
 	return nil
@@ -76,13 +81,17 @@ func (u *uploader) Close() (err error) {
 }
 
 func (m *matrix) fill(row, col int, tile device.Tile, t dtype.Type) error {
+	return m.fillFrom(row, col, tile, t.Get)
+}
+
+func (m *matrix) fillFrom(row, col int, tile device.Tile, get func(data []byte, i int) float32) error {
 	for r := range tile.Rows {
 		out := m.values[(row+r)*m.cols:][:m.cols][col : col+tile.Cols]
 		for c, old := range out {
 			if !math.IsNaN(float64(old)) {
 				return errors.New("a value was sent twice")
 			}
-			out[c] = t.Get(tile.Data, r*tile.Stride+c)
+			out[c] = get(tile.Data, r*tile.Stride+c)
 		}
 	}
 	return nil

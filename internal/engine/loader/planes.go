@@ -20,7 +20,7 @@ type packedPart struct {
 	from   dtype.Type // Of stored floats.
 	band   int        // The lines in a band.
 
-	window // What the rank needs of the plane, with the rows of the whole stored tensor.
+	whole  window // What the rank needs of the plane, with the rows of the whole stored tensor.
 	matrix device.Matrix
 	toRow  int // The row of the matrix that the window's first becomes.
 }
@@ -31,19 +31,24 @@ type window struct{ top, bottom, left, right int }
 func (w window) rows() int { return w.bottom - w.top }
 func (w window) cols() int { return w.right - w.left }
 
+// of gives the window of a plane that covers a window of values.
+func (w window) of(f arch.Format, plane arch.Plane) window {
+	if plane == arch.RowScalePlane {
+		return window{w.top, w.bottom, 0, 1}
+	}
+	return window{w.top, w.bottom, f.Cols(plane, w.left), f.Cols(plane, w.right)}
+}
+
 // packedView gives the bands that hold a part's share of a stored plane.
 func packedView(w hf.Weight, part model.Part, limit int64) view {
 	p := &packedPart{Packing: w.Packing, format: part.Format, from: w.DType, matrix: part.Matrix, toRow: part.Row}
-	p.top = p.First + part.Rows.Start
-	p.bottom, p.right = p.top+part.Rows.Len, 1
-	if p.Plane != arch.RowScalePlane {
-		p.left, p.right = p.format.Cols(p.Plane, part.Cols.Start), p.format.Cols(p.Plane, part.Cols.Start+part.Cols.Len)
-	}
+	top := p.First + part.Rows.Start
+	p.whole = window{top, top + part.Rows.Len, part.Cols.Start, part.Cols.Start + part.Cols.Len}.of(p.format, p.Plane)
 	p.band = p.bandLines(limit)
 
-	first, last := p.top/p.Tall/p.band, (p.bottom-1)/p.Tall/p.band
+	first, last := p.whole.top/p.Tall/p.band, (p.whole.bottom-1)/p.Tall/p.band
 	if p.Transposed {
-		first, last = p.left/p.Wide/p.band, (p.right-1)/p.Wide/p.band
+		first, last = p.whole.left/p.Wide/p.band, (p.whole.right-1)/p.Wide/p.band
 	}
 	bands := view{Weight: hf.Weight{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1}, packed: p}
 	return bands.crop(first, 0, last-first+1, 1)
@@ -87,14 +92,13 @@ func (p *packedPart) floatType(t dtype.Type) dtype.Type {
 type slab struct {
 	*packedPart
 	window
-	data   []byte
-	line   int   // The first line in data.
-	offset int64 // Where data lies in its file.
+	data []byte
+	line int // The first line in data.
 }
 
 func newSlab(bands view, data []byte) slab {
 	p := bands.packed
-	s := slab{packedPart: p, window: p.window, data: data, line: bands.row * p.band, offset: bands.Offset}
+	s := slab{packedPart: p, window: p.whole, data: data, line: bands.row * p.band}
 	if end := s.line + bands.Rows*p.band; p.Transposed {
 		s.left, s.right = max(s.left, s.line*p.Wide), min(s.right, end*p.Wide)
 	} else {
@@ -128,15 +132,14 @@ func (w *worker) putSlab(s slab) error {
 }
 
 func (w *worker) putWindow(s slab, data []byte, stride int) error {
-	whole := s.packedPart.window
 	tile := device.Tile{Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
-	return w.uploader.Put(s.matrix, s.toRow+s.top-whole.top, s.left-whole.left, tile)
+	return w.uploader.Put(s.matrix, s.toRow+s.top-s.whole.top, s.left-s.whole.left, tile)
 }
 
 // rewriteSlab makes tiles of a slab that is outside the stage, and sends them.
 func (w *worker) rewriteSlab(s slab) error {
 	rowBytes := s.cols() * s.bits(w.dtype) / 8
-	// Each row of a tile may need a scale for every few values beside it, or a wider copy on its way.
+	// Half of a stage leaves room for the scales of values that are quantized here.
 	most := max(device.StageBytes/rowBytes/2, 1)
 	for bottom := s.bottom; s.top < bottom; s.top = s.bottom {
 		s.bottom = min(s.top+most, bottom)

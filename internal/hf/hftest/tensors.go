@@ -3,6 +3,7 @@ package hftest
 import (
 	"archive/zip"
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -28,6 +29,10 @@ type Tensor struct {
 	Seed         uint64
 	Mean, Spread float32 // Values are uniform within Spread of Mean.
 	ZeroRows     []int
+
+	// If Data is set, it takes the place of the recipe. Only safetensors can hold it.
+	Data []byte
+	Type string // In safetensors' spelling.
 }
 
 func (m Model) tensors(config *arch.Config) []Tensor {
@@ -61,10 +66,19 @@ func (t Tensor) count() int64 {
 	return count
 }
 
-func (t Tensor) bytes() int64 { return t.count() * int64(t.DType.Size()) }
+func (t Tensor) bytes() int64 {
+	if t.Data != nil {
+		return int64(len(t.Data))
+	}
+	return t.count() * int64(t.DType.Size())
+}
 
 // writeValues draws each row as a window on one pool of values, which is as fast as the disk.
 func (t Tensor) writeValues(w io.Writer) error {
+	if t.Data != nil {
+		_, err := w.Write(t.Data)
+		return err
+	}
 	random := rand.New(rand.NewPCG(t.Seed, 0))
 	cols, size := 1, t.DType.Size()
 	if len(t.Shape) > 0 {
@@ -118,7 +132,7 @@ func writeSafetensors(w io.Writer, tensors []Tensor) error {
 	entries := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
 	var offset int64
 	for _, t := range tensors {
-		entries[t.Name] = map[string]any{"dtype": names[t.DType], "shape": append([]int64{}, t.Shape...), "data_offsets": []int64{offset, offset + t.bytes()}}
+		entries[t.Name] = map[string]any{"dtype": cmp.Or(t.Type, names[t.DType]), "shape": append([]int64{}, t.Shape...), "data_offsets": []int64{offset, offset + t.bytes()}}
 		offset += t.bytes()
 	}
 	header, err := json.Marshal(entries)
