@@ -112,7 +112,12 @@ func table[T any](f func(uint16) T) func() *[1 << 16]T {
 }
 
 func lookUp[T any](dst []T, src []uint16, values *[1 << 16]T) {
-	for i, x := range src[:len(dst)] {
+	_ = values[0] // It isn't nil.
+	for src = src[:len(dst)]; len(dst) >= 8 && len(src) >= 8; dst, src = dst[8:], src[8:] {
+		dst[0], dst[1], dst[2], dst[3] = values[src[0]], values[src[1]], values[src[2]], values[src[3]]
+		dst[4], dst[5], dst[6], dst[7] = values[src[4]], values[src[5]], values[src[6]], values[src[7]]
+	}
+	for i, x := range src {
 		dst[i] = values[x]
 	}
 }

@@ -56,14 +56,17 @@ func greatest(floats []byte, t dtype.Type) float32 {
 	lanes := math.MaxUint64 / (2*magnitude + 1) // A one in each lane.
 	mask, most := lanes*magnitude, uint64(0)
 	room := mask // What each lane can gain before it carries into its sign.
-	for words := as[uint64](floats); len(words) >= 2; words = words[2:] {
-		if ((words[0]&mask+room)|(words[1]&mask+room))&^mask == 0 {
-			continue
+	for words := as[uint64](floats); len(words) > 0; {
+		for len(words) > 4 && ((words[0]&mask+room)|(words[1]&mask+room)|(words[2]&mask+room)|(words[3]&mask+room))&^mask == 0 {
+			words = words[4:]
 		}
-		for shift := 0; shift < 64; shift += bits {
-			most = max(most, words[0]>>shift&magnitude, words[1]>>shift&magnitude)
+		n := min(len(words), 4)
+		for _, word := range words[:n] {
+			for ; word != 0; word >>= bits {
+				most = max(most, word&magnitude)
+			}
 		}
-		room = mask - lanes*most
+		words, room = words[n:], mask-lanes*most
 	}
 	return t.Get([]byte{byte(most), byte(most >> 8), byte(most >> 16), byte(most >> 24)}, 0)
 }

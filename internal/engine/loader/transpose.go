@@ -1,7 +1,5 @@
 package loader
 
-import "encoding/binary"
-
 // transposeWords unpacks GPTQ's values. Each stored word holds successive values of one row, and its neighbours those of the next rows.
 func transposeWords(tile []byte, s *slab) {
 	src, dst := as[uint32](s.at(s.top, s.left)), as[uint32](tile)
@@ -34,14 +32,21 @@ func interleave(dst []uint32, stride int, a, b, c, d []uint32) {
 // transposeNibbles unpacks AWQ's values. Each stored word holds one column's values of eight rows, so
 // the words of eight lines are a square of nibbles, which transposes into a word for each of those rows.
 func transposeNibbles(tile []byte, s *slab) {
-	const side, block = 16, 128 // The rows of two squares, and of a stored cache line.
+	const side = 16 // The rows of two squares, which move together.
 	width, pitch := s.cols()/2, s.Length/2
 	top := min((s.top+side-1)/side*side, s.bottom)
 	bottom := max(s.bottom/side*side, top)
-	for row := top; row < bottom; row += block {
-		n := min(block, bottom-row)
-		for col := 0; col < s.cols(); col += 8 {
-			transposeSquares(tile[(row-s.top)*width+col/2:], width, s.at(row, s.left+col), pitch, n/side)
+	var squares nibbleBlock
+	for row := top; row < bottom; row += len(squares) {
+		rows := min(len(squares), bottom-row)
+		for col := 0; col < s.cols(); col += 8 * blockWords {
+			words, in := min(blockWords, (s.cols()-col)/8), s.at(row, s.left+col)
+			for word := range words {
+				squares.transpose(word, in[8*word*pitch:], pitch, rows/side)
+			}
+			for i := range rows {
+				copy(as[uint32](tile[(row+i-s.top)*width+col/2:]), squares[i][:words])
+			}
 		}
 	}
 	for _, ragged := range [][2]int{{s.top, top}, {bottom, s.bottom}} {
@@ -54,10 +59,22 @@ func transposeNibbles(tile []byte, s *slab) {
 	}
 }
 
-// transposeSquares transposes so many pairs of squares, which lie side by side in eight lines.
-func transposeSquares(dst []byte, width int, src []byte, pitch, pairs int) {
-	for pair := range pairs {
-		load := func(line int) uint64 { return binary.LittleEndian.Uint64(src[line*pitch+8*pair:]) }
+// A nibbleBlock is as many rows as a stored cache line has, each a cache line of the tile. Going through
+// one uses each cache line once, where strides that are powers of two would have them evict each other.
+type nibbleBlock [128][blockWords]uint32
+
+const blockWords = 16
+
+// transpose fills one word of its rows from so many pairs of squares, which lie side by side in eight lines.
+func (block *nibbleBlock) transpose(word int, src []byte, pitch, pairs int) {
+	var lines [8][8]uint64
+	for i := range lines {
+		copy(lines[i][:pairs], as[uint64](src[i*pitch:]))
+	}
+	word &= blockWords - 1
+	for pair := range min(pairs, 8) {
+		load := func(line int) uint64 { return lines[line][pair] }
+		rows := (*[16][blockWords]uint32)(block[16*pair:])
 		a, b, c, d, e, f, g, h := load(0), load(1), load(2), load(3), load(4), load(5), load(6), load(7)
 		const nibbles, bytes, halves = 0x0f0f0f0f0f0f0f0f, 0x00ff00ff00ff00ff, 0x0000ffff0000ffff
 		a, b = exchange(a, b, 4, nibbles)
@@ -72,10 +89,7 @@ func transposeSquares(dst []byte, width int, src []byte, pitch, pairs int) {
 		b, f = exchange(b, f, 16, halves)
 		c, g = exchange(c, g, 16, halves)
 		d, h = exchange(d, h, 16, halves)
-		store := func(row int, words uint64) {
-			binary.LittleEndian.PutUint32(dst[(16*pair+row)*width:], uint32(words))
-			binary.LittleEndian.PutUint32(dst[(16*pair+row+8)*width:], uint32(words>>32))
-		}
+		store := func(row int, words uint64) { rows[row][word], rows[row+8][word] = uint32(words), uint32(words>>32) }
 		store(0, a)
 		store(2, b)
 		store(4, c)

@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -22,9 +21,9 @@ func (w *worker) unpack(tile []byte, s *slab) error {
 	case s.Code == quant.Float || s.Code == quant.Reciprocal:
 		return w.gatherFloats(tile, s)
 	case s.Plane == arch.ZeroPlane && s.Code != quant.Signed:
-		gatherFields(tile, s, w.columns(s))
+		gatherFields(tile, s, w.indices.set(s))
 	default:
-		gather(tile, s.data, s, w.columns(s))
+		gather(tile, s.data, w.indices.set(s))
 		if s.Code == quant.Signed {
 			flipSigns(tile, tile)
 		}
@@ -55,38 +54,54 @@ func flipSigns(dst, src []byte) {
 	}
 }
 
-// columns gives the colIndex of each of a window's columns.
-func (w *worker) columns(s *slab) []int {
-	w.indices = w.indices[:0]
-	for col := s.left; col < s.right; col++ {
-		w.indices = append(w.indices, s.colIndex(col))
+// indices has the rowIndex of each of a window's rows, and the colIndex of each of its columns.
+type indices struct{ rows, cols []int }
+
+func (x *indices) set(s *slab) *indices {
+	x.rows, x.cols = x.rows[:0], x.cols[:0]
+	for row := s.top; row < s.bottom; row++ {
+		x.rows = append(x.rows, s.rowIndex(row))
 	}
-	return w.indices
+	for col := s.left; col < s.right; col++ {
+		x.cols = append(x.cols, s.colIndex(col))
+	}
+	return x
 }
 
-func gather[T any](dst, src []T, s *slab, columns []int) {
-	for row := range s.rows() {
-		out, in := dst[row*len(columns):][:len(columns)], src[s.rowIndex(s.top+row):]
-		for i, at := range columns {
-			out[i] = in[at]
+// gatherRows is how many rows are gathered together, a column at a time. Whichever
+// way the stored lines run, the cache lines of so many rows stay in the first cache.
+const gatherRows = 32
+
+func gather[T any](dst, src []T, x *indices) {
+	width := len(x.cols)
+	for rows := range slices.Chunk(x.rows, gatherRows) {
+		for col, across := range x.cols {
+			for _, down := range rows {
+				dst[col] = src[down+across]
+				col += width
+			}
 		}
+		dst = dst[len(rows)*width:]
 	}
 }
 
 // gatherFields gives a byte to each of the numbers that are packed in words.
-func gatherFields(dst []byte, s *slab, columns []int) {
-	bits, mask := uint(s.Bits), uint32(1)<<s.Bits-1
+func gatherFields(dst []byte, s *slab, x *indices) {
+	words, width, bits, mask := as[uint32](s.data), len(x.cols), uint(s.Bits), uint32(1)<<s.Bits-1
 	var ones uint32
 	if s.Code == quant.LessOne {
 		// A zero point of 0 wrapped around, and borrowed from its neighbour. One addition undoes both.
 		ones = ^uint32(0) / mask
 	}
-	for row := range s.rows() {
-		out, first := dst[row*len(columns):][:len(columns)], s.rowIndex(s.top+row)
-		for i, at := range columns {
-			bit := uint(first+at) * bits
-			out[i] = byte((binary.LittleEndian.Uint32(s.data[bit/32*4:]) + ones) >> (bit % 32) & mask)
+	for rows := range slices.Chunk(x.rows, gatherRows) {
+		for col, across := range x.cols {
+			for _, down := range rows {
+				bit := uint(down+across) * bits
+				dst[col] = byte((words[bit/32] + ones) >> (bit % 32) & mask)
+				col += width
+			}
 		}
+		dst = dst[len(rows)*width:]
 	}
 }
 
@@ -96,9 +111,9 @@ func (w *worker) gatherFloats(tile []byte, s *slab) (err error) {
 		stored = scratch(&w.packed, s.rows()*s.cols()*s.from.Size())
 	}
 	if s.from == dtype.Float32 {
-		gather(as[float32](stored), as[float32](s.data), s, w.columns(s))
+		gather(as[float32](stored), as[float32](s.data), w.indices.set(s))
 	} else {
-		gather(as[uint16](stored), as[uint16](s.data), s, w.columns(s))
+		gather(as[uint16](stored), as[uint16](s.data), w.indices.set(s))
 	}
 	if s.from != to {
 		err = convert(tile, to, stored, s.from)

@@ -15,7 +15,7 @@ type worker struct {
 
 	// Made on first need, for values that a device can't take as they are.
 	raw, packed []byte
-	indices     []int
+	indices     indices
 }
 
 // direct reports whether a piece can go to the device as it lies in the file.
