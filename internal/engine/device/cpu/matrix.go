@@ -84,12 +84,11 @@ func (m *matrix) writeValues(row, col int, tile device.Tile) {
 
 // writeFactors writes a tile of scales or zero points.
 func (m *matrix) writeFactors(row, col int, tile device.Tile) {
-	encoding := m.format.Encoding(tile.Plane)
-	size := encoding.Bits(m.dtype) / 8
+	size := m.format.Encoding(tile.Plane).Bits(m.dtype) / 8
 	for i := range tile.Rows {
 		at := place(row+i, m.rows, m.gated)
 		panel := m.planes[tile.Plane].panel(at / kernel.Width)
-		kernel.SetFactors(panel, encoding, size, at%kernel.Width, col, tile.Data[i*tile.Stride*size:][:tile.Cols*size])
+		kernel.SetFactors(panel, size, at%kernel.Width, col, tile.Data[i*tile.Stride*size:][:tile.Cols*size])
 	}
 }
 

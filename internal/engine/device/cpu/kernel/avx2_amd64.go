@@ -53,80 +53,80 @@ func avx2() *Set {
 	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
 		productE4M3ScaledFloat32x1AVX2,
 		productE4M3ScaledFloat32x2AVX2,
-		productE4M3ScaledFloat32x3AVX2,
-		productE4M3ScaledFloat32x4AVX2,
-		productE4M3ScaledFloat32x5AVX2,
-		productE4M3ScaledFloat32x6AVX2,
+		eachStrip(productE4M3ScaledFloat32x3AVX2),
+		eachStrip(productE4M3ScaledFloat32x4AVX2),
+		eachStrip(productE4M3ScaledFloat32x5AVX2),
+		eachStrip(productE4M3ScaledFloat32x6AVX2),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float32, false}] = []tile{
 		productUint4ScaledFloat32x1AVX2,
-		productUint4ScaledFloat32x2AVX2,
-		productUint4ScaledFloat32x3AVX2,
-		productUint4ScaledFloat32x4AVX2,
-		productUint4ScaledFloat32x5AVX2,
+		eachStrip(productUint4ScaledFloat32x2AVX2),
+		eachStrip(productUint4ScaledFloat32x3AVX2),
+		eachStrip(productUint4ScaledFloat32x4AVX2),
+		eachStrip(productUint4ScaledFloat32x5AVX2),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float32, false}] = []tile{
 		productUint8ScaledFloat32x1AVX2,
-		productUint8ScaledFloat32x2AVX2,
-		productUint8ScaledFloat32x3AVX2,
-		productUint8ScaledFloat32x4AVX2,
-		productUint8ScaledFloat32x5AVX2,
+		eachStrip(productUint8ScaledFloat32x2AVX2),
+		eachStrip(productUint8ScaledFloat32x3AVX2),
+		eachStrip(productUint8ScaledFloat32x4AVX2),
+		eachStrip(productUint8ScaledFloat32x5AVX2),
 	}
 	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, false}] = []tile{
 		productE2M1ScaledE8M0x1AVX2,
 		productE2M1ScaledE8M0x2AVX2,
-		productE2M1ScaledE8M0x3AVX2,
-		productE2M1ScaledE8M0x4AVX2,
-		productE2M1ScaledE8M0x5AVX2,
+		eachStrip(productE2M1ScaledE8M0x3AVX2),
+		eachStrip(productE2M1ScaledE8M0x4AVX2),
+		eachStrip(productE2M1ScaledE8M0x5AVX2),
 	}
 	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, false}] = []tile{
 		productE2M1ScaledE4M3x1AVX2,
 		productE2M1ScaledE4M3x2AVX2,
-		productE2M1ScaledE4M3x3AVX2,
-		productE2M1ScaledE4M3x4AVX2,
-		productE2M1ScaledE4M3x5AVX2,
+		eachStrip(productE2M1ScaledE4M3x3AVX2),
+		eachStrip(productE2M1ScaledE4M3x4AVX2),
+		eachStrip(productE2M1ScaledE4M3x5AVX2),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.BFloat16, true}] = []tile{
 		productUint4ScaledBFloat16ByInt16x1AVX2,
 		productUint4ScaledBFloat16ByInt16x2AVX2,
-		productUint4ScaledBFloat16ByInt16x3AVX2,
-		productUint4ScaledBFloat16ByInt16x4AVX2,
-		productUint4ScaledBFloat16ByInt16x5AVX2,
+		eachStrip(productUint4ScaledBFloat16ByInt16x3AVX2),
+		eachStrip(productUint4ScaledBFloat16ByInt16x4AVX2),
+		eachStrip(productUint4ScaledBFloat16ByInt16x5AVX2),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float16, true}] = []tile{
 		productUint4ScaledFloat16ByInt16x1AVX2,
 		productUint4ScaledFloat16ByInt16x2AVX2,
-		productUint4ScaledFloat16ByInt16x3AVX2,
-		productUint4ScaledFloat16ByInt16x4AVX2,
-		productUint4ScaledFloat16ByInt16x5AVX2,
+		eachStrip(productUint4ScaledFloat16ByInt16x3AVX2),
+		eachStrip(productUint4ScaledFloat16ByInt16x4AVX2),
+		eachStrip(productUint4ScaledFloat16ByInt16x5AVX2),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.BFloat16, true}] = []tile{
 		productUint8ScaledBFloat16ByInt16x1AVX2,
 		productUint8ScaledBFloat16ByInt16x2AVX2,
-		productUint8ScaledBFloat16ByInt16x3AVX2,
-		productUint8ScaledBFloat16ByInt16x4AVX2,
-		productUint8ScaledBFloat16ByInt16x5AVX2,
+		eachStrip(productUint8ScaledBFloat16ByInt16x3AVX2),
+		eachStrip(productUint8ScaledBFloat16ByInt16x4AVX2),
+		eachStrip(productUint8ScaledBFloat16ByInt16x5AVX2),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float16, true}] = []tile{
 		productUint8ScaledFloat16ByInt16x1AVX2,
 		productUint8ScaledFloat16ByInt16x2AVX2,
-		productUint8ScaledFloat16ByInt16x3AVX2,
-		productUint8ScaledFloat16ByInt16x4AVX2,
-		productUint8ScaledFloat16ByInt16x5AVX2,
+		eachStrip(productUint8ScaledFloat16ByInt16x3AVX2),
+		eachStrip(productUint8ScaledFloat16ByInt16x4AVX2),
+		eachStrip(productUint8ScaledFloat16ByInt16x5AVX2),
 	}
 	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, true}] = []tile{
 		productE2M1ScaledE8M0ByInt16x1AVX2,
 		productE2M1ScaledE8M0ByInt16x2AVX2,
-		productE2M1ScaledE8M0ByInt16x3AVX2,
-		productE2M1ScaledE8M0ByInt16x4AVX2,
-		productE2M1ScaledE8M0ByInt16x5AVX2,
+		eachStrip(productE2M1ScaledE8M0ByInt16x3AVX2),
+		eachStrip(productE2M1ScaledE8M0ByInt16x4AVX2),
+		eachStrip(productE2M1ScaledE8M0ByInt16x5AVX2),
 	}
 	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, true}] = []tile{
 		productE2M1ScaledE4M3ByInt16x1AVX2,
 		productE2M1ScaledE4M3ByInt16x2AVX2,
-		productE2M1ScaledE4M3ByInt16x3AVX2,
-		productE2M1ScaledE4M3ByInt16x4AVX2,
-		productE2M1ScaledE4M3ByInt16x5AVX2,
+		eachStrip(productE2M1ScaledE4M3ByInt16x3AVX2),
+		eachStrip(productE2M1ScaledE4M3ByInt16x4AVX2),
+		eachStrip(productE2M1ScaledE4M3ByInt16x5AVX2),
 	}
 	return s
 }

@@ -71,17 +71,19 @@ DATA constants<>+512(SB)/8, $0x0f0000000f000000
 DATA constants<>+520(SB)/8, $0x0f0000000f000000
 DATA constants<>+528(SB)/8, $0x3300000033000000
 DATA constants<>+536(SB)/8, $0x3300000033000000
-DATA constants<>+544(SB)/8, $0x3700000037000000
-DATA constants<>+552(SB)/8, $0x3700000037000000
-DATA constants<>+560(SB)/8, $0x000f000f000f000f
-DATA constants<>+568(SB)/8, $0x000f000f000f000f
-DATA constants<>+576(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+584(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+592(SB)/8, $0x0f000f000f000f00
-DATA constants<>+600(SB)/8, $0x0f000f000f000f00
-DATA constants<>+608(SB)/8, $0x3b0000003b000000
-DATA constants<>+616(SB)/8, $0x3b0000003b000000
-GLOBL constants<>(SB), RODATA|NOPTR, $624
+DATA constants<>+544(SB)/8, $0x87f0000087f00000
+DATA constants<>+552(SB)/8, $0x87f0000087f00000
+DATA constants<>+560(SB)/8, $0x7b8000007b800000
+DATA constants<>+568(SB)/8, $0x7b8000007b800000
+DATA constants<>+576(SB)/8, $0x000f000f000f000f
+DATA constants<>+584(SB)/8, $0x000f000f000f000f
+DATA constants<>+592(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+600(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+608(SB)/8, $0x0f000f000f000f00
+DATA constants<>+616(SB)/8, $0x0f000f000f000f00
+DATA constants<>+624(SB)/8, $0x3b0000003b000000
+DATA constants<>+632(SB)/8, $0x3b0000003b000000
+GLOBL constants<>(SB), RODATA|NOPTR, $640
 
 // func mixAVX512(x, y []float32, a, b float32)
 TEXT ·mixAVX512(SB), NOSPLIT, $0-56
@@ -4917,7 +4919,7 @@ TEXT ·productE4M3ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -4929,15 +4931,14 @@ TEXT ·productE4M3ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5013,7 +5014,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z2
 	VMOVUPS 64(CX), Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VBROADCASTSS constants<>+448(SB), Z4
@@ -5031,7 +5032,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -5045,7 +5046,7 @@ TEXT ·productE4M3ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -5060,15 +5061,14 @@ TEXT ·productE4M3ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5158,7 +5158,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z4
 	VMOVUPS 64(CX), Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VBROADCASTSS constants<>+448(SB), Z6
@@ -5183,7 +5183,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -5197,7 +5197,7 @@ TEXT ·productE4M3ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -5215,15 +5215,14 @@ TEXT ·productE4M3ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5327,7 +5326,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z6
 	VMOVUPS 64(CX), Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VBROADCASTSS constants<>+448(SB), Z8
@@ -5359,7 +5358,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -5373,7 +5372,7 @@ TEXT ·productE4M3ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -5396,15 +5395,14 @@ TEXT ·productE4M3ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5523,7 +5521,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z8
 	VMOVUPS 64(CX), Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VBROADCASTSS constants<>+448(SB), Z10
@@ -5562,7 +5560,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -5576,7 +5574,7 @@ TEXT ·productE4M3ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -5602,15 +5600,14 @@ TEXT ·productE4M3ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5743,7 +5740,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z10
 	VMOVUPS 64(CX), Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VBROADCASTSS constants<>+448(SB), Z12
@@ -5789,7 +5786,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -5803,7 +5800,7 @@ TEXT ·productE4M3ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -5832,15 +5829,14 @@ TEXT ·productE4M3ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -5987,7 +5983,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z12
 	VMOVUPS 64(CX), Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VBROADCASTSS constants<>+448(SB), Z14
@@ -6040,7 +6036,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -6054,7 +6050,7 @@ TEXT ·productE4M3ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -6088,15 +6084,14 @@ TEXT ·productE4M3ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -6258,7 +6253,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z14
 	VMOVUPS 64(CX), Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VBROADCASTSS constants<>+448(SB), Z16
@@ -6318,7 +6313,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -6332,7 +6327,7 @@ TEXT ·productE4M3ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -6369,15 +6364,14 @@ TEXT ·productE4M3ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -6553,7 +6547,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z16
 	VMOVUPS 64(CX), Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VBROADCASTSS constants<>+448(SB), Z18
@@ -6620,7 +6614,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -6634,7 +6628,7 @@ TEXT ·productUint4ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -6646,15 +6640,14 @@ TEXT ·productUint4ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -6779,7 +6772,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z0, Z0
 	VMOVUPS 64(R11), Z4
@@ -6793,10 +6786,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -6810,7 +6803,7 @@ TEXT ·productUint4ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -6825,15 +6818,14 @@ TEXT ·productUint4ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -6984,7 +6976,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z0, Z0
 	VMOVUPS 64(R11), Z6
@@ -7005,10 +6997,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -7022,7 +7014,7 @@ TEXT ·productUint4ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -7040,15 +7032,14 @@ TEXT ·productUint4ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -7225,7 +7216,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z0, Z0
 	VMOVUPS 64(R11), Z8
@@ -7253,10 +7244,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -7270,7 +7261,7 @@ TEXT ·productUint4ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -7293,15 +7284,14 @@ TEXT ·productUint4ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -7505,7 +7495,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z0, Z0
 	VMOVUPS 64(R11), Z10
@@ -7540,10 +7530,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -7557,7 +7547,7 @@ TEXT ·productUint4ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -7583,15 +7573,14 @@ TEXT ·productUint4ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -7821,7 +7810,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z0, Z0
 	VMOVUPS 64(R11), Z12
@@ -7863,10 +7852,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -7880,7 +7869,7 @@ TEXT ·productUint4ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -7909,15 +7898,14 @@ TEXT ·productUint4ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -8173,7 +8161,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z0, Z0
 	VMOVUPS 64(R11), Z14
@@ -8222,10 +8210,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -8239,7 +8227,7 @@ TEXT ·productUint4ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -8273,15 +8261,14 @@ TEXT ·productUint4ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -8564,7 +8551,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z0, Z0
 	VMOVUPS 64(R11), Z16
@@ -8620,10 +8607,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -8637,7 +8624,7 @@ TEXT ·productUint4ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -8674,15 +8661,14 @@ TEXT ·productUint4ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -8991,7 +8977,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z0, Z0
 	VMOVUPS 64(R11), Z18
@@ -9054,10 +9040,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9071,7 +9057,7 @@ TEXT ·productUint8ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9083,15 +9069,14 @@ TEXT ·productUint8ScaledFloat32x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -9164,7 +9149,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z0, Z0
 	VMOVUPS 64(R11), Z4
@@ -9178,10 +9163,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9195,7 +9180,7 @@ TEXT ·productUint8ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9210,15 +9195,14 @@ TEXT ·productUint8ScaledFloat32x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -9305,7 +9289,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z0, Z0
 	VMOVUPS 64(R11), Z6
@@ -9326,10 +9310,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9343,7 +9327,7 @@ TEXT ·productUint8ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9361,15 +9345,14 @@ TEXT ·productUint8ScaledFloat32x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -9470,7 +9453,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z0, Z0
 	VMOVUPS 64(R11), Z8
@@ -9498,10 +9481,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9515,7 +9498,7 @@ TEXT ·productUint8ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9538,15 +9521,14 @@ TEXT ·productUint8ScaledFloat32x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -9662,7 +9644,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z0, Z0
 	VMOVUPS 64(R11), Z10
@@ -9697,10 +9679,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9714,7 +9696,7 @@ TEXT ·productUint8ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9740,15 +9722,14 @@ TEXT ·productUint8ScaledFloat32x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -9878,7 +9859,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z0, Z0
 	VMOVUPS 64(R11), Z12
@@ -9920,10 +9901,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -9937,7 +9918,7 @@ TEXT ·productUint8ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -9966,15 +9947,14 @@ TEXT ·productUint8ScaledFloat32x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -10118,7 +10098,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z0, Z0
 	VMOVUPS 64(R11), Z14
@@ -10167,10 +10147,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -10184,7 +10164,7 @@ TEXT ·productUint8ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -10218,15 +10198,14 @@ TEXT ·productUint8ScaledFloat32x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -10385,7 +10364,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z0, Z0
 	VMOVUPS 64(R11), Z16
@@ -10441,10 +10420,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -10458,7 +10437,7 @@ TEXT ·productUint8ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -10495,15 +10474,14 @@ TEXT ·productUint8ScaledFloat32x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -10676,7 +10654,7 @@ loop2:
 done2:
 	VMOVUPS 0(CX), Z0
 	VMOVUPS 64(CX), Z1
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z0, Z0
 	VMOVUPS 64(R11), Z18
@@ -10739,10 +10717,10 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -10756,7 +10734,7 @@ TEXT ·productE2M1ScaledE8M0x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -10768,15 +10746,14 @@ TEXT ·productE2M1ScaledE8M0x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -10902,7 +10879,7 @@ done2:
 	VPSLLD $23, Z2, Z2
 	VPMOVZXBD 16(CX), Z3
 	VPSLLD $23, Z3, Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VBROADCASTSS constants<>+528(SB), Z4
@@ -10920,7 +10897,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -10934,7 +10911,7 @@ TEXT ·productE2M1ScaledE8M0x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -10949,15 +10926,14 @@ TEXT ·productE2M1ScaledE8M0x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -11109,7 +11085,7 @@ done2:
 	VPSLLD $23, Z4, Z4
 	VPMOVZXBD 16(CX), Z5
 	VPSLLD $23, Z5, Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VBROADCASTSS constants<>+528(SB), Z6
@@ -11134,7 +11110,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -11148,7 +11124,7 @@ TEXT ·productE2M1ScaledE8M0x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -11166,15 +11142,14 @@ TEXT ·productE2M1ScaledE8M0x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -11352,7 +11327,7 @@ done2:
 	VPSLLD $23, Z6, Z6
 	VPMOVZXBD 16(CX), Z7
 	VPSLLD $23, Z7, Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VBROADCASTSS constants<>+528(SB), Z8
@@ -11384,7 +11359,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -11398,7 +11373,7 @@ TEXT ·productE2M1ScaledE8M0x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -11421,15 +11396,14 @@ TEXT ·productE2M1ScaledE8M0x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -11634,7 +11608,7 @@ done2:
 	VPSLLD $23, Z8, Z8
 	VPMOVZXBD 16(CX), Z9
 	VPSLLD $23, Z9, Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VBROADCASTSS constants<>+528(SB), Z10
@@ -11673,7 +11647,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -11687,7 +11661,7 @@ TEXT ·productE2M1ScaledE8M0x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -11713,15 +11687,14 @@ TEXT ·productE2M1ScaledE8M0x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -11952,7 +11925,7 @@ done2:
 	VPSLLD $23, Z10, Z10
 	VPMOVZXBD 16(CX), Z11
 	VPSLLD $23, Z11, Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VBROADCASTSS constants<>+528(SB), Z12
@@ -11998,7 +11971,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -12012,7 +11985,7 @@ TEXT ·productE2M1ScaledE8M0x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -12041,15 +12014,14 @@ TEXT ·productE2M1ScaledE8M0x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -12306,7 +12278,7 @@ done2:
 	VPSLLD $23, Z12, Z12
 	VPMOVZXBD 16(CX), Z13
 	VPSLLD $23, Z13, Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VBROADCASTSS constants<>+528(SB), Z14
@@ -12359,7 +12331,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -12373,7 +12345,7 @@ TEXT ·productE2M1ScaledE8M0x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -12407,15 +12379,14 @@ TEXT ·productE2M1ScaledE8M0x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -12699,7 +12670,7 @@ done2:
 	VPSLLD $23, Z14, Z14
 	VPMOVZXBD 16(CX), Z15
 	VPSLLD $23, Z15, Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VBROADCASTSS constants<>+528(SB), Z16
@@ -12759,7 +12730,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -12773,7 +12744,7 @@ TEXT ·productE2M1ScaledE8M0x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -12810,15 +12781,14 @@ TEXT ·productE2M1ScaledE8M0x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -13128,7 +13098,7 @@ done2:
 	VPSLLD $23, Z16, Z16
 	VPMOVZXBD 16(CX), Z17
 	VPSLLD $23, Z17, Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VBROADCASTSS constants<>+528(SB), Z18
@@ -13195,7 +13165,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -13209,7 +13179,7 @@ TEXT ·productE2M1ScaledE4M3x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -13221,15 +13191,14 @@ TEXT ·productE2M1ScaledE4M3x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -13351,25 +13320,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y2
-	VPSLLW $8, Y2, Y2
-	VPSRAW $1, Y2, Y2
-	VBROADCASTSS constants<>+432(SB), Z3
-	VANDPS Y3, Y2, Y2
-	VCVTPH2PS Y2, Z2
-	VMOVUPS 0(CX), Y3
-	VPSRAW $1, Y3, Y3
-	VBROADCASTSS constants<>+432(SB), Z4
-	VANDPS Y4, Y3, Y3
-	VCVTPH2PS Y3, Z3
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z2
+	VPSLLD $20, Z2, Z2
+	VBROADCASTSS constants<>+544(SB), Z3
+	VANDPS Z3, Z2, Z2
+	VBROADCASTSS constants<>+560(SB), Z3
+	VMULPS Z3, Z2, Z2
+	VPMOVSXBD 16(CX), Z3
+	VPSLLD $20, Z3, Z3
+	VBROADCASTSS constants<>+544(SB), Z4
+	VANDPS Z4, Z3, Z3
+	VBROADCASTSS constants<>+560(SB), Z4
+	VMULPS Z4, Z3, Z3
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
-	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+528(SB), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
 	VMULPS Z4, Z3, Z3
-	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+528(SB), Z4
 	VMULPS Z4, Z3, Z3
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z4
@@ -13380,7 +13350,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -13394,7 +13364,7 @@ TEXT ·productE2M1ScaledE4M3x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -13409,15 +13379,14 @@ TEXT ·productE2M1ScaledE4M3x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -13565,25 +13534,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y4
-	VPSLLW $8, Y4, Y4
-	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Z5
-	VANDPS Y5, Y4, Y4
-	VCVTPH2PS Y4, Z4
-	VMOVUPS 0(CX), Y5
-	VPSRAW $1, Y5, Y5
-	VBROADCASTSS constants<>+432(SB), Z6
-	VANDPS Y6, Y5, Y5
-	VCVTPH2PS Y5, Z5
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z4
+	VPSLLD $20, Z4, Z4
+	VBROADCASTSS constants<>+544(SB), Z5
+	VANDPS Z5, Z4, Z4
+	VBROADCASTSS constants<>+560(SB), Z5
+	VMULPS Z5, Z4, Z4
+	VPMOVSXBD 16(CX), Z5
+	VPSLLD $20, Z5, Z5
+	VBROADCASTSS constants<>+544(SB), Z6
+	VANDPS Z6, Z5, Z5
+	VBROADCASTSS constants<>+560(SB), Z6
+	VMULPS Z6, Z5, Z5
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
-	VBROADCASTSS constants<>+544(SB), Z6
+	VBROADCASTSS constants<>+528(SB), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
 	VMULPS Z6, Z5, Z5
-	VBROADCASTSS constants<>+544(SB), Z6
+	VBROADCASTSS constants<>+528(SB), Z6
 	VMULPS Z6, Z5, Z5
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z6
@@ -13601,7 +13571,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -13615,7 +13585,7 @@ TEXT ·productE2M1ScaledE4M3x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -13633,15 +13603,14 @@ TEXT ·productE2M1ScaledE4M3x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -13815,25 +13784,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y6
-	VPSLLW $8, Y6, Y6
-	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Z7
-	VANDPS Y7, Y6, Y6
-	VCVTPH2PS Y6, Z6
-	VMOVUPS 0(CX), Y7
-	VPSRAW $1, Y7, Y7
-	VBROADCASTSS constants<>+432(SB), Z8
-	VANDPS Y8, Y7, Y7
-	VCVTPH2PS Y7, Z7
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z6
+	VPSLLD $20, Z6, Z6
+	VBROADCASTSS constants<>+544(SB), Z7
+	VANDPS Z7, Z6, Z6
+	VBROADCASTSS constants<>+560(SB), Z7
+	VMULPS Z7, Z6, Z6
+	VPMOVSXBD 16(CX), Z7
+	VPSLLD $20, Z7, Z7
+	VBROADCASTSS constants<>+544(SB), Z8
+	VANDPS Z8, Z7, Z7
+	VBROADCASTSS constants<>+560(SB), Z8
+	VMULPS Z8, Z7, Z7
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
-	VBROADCASTSS constants<>+544(SB), Z8
+	VBROADCASTSS constants<>+528(SB), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
 	VMULPS Z8, Z7, Z7
-	VBROADCASTSS constants<>+544(SB), Z8
+	VBROADCASTSS constants<>+528(SB), Z8
 	VMULPS Z8, Z7, Z7
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z8
@@ -13858,7 +13828,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -13872,7 +13842,7 @@ TEXT ·productE2M1ScaledE4M3x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -13895,15 +13865,14 @@ TEXT ·productE2M1ScaledE4M3x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -14104,25 +14073,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y8
-	VPSLLW $8, Y8, Y8
-	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Z9
-	VANDPS Y9, Y8, Y8
-	VCVTPH2PS Y8, Z8
-	VMOVUPS 0(CX), Y9
-	VPSRAW $1, Y9, Y9
-	VBROADCASTSS constants<>+432(SB), Z10
-	VANDPS Y10, Y9, Y9
-	VCVTPH2PS Y9, Z9
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z8
+	VPSLLD $20, Z8, Z8
+	VBROADCASTSS constants<>+544(SB), Z9
+	VANDPS Z9, Z8, Z8
+	VBROADCASTSS constants<>+560(SB), Z9
+	VMULPS Z9, Z8, Z8
+	VPMOVSXBD 16(CX), Z9
+	VPSLLD $20, Z9, Z9
+	VBROADCASTSS constants<>+544(SB), Z10
+	VANDPS Z10, Z9, Z9
+	VBROADCASTSS constants<>+560(SB), Z10
+	VMULPS Z10, Z9, Z9
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
-	VBROADCASTSS constants<>+544(SB), Z10
+	VBROADCASTSS constants<>+528(SB), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
 	VMULPS Z10, Z9, Z9
-	VBROADCASTSS constants<>+544(SB), Z10
+	VBROADCASTSS constants<>+528(SB), Z10
 	VMULPS Z10, Z9, Z9
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z10
@@ -14154,7 +14124,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -14168,7 +14138,7 @@ TEXT ·productE2M1ScaledE4M3x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -14194,15 +14164,14 @@ TEXT ·productE2M1ScaledE4M3x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -14429,25 +14398,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y10
-	VPSLLW $8, Y10, Y10
-	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Z11
-	VANDPS Y11, Y10, Y10
-	VCVTPH2PS Y10, Z10
-	VMOVUPS 0(CX), Y11
-	VPSRAW $1, Y11, Y11
-	VBROADCASTSS constants<>+432(SB), Z12
-	VANDPS Y12, Y11, Y11
-	VCVTPH2PS Y11, Z11
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z10
+	VPSLLD $20, Z10, Z10
+	VBROADCASTSS constants<>+544(SB), Z11
+	VANDPS Z11, Z10, Z10
+	VBROADCASTSS constants<>+560(SB), Z11
+	VMULPS Z11, Z10, Z10
+	VPMOVSXBD 16(CX), Z11
+	VPSLLD $20, Z11, Z11
+	VBROADCASTSS constants<>+544(SB), Z12
+	VANDPS Z12, Z11, Z11
+	VBROADCASTSS constants<>+560(SB), Z12
+	VMULPS Z12, Z11, Z11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
-	VBROADCASTSS constants<>+544(SB), Z12
+	VBROADCASTSS constants<>+528(SB), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
 	VMULPS Z12, Z11, Z11
-	VBROADCASTSS constants<>+544(SB), Z12
+	VBROADCASTSS constants<>+528(SB), Z12
 	VMULPS Z12, Z11, Z11
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z12
@@ -14486,7 +14456,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -14500,7 +14470,7 @@ TEXT ·productE2M1ScaledE4M3x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -14529,15 +14499,14 @@ TEXT ·productE2M1ScaledE4M3x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -14790,25 +14759,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y12
-	VPSLLW $8, Y12, Y12
-	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Z13
-	VANDPS Y13, Y12, Y12
-	VCVTPH2PS Y12, Z12
-	VMOVUPS 0(CX), Y13
-	VPSRAW $1, Y13, Y13
-	VBROADCASTSS constants<>+432(SB), Z14
-	VANDPS Y14, Y13, Y13
-	VCVTPH2PS Y13, Z13
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z12
+	VPSLLD $20, Z12, Z12
+	VBROADCASTSS constants<>+544(SB), Z13
+	VANDPS Z13, Z12, Z12
+	VBROADCASTSS constants<>+560(SB), Z13
+	VMULPS Z13, Z12, Z12
+	VPMOVSXBD 16(CX), Z13
+	VPSLLD $20, Z13, Z13
+	VBROADCASTSS constants<>+544(SB), Z14
+	VANDPS Z14, Z13, Z13
+	VBROADCASTSS constants<>+560(SB), Z14
+	VMULPS Z14, Z13, Z13
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
-	VBROADCASTSS constants<>+544(SB), Z14
+	VBROADCASTSS constants<>+528(SB), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
 	VMULPS Z14, Z13, Z13
-	VBROADCASTSS constants<>+544(SB), Z14
+	VBROADCASTSS constants<>+528(SB), Z14
 	VMULPS Z14, Z13, Z13
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z14
@@ -14854,7 +14824,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -14868,7 +14838,7 @@ TEXT ·productE2M1ScaledE4M3x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -14902,15 +14872,14 @@ TEXT ·productE2M1ScaledE4M3x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -15190,25 +15159,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y14
-	VPSLLW $8, Y14, Y14
-	VPSRAW $1, Y14, Y14
-	VBROADCASTSS constants<>+432(SB), Z15
-	VANDPS Y15, Y14, Y14
-	VCVTPH2PS Y14, Z14
-	VMOVUPS 0(CX), Y15
-	VPSRAW $1, Y15, Y15
-	VBROADCASTSS constants<>+432(SB), Z16
-	VANDPS Y16, Y15, Y15
-	VCVTPH2PS Y15, Z15
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z14
+	VPSLLD $20, Z14, Z14
+	VBROADCASTSS constants<>+544(SB), Z15
+	VANDPS Z15, Z14, Z14
+	VBROADCASTSS constants<>+560(SB), Z15
+	VMULPS Z15, Z14, Z14
+	VPMOVSXBD 16(CX), Z15
+	VPSLLD $20, Z15, Z15
+	VBROADCASTSS constants<>+544(SB), Z16
+	VANDPS Z16, Z15, Z15
+	VBROADCASTSS constants<>+560(SB), Z16
+	VMULPS Z16, Z15, Z15
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
-	VBROADCASTSS constants<>+544(SB), Z16
+	VBROADCASTSS constants<>+528(SB), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
 	VMULPS Z16, Z15, Z15
-	VBROADCASTSS constants<>+544(SB), Z16
+	VBROADCASTSS constants<>+528(SB), Z16
 	VMULPS Z16, Z15, Z15
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z16
@@ -15261,7 +15231,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -15275,7 +15245,7 @@ TEXT ·productE2M1ScaledE4M3x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -15312,15 +15282,14 @@ TEXT ·productE2M1ScaledE4M3x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -15626,25 +15595,26 @@ loop2:
 	SUBQ $1, R11
 	JG loop2
 done2:
-	VMOVUPS 0(CX), Y16
-	VPSLLW $8, Y16, Y16
-	VPSRAW $1, Y16, Y16
-	VBROADCASTSS constants<>+432(SB), Z17
-	VANDPS Y17, Y16, Y16
-	VCVTPH2PS Y16, Z16
-	VMOVUPS 0(CX), Y17
-	VPSRAW $1, Y17, Y17
-	VBROADCASTSS constants<>+432(SB), Z18
-	VANDPS Y18, Y17, Y17
-	VCVTPH2PS Y17, Z17
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z16
+	VPSLLD $20, Z16, Z16
+	VBROADCASTSS constants<>+544(SB), Z17
+	VANDPS Z17, Z16, Z16
+	VBROADCASTSS constants<>+560(SB), Z17
+	VMULPS Z17, Z16, Z16
+	VPMOVSXBD 16(CX), Z17
+	VPSLLD $20, Z17, Z17
+	VBROADCASTSS constants<>+544(SB), Z18
+	VANDPS Z18, Z17, Z17
+	VBROADCASTSS constants<>+560(SB), Z18
+	VMULPS Z18, Z17, Z17
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
-	VBROADCASTSS constants<>+544(SB), Z18
+	VBROADCASTSS constants<>+528(SB), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
 	VMULPS Z18, Z17, Z17
-	VBROADCASTSS constants<>+544(SB), Z18
+	VBROADCASTSS constants<>+528(SB), Z18
 	VMULPS Z18, Z17, Z17
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Z18
@@ -15704,7 +15674,7 @@ done2:
 	VMOVUPS Z0, 64(R11)
 	ADDQ DI, R11
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -15718,7 +15688,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -15730,21 +15700,20 @@ TEXT ·productUint4ScaledBFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VBROADCASTSS constants<>+560(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15811,7 +15780,7 @@ done2:
 	VPSLLD $16, Z2, Z2
 	VPMOVZXWD 32(CX), Z3
 	VPSLLD $16, Z3, Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
@@ -15829,10 +15798,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -15846,7 +15815,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -15861,15 +15830,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -15877,7 +15845,7 @@ loop1:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VBROADCASTSS constants<>+560(SB), Z4
+	VBROADCASTSS constants<>+576(SB), Z4
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15969,7 +15937,7 @@ done2:
 	VPSLLD $16, Z4, Z4
 	VPMOVZXWD 32(CX), Z5
 	VPSLLD $16, Z5, Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
@@ -15997,10 +15965,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -16014,7 +15982,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -16032,15 +16000,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -16050,7 +16017,7 @@ loop1:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	VBROADCASTSS constants<>+560(SB), Z6
+	VBROADCASTSS constants<>+576(SB), Z6
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16167,7 +16134,7 @@ done2:
 	VPSLLD $16, Z6, Z6
 	VPMOVZXWD 32(CX), Z7
 	VPSLLD $16, Z7, Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
@@ -16205,10 +16172,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -16222,7 +16189,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -16245,15 +16212,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -16265,7 +16231,7 @@ loop1:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	VBROADCASTSS constants<>+560(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z8
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16409,7 +16375,7 @@ done2:
 	VPSLLD $16, Z8, Z8
 	VPMOVZXWD 32(CX), Z9
 	VPSLLD $16, Z9, Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
@@ -16458,10 +16424,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -16475,7 +16441,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -16501,15 +16467,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -16523,7 +16488,7 @@ loop1:
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	VBROADCASTSS constants<>+560(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z10
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16692,7 +16657,7 @@ done2:
 	VPSLLD $16, Z10, Z10
 	VPMOVZXWD 32(CX), Z11
 	VPSLLD $16, Z11, Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
@@ -16751,10 +16716,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -16768,7 +16733,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -16797,15 +16762,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -16821,7 +16785,7 @@ loop1:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	VBROADCASTSS constants<>+560(SB), Z12
+	VBROADCASTSS constants<>+576(SB), Z12
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -17015,7 +16979,7 @@ done2:
 	VPSLLD $16, Z12, Z12
 	VPMOVZXWD 32(CX), Z13
 	VPSLLD $16, Z13, Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
@@ -17084,10 +17048,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -17101,7 +17065,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -17135,15 +17099,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -17161,7 +17124,7 @@ loop1:
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	VBROADCASTSS constants<>+560(SB), Z14
+	VBROADCASTSS constants<>+576(SB), Z14
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -17382,7 +17345,7 @@ done2:
 	VPSLLD $16, Z14, Z14
 	VPMOVZXWD 32(CX), Z15
 	VPSLLD $16, Z15, Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
@@ -17462,10 +17425,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -17479,7 +17442,7 @@ TEXT ·productUint4ScaledBFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -17516,15 +17479,14 @@ TEXT ·productUint4ScaledBFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -17544,7 +17506,7 @@ loop1:
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	VBROADCASTSS constants<>+560(SB), Z16
+	VBROADCASTSS constants<>+576(SB), Z16
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -17790,7 +17752,7 @@ done2:
 	VPSLLD $16, Z16, Z16
 	VPMOVZXWD 32(CX), Z17
 	VPSLLD $16, Z17, Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
@@ -17880,10 +17842,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -17897,7 +17859,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -17909,21 +17871,20 @@ TEXT ·productUint4ScaledFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VBROADCASTSS constants<>+560(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -17988,7 +17949,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z2
 	VCVTPH2PS 32(CX), Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
@@ -18006,10 +17967,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -18023,7 +17984,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -18038,15 +17999,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -18054,7 +18014,7 @@ loop1:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VBROADCASTSS constants<>+560(SB), Z4
+	VBROADCASTSS constants<>+576(SB), Z4
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -18144,7 +18104,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z4
 	VCVTPH2PS 32(CX), Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
@@ -18172,10 +18132,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -18189,7 +18149,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -18207,15 +18167,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -18225,7 +18184,7 @@ loop1:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	VBROADCASTSS constants<>+560(SB), Z6
+	VBROADCASTSS constants<>+576(SB), Z6
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -18340,7 +18299,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z6
 	VCVTPH2PS 32(CX), Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
@@ -18378,10 +18337,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -18395,7 +18354,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -18418,15 +18377,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -18438,7 +18396,7 @@ loop1:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	VBROADCASTSS constants<>+560(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z8
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -18580,7 +18538,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z8
 	VCVTPH2PS 32(CX), Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
@@ -18629,10 +18587,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -18646,7 +18604,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -18672,15 +18630,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -18694,7 +18651,7 @@ loop1:
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	VBROADCASTSS constants<>+560(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z10
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -18861,7 +18818,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z10
 	VCVTPH2PS 32(CX), Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
@@ -18920,10 +18877,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -18937,7 +18894,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -18966,15 +18923,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -18990,7 +18946,7 @@ loop1:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	VBROADCASTSS constants<>+560(SB), Z12
+	VBROADCASTSS constants<>+576(SB), Z12
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -19182,7 +19138,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z12
 	VCVTPH2PS 32(CX), Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
@@ -19251,10 +19207,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -19268,7 +19224,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -19302,15 +19258,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -19328,7 +19283,7 @@ loop1:
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	VBROADCASTSS constants<>+560(SB), Z14
+	VBROADCASTSS constants<>+576(SB), Z14
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -19547,7 +19502,7 @@ done2:
 	ADDQ $4, R14
 	VCVTPH2PS 0(CX), Z14
 	VCVTPH2PS 32(CX), Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
@@ -19627,10 +19582,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -19644,7 +19599,7 @@ TEXT ·productUint4ScaledFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -19681,15 +19636,14 @@ TEXT ·productUint4ScaledFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -19709,7 +19663,7 @@ loop1:
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	VBROADCASTSS constants<>+560(SB), Z16
+	VBROADCASTSS constants<>+576(SB), Z16
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -19953,7 +19907,7 @@ done2:
 	ADDQ $4, R14
 	VCVTPH2PS 0(CX), Z16
 	VCVTPH2PS 32(CX), Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
@@ -20043,10 +19997,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20060,7 +20014,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20072,21 +20026,20 @@ TEXT ·productUint8ScaledBFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+592(SB), Z2
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -20131,7 +20084,7 @@ done2:
 	VPSLLD $16, Z2, Z2
 	VPMOVZXWD 32(CX), Z3
 	VPSLLD $16, Z3, Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
@@ -20149,10 +20102,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20166,7 +20119,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20181,15 +20134,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -20197,7 +20149,7 @@ loop1:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VBROADCASTSS constants<>+576(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -20257,7 +20209,7 @@ done2:
 	VPSLLD $16, Z4, Z4
 	VPMOVZXWD 32(CX), Z5
 	VPSLLD $16, Z5, Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
@@ -20285,10 +20237,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20302,7 +20254,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20320,15 +20272,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -20338,7 +20289,7 @@ loop1:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	VBROADCASTSS constants<>+576(SB), Z6
+	VBROADCASTSS constants<>+592(SB), Z6
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -20413,7 +20364,7 @@ done2:
 	VPSLLD $16, Z6, Z6
 	VPMOVZXWD 32(CX), Z7
 	VPSLLD $16, Z7, Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
@@ -20451,10 +20402,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20468,7 +20419,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20491,15 +20442,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -20511,7 +20461,7 @@ loop1:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+592(SB), Z8
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -20603,7 +20553,7 @@ done2:
 	VPSLLD $16, Z8, Z8
 	VPMOVZXWD 32(CX), Z9
 	VPSLLD $16, Z9, Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
@@ -20652,10 +20602,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20669,7 +20619,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20695,15 +20645,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -20717,7 +20666,7 @@ loop1:
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+592(SB), Z10
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -20824,7 +20773,7 @@ done2:
 	VPSLLD $16, Z10, Z10
 	VPMOVZXWD 32(CX), Z11
 	VPSLLD $16, Z11, Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
@@ -20883,10 +20832,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -20900,7 +20849,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -20929,15 +20878,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -20953,7 +20901,7 @@ loop1:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	VBROADCASTSS constants<>+576(SB), Z12
+	VBROADCASTSS constants<>+592(SB), Z12
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -21075,7 +21023,7 @@ done2:
 	VPSLLD $16, Z12, Z12
 	VPMOVZXWD 32(CX), Z13
 	VPSLLD $16, Z13, Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
@@ -21144,10 +21092,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -21161,7 +21109,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -21195,15 +21143,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -21221,7 +21168,7 @@ loop1:
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	VBROADCASTSS constants<>+576(SB), Z14
+	VBROADCASTSS constants<>+592(SB), Z14
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -21360,7 +21307,7 @@ done2:
 	VPSLLD $16, Z14, Z14
 	VPMOVZXWD 32(CX), Z15
 	VPSLLD $16, Z15, Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
@@ -21440,10 +21387,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -21457,7 +21404,7 @@ TEXT ·productUint8ScaledBFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -21494,15 +21441,14 @@ TEXT ·productUint8ScaledBFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -21522,7 +21468,7 @@ loop1:
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	VBROADCASTSS constants<>+576(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z16
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -21676,7 +21622,7 @@ done2:
 	VPSLLD $16, Z16, Z16
 	VPMOVZXWD 32(CX), Z17
 	VPSLLD $16, Z17, Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
@@ -21766,10 +21712,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -21783,7 +21729,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -21795,21 +21741,20 @@ TEXT ·productUint8ScaledFloat16ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+592(SB), Z2
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -21852,7 +21797,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z2
 	VCVTPH2PS 32(CX), Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
@@ -21870,10 +21815,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -21887,7 +21832,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -21902,15 +21847,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -21918,7 +21862,7 @@ loop1:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VBROADCASTSS constants<>+576(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -21976,7 +21920,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z4
 	VCVTPH2PS 32(CX), Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
@@ -22004,10 +21948,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -22021,7 +21965,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -22039,15 +21983,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -22057,7 +22000,7 @@ loop1:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	VBROADCASTSS constants<>+576(SB), Z6
+	VBROADCASTSS constants<>+592(SB), Z6
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -22130,7 +22073,7 @@ done2:
 	ADDQ $4, R12
 	VCVTPH2PS 0(CX), Z6
 	VCVTPH2PS 32(CX), Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
@@ -22168,10 +22111,10 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -22185,7 +22128,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -22208,15 +22151,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -22228,7 +22170,7 @@ loop1:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+592(SB), Z8
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -22318,7 +22260,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z8
 	VCVTPH2PS 32(CX), Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
@@ -22367,10 +22309,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -22384,7 +22326,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -22410,15 +22352,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -22432,7 +22373,7 @@ loop1:
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+592(SB), Z10
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -22537,7 +22478,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z10
 	VCVTPH2PS 32(CX), Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
@@ -22596,10 +22537,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -22613,7 +22554,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -22642,15 +22583,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -22666,7 +22606,7 @@ loop1:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	VBROADCASTSS constants<>+576(SB), Z12
+	VBROADCASTSS constants<>+592(SB), Z12
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -22786,7 +22726,7 @@ done2:
 	ADDQ $4, R13
 	VCVTPH2PS 0(CX), Z12
 	VCVTPH2PS 32(CX), Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
@@ -22855,10 +22795,10 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -22872,7 +22812,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -22906,15 +22846,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -22932,7 +22871,7 @@ loop1:
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	VBROADCASTSS constants<>+576(SB), Z14
+	VBROADCASTSS constants<>+592(SB), Z14
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -23069,7 +23008,7 @@ done2:
 	ADDQ $4, R14
 	VCVTPH2PS 0(CX), Z14
 	VCVTPH2PS 32(CX), Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
@@ -23149,10 +23088,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -23166,7 +23105,7 @@ TEXT ·productUint8ScaledFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -23203,15 +23142,14 @@ TEXT ·productUint8ScaledFloat16ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -23231,7 +23169,7 @@ loop1:
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	VBROADCASTSS constants<>+576(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z16
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -23383,7 +23321,7 @@ done2:
 	ADDQ $4, R14
 	VCVTPH2PS 0(CX), Z16
 	VCVTPH2PS 32(CX), Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
@@ -23473,10 +23411,10 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	PREFETCHT0 (DX)(R8*1)
-	MOVQ (Product_groups+groups_zeroStep)(AX), R11
+	MOVQ (Product_panel+panel_zeroStep)(AX), R11
 	ADDQ R11, DX
 	SUBQ $0, SI
 	JG loop1
@@ -23490,7 +23428,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -23502,22 +23440,21 @@ TEXT ·productE2M1ScaledE8M0ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VBROADCASTF32X4 constants<>+496(SB), Z2
-	VBROADCASTSS constants<>+592(SB), Z3
+	VBROADCASTSS constants<>+608(SB), Z3
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -23586,14 +23523,14 @@ done2:
 	VPSLLD $23, Z2, Z2
 	VPMOVZXBD 16(CX), Z3
 	VPSLLD $23, Z3, Z3
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+624(SB), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
 	VMULPS Z4, Z3, Z3
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+624(SB), Z4
 	VMULPS Z4, Z3, Z3
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z4
@@ -23608,7 +23545,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -23622,7 +23559,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -23637,15 +23574,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -23654,7 +23590,7 @@ loop1:
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VBROADCASTF32X4 constants<>+496(SB), Z4
-	VBROADCASTSS constants<>+592(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -23745,14 +23681,14 @@ done2:
 	VPSLLD $23, Z4, Z4
 	VPMOVZXBD 16(CX), Z5
 	VPSLLD $23, Z5, Z5
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
-	VBROADCASTSS constants<>+608(SB), Z6
+	VBROADCASTSS constants<>+624(SB), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
 	VMULPS Z6, Z5, Z5
-	VBROADCASTSS constants<>+608(SB), Z6
+	VBROADCASTSS constants<>+624(SB), Z6
 	VMULPS Z6, Z5, Z5
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z6
@@ -23777,7 +23713,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -23791,7 +23727,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -23809,15 +23745,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -23828,7 +23763,7 @@ loop1:
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
 	VBROADCASTF32X4 constants<>+496(SB), Z6
-	VBROADCASTSS constants<>+592(SB), Z7
+	VBROADCASTSS constants<>+608(SB), Z7
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -23941,14 +23876,14 @@ done2:
 	VPSLLD $23, Z6, Z6
 	VPMOVZXBD 16(CX), Z7
 	VPSLLD $23, Z7, Z7
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
-	VBROADCASTSS constants<>+608(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
 	VMULPS Z8, Z7, Z7
-	VBROADCASTSS constants<>+608(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z8
 	VMULPS Z8, Z7, Z7
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z8
@@ -23983,7 +23918,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -23997,7 +23932,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -24020,15 +23955,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -24041,7 +23975,7 @@ loop1:
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
 	VBROADCASTF32X4 constants<>+496(SB), Z8
-	VBROADCASTSS constants<>+592(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z9
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -24177,14 +24111,14 @@ done2:
 	VPSLLD $23, Z8, Z8
 	VPMOVZXBD 16(CX), Z9
 	VPSLLD $23, Z9, Z9
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
-	VBROADCASTSS constants<>+608(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
 	VMULPS Z10, Z9, Z9
-	VBROADCASTSS constants<>+608(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z10
 	VMULPS Z10, Z9, Z9
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z10
@@ -24230,7 +24164,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -24244,7 +24178,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -24270,15 +24204,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -24293,7 +24226,7 @@ loop1:
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
 	VBROADCASTF32X4 constants<>+496(SB), Z10
-	VBROADCASTSS constants<>+592(SB), Z11
+	VBROADCASTSS constants<>+608(SB), Z11
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -24451,14 +24384,14 @@ done2:
 	VPSLLD $23, Z10, Z10
 	VPMOVZXBD 16(CX), Z11
 	VPSLLD $23, Z11, Z11
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
-	VBROADCASTSS constants<>+608(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
 	VMULPS Z12, Z11, Z11
-	VBROADCASTSS constants<>+608(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z12
 	VMULPS Z12, Z11, Z11
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z12
@@ -24514,7 +24447,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -24528,7 +24461,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -24557,15 +24490,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -24582,7 +24514,7 @@ loop1:
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
 	VBROADCASTF32X4 constants<>+496(SB), Z12
-	VBROADCASTSS constants<>+592(SB), Z13
+	VBROADCASTSS constants<>+608(SB), Z13
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -24762,14 +24694,14 @@ done2:
 	VPSLLD $23, Z12, Z12
 	VPMOVZXBD 16(CX), Z13
 	VPSLLD $23, Z13, Z13
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
-	VBROADCASTSS constants<>+608(SB), Z14
+	VBROADCASTSS constants<>+624(SB), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
 	VMULPS Z14, Z13, Z13
-	VBROADCASTSS constants<>+608(SB), Z14
+	VBROADCASTSS constants<>+624(SB), Z14
 	VMULPS Z14, Z13, Z13
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z14
@@ -24835,7 +24767,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -24849,7 +24781,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -24883,15 +24815,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -24910,7 +24841,7 @@ loop1:
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
 	VBROADCASTF32X4 constants<>+496(SB), Z14
-	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z15
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -25113,14 +25044,14 @@ done2:
 	VPSLLD $23, Z14, Z14
 	VPMOVZXBD 16(CX), Z15
 	VPSLLD $23, Z15, Z15
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
-	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+624(SB), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
 	VMULPS Z16, Z15, Z15
-	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+624(SB), Z16
 	VMULPS Z16, Z15, Z15
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z16
@@ -25197,7 +25128,7 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -25211,7 +25142,7 @@ TEXT ·productE2M1ScaledE8M0ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -25248,15 +25179,14 @@ TEXT ·productE2M1ScaledE8M0ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -25277,7 +25207,7 @@ loop1:
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
 	VBROADCASTF32X4 constants<>+496(SB), Z16
-	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z17
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -25502,14 +25432,14 @@ done2:
 	VPSLLD $23, Z16, Z16
 	VPMOVZXBD 16(CX), Z17
 	VPSLLD $23, Z17, Z17
-	MOVQ Product_RowScales(AX), R11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
-	VBROADCASTSS constants<>+608(SB), Z18
+	VBROADCASTSS constants<>+624(SB), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
 	VMULPS Z18, Z17, Z17
-	VBROADCASTSS constants<>+608(SB), Z18
+	VBROADCASTSS constants<>+624(SB), Z18
 	VMULPS Z18, Z17, Z17
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z18
@@ -25596,7 +25526,7 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -25610,7 +25540,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -25622,22 +25552,21 @@ TEXT ·productE2M1ScaledE4M3ByInt16x1AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VBROADCASTF32X4 constants<>+496(SB), Z2
-	VBROADCASTSS constants<>+592(SB), Z3
+	VBROADCASTSS constants<>+608(SB), Z3
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -25702,25 +25631,26 @@ loop2:
 done2:
 	VCVTDQ2PS Z0, Z0
 	VCVTDQ2PS Z1, Z1
-	VMOVUPS 0(CX), Y2
-	VPSLLW $8, Y2, Y2
-	VPSRAW $1, Y2, Y2
-	VBROADCASTSS constants<>+432(SB), Z3
-	VANDPS Y3, Y2, Y2
-	VCVTPH2PS Y2, Z2
-	VMOVUPS 0(CX), Y3
-	VPSRAW $1, Y3, Y3
-	VBROADCASTSS constants<>+432(SB), Z4
-	VANDPS Y4, Y3, Y3
-	VCVTPH2PS Y3, Z3
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z2
+	VPSLLD $20, Z2, Z2
+	VBROADCASTSS constants<>+544(SB), Z3
+	VANDPS Z3, Z2, Z2
+	VBROADCASTSS constants<>+560(SB), Z3
+	VMULPS Z3, Z2, Z2
+	VPMOVSXBD 16(CX), Z3
+	VPSLLD $20, Z3, Z3
+	VBROADCASTSS constants<>+544(SB), Z4
+	VANDPS Z4, Z3, Z3
+	VBROADCASTSS constants<>+560(SB), Z4
+	VMULPS Z4, Z3, Z3
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z4
 	VMULPS Z4, Z2, Z2
-	VBROADCASTSS constants<>+192(SB), Z4
+	VBROADCASTSS constants<>+624(SB), Z4
 	VMULPS Z4, Z2, Z2
 	VMOVUPS 64(R11), Z4
 	VMULPS Z4, Z3, Z3
-	VBROADCASTSS constants<>+192(SB), Z4
+	VBROADCASTSS constants<>+624(SB), Z4
 	VMULPS Z4, Z3, Z3
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z4
@@ -25735,7 +25665,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -25749,7 +25679,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -25764,15 +25694,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x2AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -25781,7 +25710,7 @@ loop1:
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VBROADCASTF32X4 constants<>+496(SB), Z4
-	VBROADCASTSS constants<>+592(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -25868,25 +25797,26 @@ done2:
 	VCVTDQ2PS Z1, Z1
 	VCVTDQ2PS Z2, Z2
 	VCVTDQ2PS Z3, Z3
-	VMOVUPS 0(CX), Y4
-	VPSLLW $8, Y4, Y4
-	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Z5
-	VANDPS Y5, Y4, Y4
-	VCVTPH2PS Y4, Z4
-	VMOVUPS 0(CX), Y5
-	VPSRAW $1, Y5, Y5
-	VBROADCASTSS constants<>+432(SB), Z6
-	VANDPS Y6, Y5, Y5
-	VCVTPH2PS Y5, Z5
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z4
+	VPSLLD $20, Z4, Z4
+	VBROADCASTSS constants<>+544(SB), Z5
+	VANDPS Z5, Z4, Z4
+	VBROADCASTSS constants<>+560(SB), Z5
+	VMULPS Z5, Z4, Z4
+	VPMOVSXBD 16(CX), Z5
+	VPSLLD $20, Z5, Z5
+	VBROADCASTSS constants<>+544(SB), Z6
+	VANDPS Z6, Z5, Z5
+	VBROADCASTSS constants<>+560(SB), Z6
+	VMULPS Z6, Z5, Z5
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z6
 	VMULPS Z6, Z4, Z4
-	VBROADCASTSS constants<>+192(SB), Z6
+	VBROADCASTSS constants<>+624(SB), Z6
 	VMULPS Z6, Z4, Z4
 	VMOVUPS 64(R11), Z6
 	VMULPS Z6, Z5, Z5
-	VBROADCASTSS constants<>+192(SB), Z6
+	VBROADCASTSS constants<>+624(SB), Z6
 	VMULPS Z6, Z5, Z5
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z6
@@ -25911,7 +25841,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -25925,7 +25855,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -25943,15 +25873,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x3AVX512(SB), NOSPLIT, $0-56
 	MOVQ R11, R12
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -25962,7 +25891,7 @@ loop1:
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
 	VBROADCASTF32X4 constants<>+496(SB), Z6
-	VBROADCASTSS constants<>+592(SB), Z7
+	VBROADCASTSS constants<>+608(SB), Z7
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -26071,25 +26000,26 @@ done2:
 	VCVTDQ2PS Z3, Z3
 	VCVTDQ2PS Z4, Z4
 	VCVTDQ2PS Z5, Z5
-	VMOVUPS 0(CX), Y6
-	VPSLLW $8, Y6, Y6
-	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Z7
-	VANDPS Y7, Y6, Y6
-	VCVTPH2PS Y6, Z6
-	VMOVUPS 0(CX), Y7
-	VPSRAW $1, Y7, Y7
-	VBROADCASTSS constants<>+432(SB), Z8
-	VANDPS Y8, Y7, Y7
-	VCVTPH2PS Y7, Z7
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z6
+	VPSLLD $20, Z6, Z6
+	VBROADCASTSS constants<>+544(SB), Z7
+	VANDPS Z7, Z6, Z6
+	VBROADCASTSS constants<>+560(SB), Z7
+	VMULPS Z7, Z6, Z6
+	VPMOVSXBD 16(CX), Z7
+	VPSLLD $20, Z7, Z7
+	VBROADCASTSS constants<>+544(SB), Z8
+	VANDPS Z8, Z7, Z7
+	VBROADCASTSS constants<>+560(SB), Z8
+	VMULPS Z8, Z7, Z7
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z8
 	VMULPS Z8, Z6, Z6
-	VBROADCASTSS constants<>+192(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z8
 	VMULPS Z8, Z6, Z6
 	VMOVUPS 64(R11), Z8
 	VMULPS Z8, Z7, Z7
-	VBROADCASTSS constants<>+192(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z8
 	VMULPS Z8, Z7, Z7
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z8
@@ -26124,7 +26054,7 @@ done2:
 	ADDQ DI, R11
 	ADDQ $4, R12
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -26138,7 +26068,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -26161,15 +26091,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x4AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -26182,7 +26111,7 @@ loop1:
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
 	VBROADCASTF32X4 constants<>+496(SB), Z8
-	VBROADCASTSS constants<>+592(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z9
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -26314,25 +26243,26 @@ done2:
 	VCVTDQ2PS Z5, Z5
 	VCVTDQ2PS Z6, Z6
 	VCVTDQ2PS Z7, Z7
-	VMOVUPS 0(CX), Y8
-	VPSLLW $8, Y8, Y8
-	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Z9
-	VANDPS Y9, Y8, Y8
-	VCVTPH2PS Y8, Z8
-	VMOVUPS 0(CX), Y9
-	VPSRAW $1, Y9, Y9
-	VBROADCASTSS constants<>+432(SB), Z10
-	VANDPS Y10, Y9, Y9
-	VCVTPH2PS Y9, Z9
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z8
+	VPSLLD $20, Z8, Z8
+	VBROADCASTSS constants<>+544(SB), Z9
+	VANDPS Z9, Z8, Z8
+	VBROADCASTSS constants<>+560(SB), Z9
+	VMULPS Z9, Z8, Z8
+	VPMOVSXBD 16(CX), Z9
+	VPSLLD $20, Z9, Z9
+	VBROADCASTSS constants<>+544(SB), Z10
+	VANDPS Z10, Z9, Z9
+	VBROADCASTSS constants<>+560(SB), Z10
+	VMULPS Z10, Z9, Z9
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z10
 	VMULPS Z10, Z8, Z8
-	VBROADCASTSS constants<>+192(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z10
 	VMULPS Z10, Z8, Z8
 	VMOVUPS 64(R11), Z10
 	VMULPS Z10, Z9, Z9
-	VBROADCASTSS constants<>+192(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z10
 	VMULPS Z10, Z9, Z9
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z10
@@ -26378,7 +26308,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -26392,7 +26322,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -26418,15 +26348,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x5AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -26441,7 +26370,7 @@ loop1:
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
 	VBROADCASTF32X4 constants<>+496(SB), Z10
-	VBROADCASTSS constants<>+592(SB), Z11
+	VBROADCASTSS constants<>+608(SB), Z11
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -26595,25 +26524,26 @@ done2:
 	VCVTDQ2PS Z7, Z7
 	VCVTDQ2PS Z8, Z8
 	VCVTDQ2PS Z9, Z9
-	VMOVUPS 0(CX), Y10
-	VPSLLW $8, Y10, Y10
-	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Z11
-	VANDPS Y11, Y10, Y10
-	VCVTPH2PS Y10, Z10
-	VMOVUPS 0(CX), Y11
-	VPSRAW $1, Y11, Y11
-	VBROADCASTSS constants<>+432(SB), Z12
-	VANDPS Y12, Y11, Y11
-	VCVTPH2PS Y11, Z11
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z10
+	VPSLLD $20, Z10, Z10
+	VBROADCASTSS constants<>+544(SB), Z11
+	VANDPS Z11, Z10, Z10
+	VBROADCASTSS constants<>+560(SB), Z11
+	VMULPS Z11, Z10, Z10
+	VPMOVSXBD 16(CX), Z11
+	VPSLLD $20, Z11, Z11
+	VBROADCASTSS constants<>+544(SB), Z12
+	VANDPS Z12, Z11, Z11
+	VBROADCASTSS constants<>+560(SB), Z12
+	VMULPS Z12, Z11, Z11
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z12
 	VMULPS Z12, Z10, Z10
-	VBROADCASTSS constants<>+192(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z12
 	VMULPS Z12, Z10, Z10
 	VMOVUPS 64(R11), Z12
 	VMULPS Z12, Z11, Z11
-	VBROADCASTSS constants<>+192(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z12
 	VMULPS Z12, Z11, Z11
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z12
@@ -26669,7 +26599,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -26683,7 +26613,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -26712,15 +26642,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x6AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R13
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -26737,7 +26666,7 @@ loop1:
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
 	VBROADCASTF32X4 constants<>+496(SB), Z12
-	VBROADCASTSS constants<>+592(SB), Z13
+	VBROADCASTSS constants<>+608(SB), Z13
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -26913,25 +26842,26 @@ done2:
 	VCVTDQ2PS Z9, Z9
 	VCVTDQ2PS Z10, Z10
 	VCVTDQ2PS Z11, Z11
-	VMOVUPS 0(CX), Y12
-	VPSLLW $8, Y12, Y12
-	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Z13
-	VANDPS Y13, Y12, Y12
-	VCVTPH2PS Y12, Z12
-	VMOVUPS 0(CX), Y13
-	VPSRAW $1, Y13, Y13
-	VBROADCASTSS constants<>+432(SB), Z14
-	VANDPS Y14, Y13, Y13
-	VCVTPH2PS Y13, Z13
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z12
+	VPSLLD $20, Z12, Z12
+	VBROADCASTSS constants<>+544(SB), Z13
+	VANDPS Z13, Z12, Z12
+	VBROADCASTSS constants<>+560(SB), Z13
+	VMULPS Z13, Z12, Z12
+	VPMOVSXBD 16(CX), Z13
+	VPSLLD $20, Z13, Z13
+	VBROADCASTSS constants<>+544(SB), Z14
+	VANDPS Z14, Z13, Z13
+	VBROADCASTSS constants<>+560(SB), Z14
+	VMULPS Z14, Z13, Z13
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z14
 	VMULPS Z14, Z12, Z12
-	VBROADCASTSS constants<>+192(SB), Z14
+	VBROADCASTSS constants<>+624(SB), Z14
 	VMULPS Z14, Z12, Z12
 	VMOVUPS 64(R11), Z14
 	VMULPS Z14, Z13, Z13
-	VBROADCASTSS constants<>+192(SB), Z14
+	VBROADCASTSS constants<>+624(SB), Z14
 	VMULPS Z14, Z13, Z13
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z14
@@ -26997,7 +26927,7 @@ done2:
 	ADDQ $4, R12
 	ADDQ $4, R13
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -27011,7 +26941,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -27045,15 +26975,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x7AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -27072,7 +27001,7 @@ loop1:
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
 	VBROADCASTF32X4 constants<>+496(SB), Z14
-	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z15
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -27271,25 +27200,26 @@ done2:
 	VCVTDQ2PS Z11, Z11
 	VCVTDQ2PS Z12, Z12
 	VCVTDQ2PS Z13, Z13
-	VMOVUPS 0(CX), Y14
-	VPSLLW $8, Y14, Y14
-	VPSRAW $1, Y14, Y14
-	VBROADCASTSS constants<>+432(SB), Z15
-	VANDPS Y15, Y14, Y14
-	VCVTPH2PS Y14, Z14
-	VMOVUPS 0(CX), Y15
-	VPSRAW $1, Y15, Y15
-	VBROADCASTSS constants<>+432(SB), Z16
-	VANDPS Y16, Y15, Y15
-	VCVTPH2PS Y15, Z15
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z14
+	VPSLLD $20, Z14, Z14
+	VBROADCASTSS constants<>+544(SB), Z15
+	VANDPS Z15, Z14, Z14
+	VBROADCASTSS constants<>+560(SB), Z15
+	VMULPS Z15, Z14, Z14
+	VPMOVSXBD 16(CX), Z15
+	VPSLLD $20, Z15, Z15
+	VBROADCASTSS constants<>+544(SB), Z16
+	VANDPS Z16, Z15, Z15
+	VBROADCASTSS constants<>+560(SB), Z16
+	VMULPS Z16, Z15, Z15
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z16
 	VMULPS Z16, Z14, Z14
-	VBROADCASTSS constants<>+192(SB), Z16
+	VBROADCASTSS constants<>+624(SB), Z16
 	VMULPS Z16, Z14, Z14
 	VMOVUPS 64(R11), Z16
 	VMULPS Z16, Z15, Z15
-	VBROADCASTSS constants<>+192(SB), Z16
+	VBROADCASTSS constants<>+624(SB), Z16
 	VMULPS Z16, Z15, Z15
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z16
@@ -27366,7 +27296,7 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1
@@ -27380,7 +27310,7 @@ TEXT ·productE2M1ScaledE4M3ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	MOVQ Product_OutStride(AX), DI
 	ADDQ DI, DI
 	ADDQ DI, DI
-	MOVQ Product_Bias(AX), R11
+	MOVQ (Product_panel+panel_bias)(AX), R11
 	VMOVUPS 0(R11), Z0
 	VMOVUPS 64(R11), Z1
 	MOVQ out_base+8(FP), R11
@@ -27417,15 +27347,14 @@ TEXT ·productE2M1ScaledE4M3ByInt16x8AVX512(SB), NOSPLIT, $0-56
 	ADDQ BX, R14
 	MOVQ Product_ahead(AX), R8
 	MOVQ Product_drift(AX), R9
-	MOVQ Product_Scales(AX), CX
-	MOVQ Product_Zeros(AX), DX
-	MOVQ Product_W(AX), R10
-	ADDQ $0, R10
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
 	MOVQ Product_Lines(AX), SI
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_groups+groups_groupLines)(AX), R11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
 	CMPQ SI, R11
 	CMOVQLT SI, R11
 	SUBQ R11, SI
@@ -27446,7 +27375,7 @@ loop1:
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
 	VBROADCASTF32X4 constants<>+496(SB), Z16
-	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z17
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -27667,25 +27596,26 @@ done2:
 	VCVTDQ2PS Z13, Z13
 	VCVTDQ2PS Z14, Z14
 	VCVTDQ2PS Z15, Z15
-	VMOVUPS 0(CX), Y16
-	VPSLLW $8, Y16, Y16
-	VPSRAW $1, Y16, Y16
-	VBROADCASTSS constants<>+432(SB), Z17
-	VANDPS Y17, Y16, Y16
-	VCVTPH2PS Y16, Z16
-	VMOVUPS 0(CX), Y17
-	VPSRAW $1, Y17, Y17
-	VBROADCASTSS constants<>+432(SB), Z18
-	VANDPS Y18, Y17, Y17
-	VCVTPH2PS Y17, Z17
-	MOVQ Product_RowScales(AX), R11
+	VPMOVSXBD 0(CX), Z16
+	VPSLLD $20, Z16, Z16
+	VBROADCASTSS constants<>+544(SB), Z17
+	VANDPS Z17, Z16, Z16
+	VBROADCASTSS constants<>+560(SB), Z17
+	VMULPS Z17, Z16, Z16
+	VPMOVSXBD 16(CX), Z17
+	VPSLLD $20, Z17, Z17
+	VBROADCASTSS constants<>+544(SB), Z18
+	VANDPS Z18, Z17, Z17
+	VBROADCASTSS constants<>+560(SB), Z18
+	VMULPS Z18, Z17, Z17
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Z18
 	VMULPS Z18, Z16, Z16
-	VBROADCASTSS constants<>+192(SB), Z18
+	VBROADCASTSS constants<>+624(SB), Z18
 	VMULPS Z18, Z16, Z16
 	VMOVUPS 64(R11), Z18
 	VMULPS Z18, Z17, Z17
-	VBROADCASTSS constants<>+192(SB), Z18
+	VBROADCASTSS constants<>+624(SB), Z18
 	VMULPS Z18, Z17, Z17
 	MOVQ out_base+8(FP), R11
 	VBROADCASTSS 0(R12), Z18
@@ -27772,7 +27702,7 @@ done2:
 	ADDQ $4, R13
 	ADDQ $4, R14
 	PREFETCHT0 (CX)(R8*1)
-	MOVQ (Product_groups+groups_scaleStep)(AX), R11
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
 	ADDQ R11, CX
 	SUBQ $0, SI
 	JG loop1

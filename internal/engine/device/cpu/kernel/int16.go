@@ -28,7 +28,7 @@ func (s *Set) stageInt16(dst []byte, x []float32, q *quantization) {
 	if q.bits == 8 {
 		toInt16 = s.toInt16For8Bits
 	}
-	for size := q.groupLines * 32 / q.bits; len(x) > 0; {
+	for size := q.blank.groupLines * 32 / q.bits; len(x) > 0; {
 		group := x[:min(size, len(x))]
 		n := whole(group)
 		peak := max(s.peak(group[:n]), peakGo(group[n:]), leastPeak)

@@ -53,70 +53,70 @@ func neon() *Set {
 	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
 		productE4M3ScaledFloat32x1NEON,
 		productE4M3ScaledFloat32x2NEON,
-		productE4M3ScaledFloat32x3NEON,
-		productE4M3ScaledFloat32x4NEON,
-		productE4M3ScaledFloat32x5NEON,
-		productE4M3ScaledFloat32x6NEON,
+		eachStrip(productE4M3ScaledFloat32x3NEON),
+		eachStrip(productE4M3ScaledFloat32x4NEON),
+		eachStrip(productE4M3ScaledFloat32x5NEON),
+		eachStrip(productE4M3ScaledFloat32x6NEON),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float32, false}] = []tile{
 		productUint4ScaledFloat32x1NEON,
-		productUint4ScaledFloat32x2NEON,
-		productUint4ScaledFloat32x3NEON,
-		productUint4ScaledFloat32x4NEON,
-		productUint4ScaledFloat32x5NEON,
+		eachStrip(productUint4ScaledFloat32x2NEON),
+		eachStrip(productUint4ScaledFloat32x3NEON),
+		eachStrip(productUint4ScaledFloat32x4NEON),
+		eachStrip(productUint4ScaledFloat32x5NEON),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float32, false}] = []tile{
 		productUint8ScaledFloat32x1NEON,
-		productUint8ScaledFloat32x2NEON,
-		productUint8ScaledFloat32x3NEON,
-		productUint8ScaledFloat32x4NEON,
-		productUint8ScaledFloat32x5NEON,
+		eachStrip(productUint8ScaledFloat32x2NEON),
+		eachStrip(productUint8ScaledFloat32x3NEON),
+		eachStrip(productUint8ScaledFloat32x4NEON),
+		eachStrip(productUint8ScaledFloat32x5NEON),
 	}
 	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, false}] = []tile{
 		productE2M1ScaledE8M0x1NEON,
 		productE2M1ScaledE8M0x2NEON,
-		productE2M1ScaledE8M0x3NEON,
-		productE2M1ScaledE8M0x4NEON,
-		productE2M1ScaledE8M0x5NEON,
-		productE2M1ScaledE8M0x6NEON,
+		eachStrip(productE2M1ScaledE8M0x3NEON),
+		eachStrip(productE2M1ScaledE8M0x4NEON),
+		eachStrip(productE2M1ScaledE8M0x5NEON),
+		eachStrip(productE2M1ScaledE8M0x6NEON),
 	}
 	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, false}] = []tile{
 		productE2M1ScaledE4M3x1NEON,
 		productE2M1ScaledE4M3x2NEON,
-		productE2M1ScaledE4M3x3NEON,
-		productE2M1ScaledE4M3x4NEON,
-		productE2M1ScaledE4M3x5NEON,
-		productE2M1ScaledE4M3x6NEON,
+		eachStrip(productE2M1ScaledE4M3x3NEON),
+		eachStrip(productE2M1ScaledE4M3x4NEON),
+		eachStrip(productE2M1ScaledE4M3x5NEON),
+		eachStrip(productE2M1ScaledE4M3x6NEON),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.BFloat16, true}] = []tile{
 		productUint4ScaledBFloat16ByInt16x1NEON,
-		productUint4ScaledBFloat16ByInt16x2NEON,
-		productUint4ScaledBFloat16ByInt16x3NEON,
+		eachStrip(productUint4ScaledBFloat16ByInt16x2NEON),
+		eachStrip(productUint4ScaledBFloat16ByInt16x3NEON),
 	}
 	s.quantized[codec{arch.Uint4, arch.Plain, dtype.Float16, true}] = []tile{
 		productUint4ScaledFloat16ByInt16x1NEON,
-		productUint4ScaledFloat16ByInt16x2NEON,
-		productUint4ScaledFloat16ByInt16x3NEON,
+		eachStrip(productUint4ScaledFloat16ByInt16x2NEON),
+		eachStrip(productUint4ScaledFloat16ByInt16x3NEON),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.BFloat16, true}] = []tile{
 		productUint8ScaledBFloat16ByInt16x1NEON,
-		productUint8ScaledBFloat16ByInt16x2NEON,
-		productUint8ScaledBFloat16ByInt16x3NEON,
+		eachStrip(productUint8ScaledBFloat16ByInt16x2NEON),
+		eachStrip(productUint8ScaledBFloat16ByInt16x3NEON),
 	}
 	s.quantized[codec{arch.Uint8, arch.Plain, dtype.Float16, true}] = []tile{
 		productUint8ScaledFloat16ByInt16x1NEON,
-		productUint8ScaledFloat16ByInt16x2NEON,
-		productUint8ScaledFloat16ByInt16x3NEON,
+		eachStrip(productUint8ScaledFloat16ByInt16x2NEON),
+		eachStrip(productUint8ScaledFloat16ByInt16x3NEON),
 	}
 	s.quantized[codec{arch.E2M1, arch.E8M0, dtype.Float32, true}] = []tile{
 		productE2M1ScaledE8M0ByInt16x1NEON,
-		productE2M1ScaledE8M0ByInt16x2NEON,
-		productE2M1ScaledE8M0ByInt16x3NEON,
+		eachStrip(productE2M1ScaledE8M0ByInt16x2NEON),
+		eachStrip(productE2M1ScaledE8M0ByInt16x3NEON),
 	}
 	s.quantized[codec{arch.E2M1, arch.E4M3, dtype.Float32, true}] = []tile{
 		productE2M1ScaledE4M3ByInt16x1NEON,
-		productE2M1ScaledE4M3ByInt16x2NEON,
-		productE2M1ScaledE4M3ByInt16x3NEON,
+		eachStrip(productE2M1ScaledE4M3ByInt16x2NEON),
+		eachStrip(productE2M1ScaledE4M3ByInt16x3NEON),
 	}
 	return s
 }

@@ -26,24 +26,23 @@ func quantizedGo(c codec) tile {
 	}
 	perLine, mask, integers := 32/bits, uint32(1<<bits-1), c.values == arch.Uint4 || c.values == arch.Uint8
 	return func(p *Product, out []float32, operand []byte) {
-		x := View[float32](operand)
+		x, w := View[float32](operand), &p.panel
 		for row := range Width {
-			strip := Strip{StripType(c.values, c.dtype), p.W[row/Lanes*p.Second:], p.Step}
-			out[row] = p.Bias[row]
-			for group, first := 0, 0; first < p.Lines; group, first = group+1, first+p.groupLines {
+			strip := Strip{StripType(c.values, c.dtype), w.values[row/Lanes*LineBytes:], 2 * LineBytes}
+			out[row] = w.bias[row]
+			for group, first := 0, 0; first < p.Lines; group, first = group+1, first+w.groupLines {
 				var zero, sum float32
 				if integers {
-					zero = float32(p.Zeros[group*p.zeroStep+row])
+					zero = float32(w.zeros[group*w.zeroStep+row])
 				}
-				for line := first; line < min(first+p.groupLines, p.Lines); line++ {
+				for line := first; line < min(first+w.groupLines, p.Lines); line++ {
 					word := strip.word(row%Lanes, line)
 					for _, input := range x[line*perLine:][:perLine] {
 						sum += (values[uint8(word&mask)] - zero) * input
 						word >>= bits
 					}
 				}
-				scale := c.number(c.scales, p.Scales[group*p.scaleStep:], factorIndex(c.scales, row, 0))
-				out[row] += sum * (scale * View[float32](p.RowScales)[row])
+				out[row] += sum * (c.number(c.scales, w.scales[group*w.scaleStep:], row) * View[float32](w.rowScales)[row])
 			}
 		}
 	}

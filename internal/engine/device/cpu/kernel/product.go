@@ -27,7 +27,7 @@ type Product struct {
 	// A quantized W is a panel: one run, whose two strips' lines alternate. These
 	// are its other planes, as SetFactors writes them, or empty if it lacks them.
 	Scales, Zeros, RowScales []byte
-	groups
+	panel                    panel
 
 	// What a tile prefetches: ahead of its first line, and drift more at each one after.
 	ahead, drift int

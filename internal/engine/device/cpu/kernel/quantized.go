@@ -3,7 +3,6 @@ package kernel
 import (
 	"bytes"
 	"cmp"
-	"slices"
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -26,18 +25,10 @@ func StripType(values arch.Encoding, t dtype.Type) dtype.Type {
 	return dtype.Float32
 }
 
-// factorIndex finds the scale or the zero point of one of a panel's rows. A group's Width
-// numbers are in order of row, except that E4M3 goes in pairs, of one from each strip.
-func factorIndex(e arch.Encoding, row, group int) int {
-	if e == arch.E4M3 {
-		row = row%Lanes*2 + row/Lanes
-	}
-	return group*Width + row
-}
-
-// SetFactors writes the scales or the zero points of one of a panel's rows, from a group on. Each has size bytes.
-func SetFactors(panel []byte, e arch.Encoding, size, row, group int, numbers []byte) {
-	for i, at := 0, factorIndex(e, row, group)*size; i < len(numbers); i, at = i+size, at+Width*size {
+// SetFactors writes the scales or the zero points of one of a panel's rows, from a group on.
+// Each has size bytes. The panel has Width of them for each group, in order of row.
+func SetFactors(panel []byte, size, row, group int, numbers []byte) {
+	for i, at := 0, (group*Width+row)*size; i < len(numbers); i, at = i+size, at+Width*size {
 		for b := range size {
 			panel[at+b] = numbers[i+b]
 		}
@@ -52,27 +43,53 @@ type codec struct {
 	int16s bool       // The inputs are staged by stageInt16.
 }
 
-// groups is how a quantized tile walks a panel.
-type groups struct {
+// panel is a quantized Product as its tiles see it. They take every plane,
+// so for one that the format lacks they get one group's constants, and a step of 0.
+type panel struct {
+	values, scales, zeros, rowScales []byte
+	bias                             []float32
+
 	groupLines          int // Of each strip. The last group may have fewer.
+	scaleSize           int
 	scaleStep, zeroStep int // Bytes from one group's to the next's.
 }
 
-// quantization is a format, as its tiles see it. They take every plane, so
-// for one that the format lacks they get a constant row, with a step of 0.
+// quantization is what a Multiplier knows of a quantized format.
 type quantization struct {
-	groups
-	scales, zeros []byte
+	blank panel // Its sizes, and the constants.
 
 	bits     int     // Of a value.
 	greatest float32 // Of an int16 input, or 0 if the inputs are float32.
 	summed   bool    // The tile takes each group's sum of int16 inputs, for the zero points.
 }
 
-// longestGroup is the inputs that a tile sums at once where a format has no groups.
+// longestGroup is also how many inputs a tile sums at once where a format has no groups.
 const longestGroup = 128
 
-var noRowScales = ones(dtype.Float32)
+// QuantizedMultiplier gives the product for weights of a format, in a plan of dtype t, if there is one.
+func (s *Set) QuantizedMultiplier(f arch.Format, t dtype.Type) (Multiplier, bool) {
+	c, group := codec{f.Values, f.Scales, dtype.Float32, t != dtype.Float32}, cmp.Or(f.Group, longestGroup)
+	if f.Group == 0 && f.Values == arch.E4M3 {
+		c.scales = arch.Float32
+	}
+	if c.scales == arch.Plain {
+		c.dtype = t
+	}
+	c.int16s = c.int16s && s.quantized[c] != nil
+	if s.quantized[c] == nil || group%Lanes != 0 || group > longestGroup {
+		return Multiplier{}, false
+	}
+
+	q := &quantization{bits: f.Values.Bits(t), summed: f.Values != arch.E2M1}
+	q.blank = panel{
+		scales: ones(c.dtype), zeros: bytes.Repeat([]byte{1 << (q.bits - 1)}, Width), rowScales: ones(dtype.Float32),
+		groupLines: group * q.bits / 32, scaleSize: c.scales.Bits(t) / 8,
+	}
+	if c.int16s {
+		q.greatest = greatestInt16(f.Values, group)
+	}
+	return Multiplier{Operand: dtype.Float32, tiles: s.quantized[c], quantization: q}, true
+}
 
 func ones(t dtype.Type) []byte {
 	one := make([]byte, t.Size())
@@ -80,43 +97,28 @@ func ones(t dtype.Type) []byte {
 	return bytes.Repeat(one, Width)
 }
 
-// QuantizedMultiplier gives the product for weights of a format, in a plan of dtype t, if there is one.
-func (s *Set) QuantizedMultiplier(f arch.Format, t dtype.Type) (Multiplier, bool) {
-	c, bits := codec{f.Values, f.Scales, dtype.Float32, t != dtype.Float32}, f.Values.Bits(t)
-	group := cmp.Or(f.Group, longestGroup)
-	q := &quantization{groups: groups{groupLines: group * bits / 32}, bits: bits, summed: f.Values != arch.E2M1}
-	switch {
-	case f.Group > 0:
-		q.scaleStep = Width * f.Scales.Bits(t) / 8
-	case f.Values == arch.E4M3:
-		c.scales, q.scales = arch.Float32, ones(dtype.Float32)
-	default:
-		c.scales, q.scales = arch.Plain, ones(t)
+func (q *quantization) prepare(p *Product) {
+	p.panel = q.blank
+	p.panel.values, p.panel.bias = p.W, p.Bias[:]
+	if len(p.Scales) > 0 {
+		p.panel.scales, p.panel.scaleStep = p.Scales, Width*q.blank.scaleSize
 	}
-	if c.scales == arch.Plain {
-		c.dtype = t
+	if len(p.Zeros) > 0 {
+		p.panel.zeros, p.panel.zeroStep = p.Zeros, Width
 	}
-	if f.Zeros {
-		q.zeroStep = Width
-	} else {
-		q.zeros = bytes.Repeat([]byte{1 << (bits - 1)}, Width)
+	if len(p.RowScales) > 0 {
+		p.panel.rowScales = p.RowScales
 	}
-	if c.int16s = c.int16s && s.quantized[c] != nil; c.int16s {
-		q.greatest = greatestInt16(f.Values, group)
-	}
-	tiles := s.quantized[c]
-	return Multiplier{Operand: dtype.Float32, tiles: tiles, quantization: q}, tiles != nil && slices.Contains([]int{0, 16, 32, 64, 128}, f.Group)
 }
 
-func (q *quantization) prepare(p *Product) {
-	p.groups = q.groups
-	if q.scaleStep == 0 {
-		p.Scales = q.scales
-	}
-	if q.zeroStep == 0 {
-		p.Zeros = q.zeros
-	}
-	if len(p.RowScales) == 0 {
-		p.RowScales = noRowScales
+// eachStrip makes a tile of one that has only enough registers for a panel's first strip.
+func eachStrip(half tile) tile {
+	return func(p *Product, out []float32, x []byte) {
+		half(p, out, x)
+		first, second := p.panel, &p.panel
+		second.values, second.bias = first.values[LineBytes:], first.bias[Lanes:]
+		second.scales, second.zeros, second.rowScales = first.scales[Lanes*first.scaleSize:], first.zeros[Lanes:], first.rowScales[4*Lanes:]
+		half(p, out[Lanes:], x)
+		p.panel = first
 	}
 }

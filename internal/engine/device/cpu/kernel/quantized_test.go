@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -25,7 +26,7 @@ var formats = []arch.Format{
 }
 
 // panelInputs leaves a short last group of every size, which is no multiple of Lanes.
-const panelInputs = 2*128 + 24
+const panelInputs = 8*128 + 24
 
 // randomPanel gives a product without its X and Out. Its values and zero points come from code.
 func randomPanel(random *rand.Rand, f arch.Format, t dtype.Type, code func() byte) Product {
@@ -48,7 +49,7 @@ func randomPanel(random *rand.Rand, f arch.Format, t dtype.Type, code func() byt
 			case arch.Float32:
 				dtype.Float32.Put(data, i, x)
 			case arch.E4M3:
-				data[i] = dtype.ToE4M3(x)
+				data[i] = dtype.ToE4M3(x * []float32{1, 1, -1, 0x1p-8}[i%5%4])
 			default:
 				data[i] = byte(126 + random.IntN(3))
 			}
@@ -157,4 +158,28 @@ func TestQuantizedExtremes(t *testing.T) {
 			}
 		}
 	})
+}
+
+// BenchmarkQuantized gives one thread's billions of multiplications a second, with everything in its caches.
+func BenchmarkQuantized(b *testing.B) {
+	s, random := Available()[0], rand.New(rand.NewPCG(6, 6))
+	for _, f := range formats {
+		for _, rows := range []int{1, 16} {
+			b.Run(fmt.Sprintf("%+v,rows=%d", f, rows), func(b *testing.B) {
+				m, _ := s.QuantizedMultiplier(f, dtype.BFloat16)
+				p := randomPanel(random, f, dtype.BFloat16, anyCode(random, f))
+				p.X, p.Out, p.Ahead = make([]byte, 4*panelInputs), make([]float32, Width), 0
+				s.Stage(p.X, normal(random, panelInputs, 1), &m)
+				best := time.Hour
+				for b.Loop() {
+					start := time.Now()
+					for range 20 {
+						m.Multiply(&p, rows)
+					}
+					best = min(best, time.Since(start)/20)
+				}
+				b.ReportMetric(float64(rows*Width*panelInputs)/float64(best), "G/s")
+			})
+		}
+	}
 }

@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // codec is one way to multiply by quantized weights.
 type codec struct {
@@ -12,14 +15,14 @@ type codec struct {
 // codecs has every format with float32 inputs, for plans in float32. In 16-bit plans all but E4M3 take int16.
 var codecs = []codec{
 	{e4m3, float32Scales, false},
-	{uint4, plainScales("Float32"), false},
-	{uint8s, plainScales("Float32"), false},
+	{fourBits, plainFloat32s, false},
+	{eightBits, plainFloat32s, false},
 	{e2m1, e8m0Scales, false},
 	{e2m1, e4m3Scales, false},
-	{uint4, plainScales("BFloat16"), true},
-	{uint4, plainScales("Float16"), true},
-	{uint8s, plainScales("BFloat16"), true},
-	{uint8s, plainScales("Float16"), true},
+	{fourBits, plainBFloat16s, true},
+	{fourBits, plainFloat16s, true},
+	{eightBits, plainBFloat16s, true},
+	{eightBits, plainFloat16s, true},
 	{e2m1, e8m0Scales, true},
 	{e2m1, e4m3Scales, true},
 }
@@ -39,15 +42,15 @@ func (c codec) inputs() int { return c.factorBits() / c.bits }
 // factorBits is the width of a decoded value.
 func (c codec) factorBits() int { return map[bool]int{false: 32, true: 16}[c.int16s] }
 
-// unit is what a product of a decoded value and a decoded scale must be multiplied by.
+// unit is what a decoded value must be multiplied by.
 func (c codec) unit() float32 {
 	switch c.values {
-	case e4m3:
-		return e4m3Unit * c.scales.unit
+	case e4m3: // The exponent of a float16 has a bias that is greater by 8.
+		return 256
 	case e2m1: // Twice the value is in a factor's highest byte.
-		return c.scales.unit / float32(int(2)<<(c.factorBits()-8))
+		return 1 / float32(int(2)<<(c.factorBits()-8))
 	}
-	return c.scales.unit
+	return 1
 }
 
 // values is an encoding of weights.
@@ -58,14 +61,11 @@ type values struct {
 }
 
 var (
-	uint4  = values{"Uint4", 4, true}
-	uint8s = values{"Uint8", 8, true}
-	e2m1   = values{"E2M1", 4, false}
-	e4m3   = values{"E4M3", 8, false}
+	fourBits  = values{"Uint4", 4, true}
+	eightBits = values{"Uint8", 8, true}
+	e2m1      = values{"E2M1", 4, false}
+	e4m3      = values{"E4M3", 8, false}
 )
-
-// e4m3Unit makes up for the exponent of a float16, whose bias is greater by 8.
-const e4m3Unit = 256
 
 // float16sOfE4M3 is the bits of two float16s that E4M3 values set.
 const float16sOfE4M3 = 0xbf80bf80
@@ -94,7 +94,7 @@ func (c codec) decoder(m machine) func(line address, input int) []*vector {
 	}
 	mask := m.constant(bits)
 	return func(line address, input int) []*vector {
-		return loadStrip(m, line, 4, func(from address) *vector {
+		return loadVectors(m, line, stripLanes, 4, func(m machine, from address) *vector {
 			v, at := m.load(from), input*c.bits
 			if at < to {
 				m.shiftLeft(v, to-at)
@@ -115,54 +115,48 @@ func (c codec) decoder(m machine) func(line address, input int) []*vector {
 	}
 }
 
-// loadStrip loads a strip's worth of numbers of a size.
-func loadStrip(m machine, first address, size int, load func(address) *vector) (vectors []*vector) {
-	for lane := 0; lane < stripLanes; lane += m.lanes() {
-		vectors = append(vectors, load(first.plus(lane*size)))
+// loadVectors loads n numbers of a size.
+func loadVectors(m machine, first address, n, size int, load func(machine, address) *vector) (vectors []*vector) {
+	for lane := 0; lane < n; lane += m.lanes() {
+		vectors = append(vectors, load(m, first.plus(lane*size)))
 	}
 	return vectors
 }
 
-// scales is an encoding of scales. load gives a strip's, of the group at pointer.
+// scales is an encoding of scales.
 type scales struct {
 	name, encoding, dtype string
-	unit                  float32
-	load                  func(m machine, pointer integer, strip int) []*vector
+	size                  int
+	widen                 func(machine, address) *vector
 }
 
 var (
-	float32Scales = scales{"Float32", "Float32", "Float32", 1, inRowOrder(4, machine.load)}
-	e8m0Scales    = scales{"E8M0", "E8M0", "Float32", 1, inRowOrder(1, highBits(1, 23))}
-	e4m3Scales    = scales{"E4M3", "E4M3", "Float32", e4m3Unit, func(m machine, pointer integer, strip int) []*vector {
-		return m.loadE4M3(address{pointer, 0}, strip)
+	float32Scales  = scales{"Float32", "Float32", "Float32", 4, machine.load}
+	plainFloat32s  = scales{"Float32", "Plain", "Float32", 4, machine.load}
+	plainFloat16s  = scales{"Float16", "Plain", "Float16", 2, machine.loadFloat16}
+	plainBFloat16s = scales{"BFloat16", "Plain", "BFloat16", 2, func(m machine, from address) *vector {
+		v := m.loadIntegers(from, uint16s)
+		m.shiftLeft(v, 16)
+		return v
+	}}
+	e8m0Scales = scales{"E8M0", "E8M0", "Float32", 1, func(m machine, from address) *vector {
+		v := m.loadIntegers(from, uint8s)
+		m.shiftLeft(v, 23)
+		return v
+	}}
+
+	// These become the sign, the low bits of the exponent and the high bits of the fraction of a float32, whose bias is greater by 120.
+	e4m3Scales = scales{"E4M3", "E4M3", "Float32", 1, func(m machine, from address) *vector {
+		v := m.loadIntegers(from, int8s)
+		m.shiftLeft(v, 20)
+		m.apply(and, v, m.constant(0x87f00000))
+		m.apply(multiply, v, m.constant(math.Float32bits(0x1p120)))
+		return v
 	}}
 )
 
-func plainScales(dtype string) scales {
-	return scales{dtype, "Plain", dtype, 1, map[string]func(machine, integer, int) []*vector{
-		"Float32":  float32Scales.load,
-		"Float16":  inRowOrder(2, machine.loadFloat16),
-		"BFloat16": inRowOrder(2, highBits(2, 16)),
-	}[dtype]}
-}
-
-func inRowOrder(size int, load func(machine, address) *vector) func(machine, integer, int) []*vector {
-	return func(m machine, pointer integer, strip int) []*vector {
-		return loadStrip(m, address{pointer, strip * stripLanes * size}, size, func(from address) *vector { return load(m, from) })
-	}
-}
-
-// highBits loads numbers that are some of the bits of a float32.
-func highBits(size, shift int) func(machine, address) *vector {
-	return func(m machine, from address) *vector {
-		v := m.loadUnsigned(from, size)
-		m.shiftLeft(v, shift)
-		return v
-	}
-}
-
-var loadZeros = inRowOrder(1, func(m machine, from address) *vector {
-	v := m.loadUnsigned(from, 1)
+func widenZeros(m machine, from address) *vector {
+	v := m.loadIntegers(from, uint8s)
 	m.toFloat(v)
 	return v
-})
+}

@@ -49,11 +49,11 @@ type integers interface {
 
 // quantizedMachine is the part of a machine that decodes quantized numbers and multiplies int16s.
 type quantizedMachine interface {
-	loadUnsigned(from address, size int) *vector // Numbers of 1 or 2 bytes, one for each lane.
-	toFloat(dst *vector)                         // From int32.
+	loadIntegers(from address, t integerType) *vector // One for each lane, as int32.
+	toFloat(dst *vector)                              // From int32.
 
 	// loadE4M3 reads a strip's worth of pairs of bytes, and gives the first or the
-	// second of each. It widens them as float16s, so they are too small by e4m3Unit.
+	// second of each. It widens them as float16s, so they are 256 times too small.
 	loadE4M3(from address, which int) []*vector
 
 	table(entries [16]byte) *vector
@@ -87,6 +87,14 @@ type address struct {
 }
 
 func (a address) plus(bytes int) address { return address{a.base, a.offset + bytes} }
+
+type integerType int
+
+const (
+	int8s integerType = iota
+	uint8s
+	uint16s
+)
 
 type operation int
 

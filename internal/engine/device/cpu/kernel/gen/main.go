@@ -1,8 +1,7 @@
 // Command gen writes the assembly of package kernel, and the Go that declares it.
 //
-// Each kernel is described once, in product.go, quantized.go and vector.go,
-// over the small
-// machine of machine.go. x86.go and neon.go say how each processor spells it.
+// Each kernel is described once, in product.go, quantized.go and vector.go, over the
+// small machine of machine.go. x86.go and neon.go say how each processor spells it.
 // That, and the instructions that Go's assembler lacks, is why this isn't avo.
 package main
 
@@ -102,9 +101,13 @@ func (s set) generate() (assembly, declarations string) {
 	}
 	for _, c := range s.codecs {
 		fmt.Fprintf(&fields, "s.quantized[%s] = []tile{\n", c.key())
-		for rows := 1; c.fits(s.machine(new(function)), 1, rows); rows++ {
-			fmt.Fprintf(&fields, "%s,\n", define(fmt.Sprintf("product%sx%d", c.name(), rows), productSignature, func(m machine) {
-				quantizedProduct(m, c, rows)
+		for rows, sizes := 1, s.machine(new(function)); c.fits(sizes, 1, rows); rows++ {
+			swept, entry := strips, "%s,\n"
+			if !c.fits(sizes, strips, rows) {
+				swept, entry = 1, "eachStrip(%s),\n"
+			}
+			fmt.Fprintf(&fields, entry, define(fmt.Sprintf("product%sx%d", c.name(), rows), productSignature, func(m machine) {
+				quantizedSweep{m, c, swept, rows}.write()
 			}))
 		}
 		fields.WriteString("}\n")

@@ -43,6 +43,13 @@ var (
 	neonMultiplyAddHigh = instruction{"SMLAL2", 0x4e608000}
 )
 
+// neonExtensions each double the width of a vector's first integers.
+var neonExtensions = map[integerType][]instruction{
+	int8s:   {{"SXTL", 0x0f08a400}, {"SXTL", 0x0f10a400}},
+	uint8s:  {{"UXTL", 0x2f08a400}, {"UXTL", 0x2f10a400}},
+	uint16s: {{"UXTL", 0x2f10a400}},
+}
+
 // encode takes the registers in Arm's order, the destination first.
 func (m neon) encode(in instruction, registers ...*vector) {
 	format, operands := "%s // "+in.name, []any{late(func() string {
@@ -142,12 +149,11 @@ func (m neon) storeFloat16(to address, v *vector) {
 	m.emit("FMOVD F%v, %d(R%d)", v, to.offset, to.base)
 }
 
-func (m neon) loadUnsigned(from address, size int) *vector {
-	v := m.fresh("%s %d(R%d), F%v", map[int]string{1: "FMOVS", 2: "FMOVD"}[size], from.offset, from.base)
-	if size == 1 {
-		m.emit("VUXTL V%v.B8, V%v.H8", v, v)
+func (m neon) loadIntegers(from address, t integerType) *vector {
+	v := m.fresh("%s %d(R%d), F%v", map[bool]string{false: "FMOVS", true: "FMOVD"}[t == uint16s], from.offset, from.base)
+	for _, in := range neonExtensions[t] {
+		m.encode(in, v, v)
 	}
-	m.emit("VUXTL V%v.H4, V%v.S4", v, v)
 	return v
 }
 

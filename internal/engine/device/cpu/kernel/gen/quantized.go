@@ -31,32 +31,24 @@ func (c codec) fits(m machine, strips, rows int) bool {
 	return rows <= mostQuantizedRows && strips*stripLanes/m.lanes()*perColumn+others <= m.registers()
 }
 
-// quantizedProduct writes a tile. Like product, it sweeps both strips at once if it can.
-func quantizedProduct(m machine, c codec, rows int) {
-	m.loadArgument(p, "p")
-	m.loadField(outStride, p, "Product_OutStride")
-	m.add(outStride, outStride)
-	m.add(outStride, outStride) // Now in bytes.
-	if c.fits(m, strips, rows) {
-		quantizedSweep{m, c, rows, []int{0, 1}}.write()
-		return
-	}
-	quantizedSweep{m, c, rows, []int{0}}.write()
-	quantizedSweep{m, c, rows, []int{1}}.write()
-}
-
-// quantizedSweep computes the outputs of some of the strips. Only one group's sums are in registers.
-// A column is one vector's worth of outputs, and sums are [rows][columns].
+// quantizedSweep is a tile that computes the outputs of both of a panel's strips, or of its first. Only
+// one group's sums are in registers. A column is one vector's worth of outputs, and sums are [rows][columns].
 type quantizedSweep struct {
 	machine
 	codec
-	rows  int
-	swept []int
+	strips, rows int
 }
 
+// panelField gives the offset of a field of kernel.panel in a Product.
+func panelField(name string) string { return "(Product_panel+panel_" + name + ")" }
+
 func (s quantizedSweep) write() {
-	s.loadField(count, p, "Product_Bias")
-	bias := s.columns(count, float32Scales.load)
+	s.loadArgument(p, "p")
+	s.loadField(outStride, p, "Product_OutStride")
+	s.add(outStride, outStride)
+	s.add(outStride, outStride) // Now in bytes.
+	s.loadField(count, p, panelField("bias"))
+	bias := s.columns(count, 4, machine.load)
 	s.eachOutput(func(int) {}, func(out address, _, column int) { s.store(out, bias[column]) })
 
 	s.loadArgument(count, "x_base")
@@ -64,13 +56,12 @@ func (s quantizedSweep) write() {
 	s.startRows(count, rowStride, s.rows)
 	s.loadField(ahead, p, "Product_ahead")
 	s.loadField(drift, p, "Product_drift")
-	s.loadField(scalesAt, p, "Product_Scales")
-	s.loadField(zerosAt, p, "Product_Zeros")
-	s.loadField(firstLine, p, "Product_W")
-	s.addConstant(firstLine, s.swept[0]*lineBytes)
+	s.loadField(scalesAt, p, panelField("scales"))
+	s.loadField(zerosAt, p, panelField("zeros"))
+	s.loadField(firstLine, p, panelField("values"))
 	s.loadField(linesLeft, p, "Product_Lines")
 	s.repeat(linesLeft, 0, func() {
-		s.loadField(count, p, "(Product_groups+groups_groupLines)")
+		s.loadField(count, p, panelField("groupLines"))
 		s.take(count, linesLeft)
 		if s.int16s {
 			s.addGroup(s.sumInt16s())
@@ -86,7 +77,7 @@ func (s quantizedSweep) write() {
 
 func (s quantizedSweep) advancePlane(pointer integer, step string) {
 	s.prefetch(pointer, ahead)
-	s.loadField(count, p, "(Product_groups+groups_"+step+")")
+	s.loadField(count, p, panelField(step))
 	s.add(pointer, count)
 }
 
@@ -94,7 +85,7 @@ func (s quantizedSweep) advancePlane(pointer integer, step string) {
 func (s quantizedSweep) sumFloats() [][]*vector {
 	var zeros []*vector
 	if s.zeros {
-		zeros = s.columns(zerosAt, loadZeros)
+		zeros = s.columns(zerosAt, 1, widenZeros)
 	}
 	sums := s.newSums(1)
 	s.eachInput(func(factors []*vector) {
@@ -119,7 +110,7 @@ func (s quantizedSweep) sumInt16s() [][]*vector {
 		}
 	}
 	if s.zeros {
-		zeros := s.columns(zerosAt, loadZeros)
+		zeros := s.columns(zerosAt, 1, widenZeros)
 		for row := range sums {
 			minusSum := s.input(row, 0)
 			for column, zero := range zeros {
@@ -135,7 +126,7 @@ func (s quantizedSweep) sumInt16s() [][]*vector {
 func (s quantizedSweep) newSums(n int) [][]*vector {
 	sums := make([][]*vector, s.rows)
 	for row := range sums {
-		for range n * len(s.swept) * stripLanes / s.lanes() {
+		for range n * s.strips * stripLanes / s.lanes() {
 			sums[row] = append(sums[row], s.zero())
 		}
 	}
@@ -148,7 +139,7 @@ func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(
 	s.repeat(count, 1, func() {
 		for input := range s.inputs() {
 			var factors []*vector
-			for i := range s.swept {
+			for i := range s.strips {
 				factors = append(factors, decode(address{firstLine, i * lineBytes}, input)...)
 			}
 			adjust(factors)
@@ -159,9 +150,9 @@ func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(
 				}
 			}
 		}
-		for range s.swept {
+		for range s.strips {
 			s.prefetch(firstLine, ahead)
-			s.addConstant(firstLine, strips*lineBytes/len(s.swept))
+			s.addConstant(firstLine, strips*lineBytes/s.strips)
 		}
 		s.add(ahead, drift)
 		s.advanceRows(4 * s.inputs())
@@ -170,11 +161,11 @@ func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(
 
 // addGroup scales a group's sums, and adds them to the output. int16 inputs have a scale too, which ends their group.
 func (s quantizedSweep) addGroup(sums [][]*vector) {
-	scales := s.columns(scalesAt, s.scales.load)
-	s.loadField(count, p, "Product_RowScales")
+	scales := s.columns(scalesAt, s.size, s.widen)
+	s.loadField(count, p, panelField("rowScales"))
 	for column, scale := range scales {
-		s.apply(multiply, scale, s.machine.load(address{count, s.offset(column)}))
-		if unit := s.codec.unit(); unit != 1 {
+		s.apply(multiply, scale, s.load(address{count, 4 * column * s.lanes()}))
+		if unit := s.unit(); unit != 1 {
 			s.apply(multiply, scale, s.constant(math.Float32bits(unit)))
 		}
 	}
@@ -186,7 +177,7 @@ func (s quantizedSweep) addGroup(sums [][]*vector) {
 			}
 		}
 	}, func(out address, row, column int) {
-		total := s.machine.load(out)
+		total := s.load(out)
 		s.multiplyAdd(total, sums[row][column], scales[column])
 		s.store(out, total)
 	})
@@ -195,23 +186,17 @@ func (s quantizedSweep) addGroup(sums [][]*vector) {
 	}
 }
 
-// columns loads a number for each of the sweep's outputs.
-func (s quantizedSweep) columns(pointer integer, load func(machine, integer, int) []*vector) (vectors []*vector) {
-	for _, strip := range s.swept {
-		vectors = append(vectors, load(s.machine, pointer, strip)...)
-	}
-	return vectors
+// columns loads a number of a size for each of the sweep's outputs.
+func (s quantizedSweep) columns(pointer integer, size int, load func(machine, address) *vector) []*vector {
+	return loadVectors(s.machine, address{pointer, 0}, s.strips*stripLanes, size, load)
 }
-
-// offset finds a column among a panel's float32s.
-func (s quantizedSweep) offset(column int) int { return 4 * (s.swept[0]*stripLanes + column*s.lanes()) }
 
 func (s quantizedSweep) eachOutput(start func(row int), do func(out address, row, column int)) {
 	s.loadArgument(count, "out_base")
 	for row := range s.rows {
 		start(row)
-		for column := range len(s.swept) * stripLanes / s.lanes() {
-			do(address{count, s.offset(column)}, row, column)
+		for column := range s.strips * stripLanes / s.lanes() {
+			do(address{count, 4 * column * s.lanes()}, row, column)
 		}
 		s.add(count, outStride)
 	}

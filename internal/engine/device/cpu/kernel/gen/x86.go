@@ -155,8 +155,8 @@ func (m *x86) advanceRows(bytes int) {
 	}
 }
 
-func (m *x86) loadUnsigned(from address, size int) *vector {
-	return m.fresh(map[int]string{1: "VPMOVZXBD", 2: "VPMOVZXWD"}[size], "%s", from)
+func (m *x86) loadIntegers(from address, t integerType) *vector {
+	return m.fresh([]string{int8s: "VPMOVSXBD", uint8s: "VPMOVZXBD", uint16s: "VPMOVZXWD"}[t], "%s", from)
 }
 
 func (m *x86) toFloat(dst *vector) { m.op("VCVTDQ2PS", "V%v, V%v", dst, dst) }
