@@ -2,8 +2,10 @@
 
 pip install --no-binary llama-cpp-python llama-cpp-python gguf
 python bench/cpu.py SMALL_MODEL_FOLDER [OTHER_MODEL_FOLDER...]
+python bench/cpu.py --quantized MODEL_FOLDER QUANTIZED_FOLDER...
 
 The models are bfloat16 Llamas. The first is also used to compare instruction sets.
+A quantized folder holds the model before it, in one of compressed-tensors' formats.
 """
 
 import argparse
@@ -133,12 +135,12 @@ class Limits:
         return float(seqs * fresh / seconds)
 
 
-def check_same_model(ours: Hotseat, theirs: llamacpp.LlamaCpp) -> None:
+def check_same_model(ours: Hotseat, theirs: llamacpp.LlamaCpp, tolerance: float = 0.2) -> None:
     tokens = prompt(24)
     choice = ours.post(prompt=tokens, max_tokens=1, logprobs=0, return_token_ids=True)["choices"][0]
     logits = theirs.next_logits(tokens)
     want = logits[choice["token_ids"][0]] - np.logaddexp.reduce(logits)
-    if abs((got := choice["logprobs"]["token_logprobs"][0]) - want) > 0.2:
+    if abs((got := choice["logprobs"]["token_logprobs"][0]) - want) > tolerance:
         raise SystemExit(f"the contestants disagree: a logprob is {got}, and llama.cpp's {want}")
 
 
@@ -177,6 +179,74 @@ def versus(
     for engine in theirs:
         engine.close()
     gguf.unlink()
+
+
+@dataclass
+class Quantized:
+    """A checkpoint in one of compressed-tensors' formats."""
+
+    folder: Path
+    name: str
+    bits: int
+    quantized_head: bool
+    step_bytes: int  # Of the weights that a step reads.
+
+    @classmethod
+    def read(cls, folder: Path) -> "Quantized":
+        config = json.loads((folder / "config.json").read_text())
+        (group,) = config["quantization_config"]["config_groups"].values()
+        weights, tied = group["weights"], config["tie_word_embeddings"]
+        name = f"{'INT' if weights['type'] == 'int' else 'FP'}{weights['num_bits']}"
+        name += f", groups of {size}" if (size := weights.get("group_size")) else " by row"
+        unread = 0 if tied else 2 * config["vocab_size"] * config["hidden_size"]
+        stored = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        head = not tied and "lm_head" not in config["quantization_config"]["ignore"]
+        return cls(folder, name, weights["num_bits"], head, stored - unread)
+
+
+def versus_quantized(binary: Path, gguf: Path, models: list[Quantized], rounds: int) -> None:
+    """Compares checkpoints of one width with llama.cpp's own quantization of the same weights.
+
+    It runs once with a head like theirs, and once with the head that it chooses, if that differs.
+    """
+    kind, steps = {4: "Q4_0", 8: "Q8_0"}[models[0].bits], 48
+    rows: dict[tuple[str, str, str, int], list[Hotseat | llamacpp.LlamaCpp]] = {}
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(serve(binary, model.folder)) for model in models]
+        for model, server in zip(models, servers, strict=True):
+            own = model.name if model.quantized_head else "bfloat16"
+            rows["hotseat", model.name, own, model.step_bytes] = [server]
+        for head in (kind if models[0].quantized_head else "BF16", None):
+            path = gguf.with_name(f"{kind}-{head}.gguf")
+            llamacpp.quantize(gguf, path, kind, head)
+            stack.callback(path.unlink)
+            if (row := ("llama.cpp", *llamacpp.contents(path))) in rows:
+                continue
+            theirs = [llamacpp.LlamaCpp(path, THREADS, flash) for flash in (True, False)]
+            rows[row] = [stack.enter_context(contextlib.closing(engine)) for engine in theirs]
+            for server in servers:  # Each rounds the weights in its own way.
+                check_same_model(server, theirs[0], tolerance={4: 2, 8: 0.5}[models[0].bits])
+
+        def speeds(tokens: int, run: Callable[[Any], float]) -> list[str]:
+            runs = [partial(run, engine) for engines in rows.values() for engine in engines]
+            seconds = iter(alternate(rounds, *runs))
+            return [f"{tokens / min(next(seconds) for _ in e):.1f}" for e in rows.values()]
+
+        def decode(seqs: int, steps: int) -> list[str]:
+            prompts = [prompt(SHORT) for _ in range(seqs)]
+            for server in servers:
+                server.decode(prompts, 1)
+            return speeds(seqs * steps, lambda engine: engine.decode(prompts, steps))
+
+        columns = [decode(1, steps), decode(16, steps // 4)]
+        columns.append(speeds(PREFILL, lambda engine: engine.prefill(prompt(PREFILL))))
+    table(
+        ("Engine", "Layers", "Head", "MB a step", "Decode", "16 sequences", "Prefill"),
+        *(
+            (*row[:3], f"{row[3] / 1e6:,.0f}", *figures)
+            for row, *figures in zip(rows, *columns, strict=True)
+        ),
+    )
 
 
 def decoder(server: Hotseat, steps: int) -> Callable[[], float]:
@@ -241,9 +311,12 @@ def instruction_sets(binary: Path, folder: Path, limits: Limits, rounds: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("--quantized", type=Path, nargs="+", action="append", default=[])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    if not (args.folders or args.quantized) or any(len(group) < 2 for group in args.quantized):
+        parser.error("give a folder, or --quantized with a model and its quantized copies")
 
     cpu = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     print(f"{''.join(cpu[:1])}; threads: {THREADS}; load at the start: {os.getloadavg()[0]:.1f}")
@@ -253,14 +326,22 @@ def main() -> None:
         subprocess.check_call(["go", "build", "-o", binary, "./cmd/hotseat"], cwd=REPO)
         limits = Limits.measure()
         print(f"Memory is read at {limits.bytes_per_second / 1e9:.0f} GB/s\n")
-        instruction_sets(binary, args.folders[0], limits, args.rounds)
+        gguf = Path(scratch, "model.gguf")
+        if args.folders:
+            instruction_sets(binary, args.folders[0], limits, args.rounds)
         for folder in args.folders:
             size = sum(bits.size for _, bits in llamacpp.tensors(folder))
             steps = max(round(1e10 / size), 12)  # Of like duration for any model.
             print(f"{folder}: {size / 1e6:.0f}M parameters, {steps} steps of decode\n")
             with serve(binary, folder) as ours:
-                versus(ours, folder, Path(scratch, "model.gguf"), limits, args.rounds, steps)
+                versus(ours, folder, gguf, limits, args.rounds, steps)
                 alone(ours, binary, folder, args.rounds, steps)
+        for source, *folders in args.quantized:
+            print(f"{source}, quantized, in tokens/s\n")
+            llamacpp.convert(source, gguf)
+            models = [Quantized.read(folder) for folder in folders]
+            for bits in sorted({model.bits for model in models}):
+                versus_quantized(binary, gguf, [m for m in models if m.bits == bits], args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""llama.cpp as a contestant in cpu.py, through its C API, with the same bfloat16 weights."""
+"""llama.cpp as a contestant in cpu.py, through its C API, with the same weights."""
 
 import ctypes
 import json
@@ -64,6 +64,26 @@ def convert(folder: Path, to: Path) -> None:
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
     out.close()
+
+
+def quantize(source: Path, to: Path, kind: str, head: str | None) -> None:
+    """kind and head are names like Q4_0. With no head, llama.cpp chooses that tensor's type."""
+    params = llama.llama_model_quantize_default_params()
+    params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if head:
+        params.output_tensor_type = params.token_embedding_type = gguf.GGMLQuantizationType[head]
+    if llama.llama_model_quantize(bytes(source), bytes(to), ctypes.byref(params)):
+        raise SystemExit(f"llama.cpp can't quantize {source} to {kind}")
+
+
+def contents(path: Path) -> tuple[str, str, int]:
+    """Gives the types of a file's layers and of its head, and the bytes that a step reads."""
+    found = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    embedding = found.pop("token_embd.weight")
+    head = found.pop("output.weight", embedding)
+    kinds = {tensor.tensor_type.name for tensor in found.values() if len(tensor.shape) == 2}
+    size = sum(tensor.n_bytes for tensor in (head, *found.values()))
+    return ", ".join(sorted(kinds)), head.tensor_type.name, size
 
 
 class LlamaCpp:
