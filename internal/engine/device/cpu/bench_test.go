@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -24,6 +25,24 @@ func llama(layers, hidden, ffn, heads, kvHeads, vocab int) *arch.Config {
 		Attention: arch.Attention{Heads: heads, KVHeads: kvHeads, HeadDim: 64, Rotary: rotary},
 		Dense:     arch.Dense{Width: ffn, Activation: arch.SiLU, Gated: true},
 	}.Layers()}
+}
+
+var (
+	int4  = arch.Format{Values: arch.Uint4, Group: 128}
+	int8s = arch.Format{Values: arch.Uint8, Group: 128}
+	fp8   = arch.Format{Values: arch.E4M3, RowScales: true}
+	mxfp4 = arch.Format{Values: arch.E2M1, Group: 32, Scales: arch.E8M0}
+	nvfp4 = arch.Format{Values: arch.E2M1, Group: 16, Scales: arch.E4M3, RowScales: true}
+)
+
+// quantize gives every linear layer a format, the head too.
+func quantize(c *arch.Config, f arch.Format) *arch.Config {
+	c.TiedHead, c.Head.Format = false, f
+	for _, layer := range c.Layers {
+		a, d := layer.Mixer.Attention, layer.FFN.Dense
+		a.In.Format, a.Out.Format, d.In.Format, d.Out.Format = f, f, f, f
+	}
+	return c
 }
 
 // setup is a model, and the config of a device to run it on.
@@ -75,6 +94,7 @@ func open(tb testing.TB, config setup) (device.Group, func(int, device.Ops)) {
 				copy(m.data, slices.Repeat([]float32{1}, m.cols))
 			case *matrix:
 				fill(m.planes[arch.ValuePlane].data)
+				clear(m.planes[arch.ScalePlane].data) // Untouched pages would all be the same page of zeros.
 			}
 		}
 		fill(g.(*group).ranks[i].caches[0].data)
@@ -118,10 +138,15 @@ func fastest(b *testing.B, work float64, unit string, do func()) {
 }
 
 func BenchmarkStep(b *testing.B) {
+	billion := func() *arch.Config { return llama(16, 2048, 8192, 32, 8, 128256) }
 	for _, m := range []struct {
 		name   string
 		config *arch.Config
-	}{{"135M", llama(30, 576, 1536, 9, 3, 49152)}, {"1B", llama(16, 2048, 8192, 32, 8, 128256)}} {
+	}{
+		{"135M", llama(30, 576, 1536, 9, 3, 49152)}, {"1B", billion()},
+		{"INT4", quantize(billion(), int4)}, {"INT8", quantize(billion(), int8s)}, {"FP8", quantize(billion(), fp8)},
+		{"MXFP4", quantize(billion(), mxfp4)}, {"NVFP4", quantize(billion(), nvfp4)},
+	} {
 		b.Run(m.name, func(b *testing.B) {
 			g, forward := open(b, configure(m.config, 1))
 			step := func(name string, batch *device.Batch) {
@@ -161,13 +186,20 @@ func BenchmarkPeak(b *testing.B) {
 func BenchmarkPut(b *testing.B) {
 	const cols = 2048
 	g, _ := open(b, tiny(1))
-	tile := device.Tile{Rows: device.StageBytes / 2 / cols, Cols: cols, Stride: cols}
-	dst, err := g.Ranks()[0].Matrix(layout.Shape{Rows: tile.Rows, Cols: cols})
-	must(b, err)
 	uploader, err := g.Uploader()
 	must(b, err)
 	defer uploader.Close()
-	tile.Data, _ = uploader.Stage()
-	clear(tile.Data)
-	fastest(b, device.StageBytes/1e9, "GB/s", func() { must(b, uploader.Put(dst, 0, 0, tile)) })
+	for name, f := range map[string]arch.Format{"plain": {}, "INT4": int4, "FP8": fp8, "NVFP4": nvfp4} {
+		for _, plane := range f.Planes()[:min(2, len(f.Planes()))] {
+			b.Run(fmt.Sprint(name, "/plane", plane), func(b *testing.B) {
+				tile := device.Tile{Plane: plane, Rows: device.StageBytes / 2 / cols, Cols: f.Cols(plane, cols), Stride: f.Cols(plane, cols)}
+				dst, err := g.Ranks()[0].Matrix(layout.Shape{Rows: tile.Rows, Cols: cols, Format: f})
+				must(b, err)
+				tile.Data, _ = uploader.Stage()
+				clear(tile.Data)
+				bytes := tile.Rows * tile.Cols * f.Encoding(plane).Bits(dtype.BFloat16) / 8
+				fastest(b, float64(bytes)/1e9, "GB/s", func() { must(b, uploader.Put(dst, 0, 0, tile)) })
+			})
+		}
+	}
 }

@@ -41,14 +41,13 @@ var errClosed = errors.New("the CPU device is closed")
 // on the leader goroutine owns the ranks and the workers, and a step belongs to
 // whoever last received it from a channel.
 type group struct {
-	plan       plan.Plan
-	rules      layout.CPU
-	kernels    *kernel.Set
-	multiplier kernel.Multiplier
-	world      *collective.Group
-	ranks      []*rank
-	memory     arena
-	advanced   func() // May be nil.
+	plan     plan.Plan
+	rules    layout.CPU
+	kernels  *kernel.Set
+	world    *collective.Group
+	ranks    []*rank
+	memory   arena
+	advanced func() // May be nil.
 
 	executor
 	leader     sync.WaitGroup
@@ -72,14 +71,13 @@ func Open(config device.Config) (device.Group, error) {
 		return nil, fmt.Errorf("a plan of %d ranks has no ranks %d to %d", world, local.Start, local.Start+local.Len-1)
 	}
 	g := &group{
-		plan:       config.Plan,
-		rules:      layout.CPU{DType: config.Plan.DType},
-		kernels:    kernels,
-		multiplier: kernels.Multiplier(config.Plan.DType),
-		world:      collective.New(local, world, config.Peers),
-		advanced:   config.Advanced,
-		queued:     make(chan *step, inFlight),
-		finished:   make(chan *step, inFlight),
+		plan:     config.Plan,
+		rules:    layout.CPU{DType: config.Plan.DType},
+		kernels:  kernels,
+		world:    collective.New(local, world, config.Peers),
+		advanced: config.Advanced,
+		queued:   make(chan *step, inFlight),
+		finished: make(chan *step, inFlight),
 	}
 	for i := local.Start; i < local.Start+local.Len; i++ {
 		r := &rank{group: g, index: i, Budget: device.Budget{Plan: config.Plan.Ranks[i]}}

@@ -38,9 +38,10 @@ type executor struct {
 
 // worker is one thread's scratch space.
 type worker struct {
-	product  kernel.Product
-	row      []float32 // executor.widest values.
-	gate, up []float32 // A task's product, before its activation.
+	product        kernel.Product
+	widenedWeights kernel.Widened
+	row            []float32 // executor.widest values.
+	gate, up       []float32 // A task's product, before its activation.
 	attentionScratch
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -28,7 +29,12 @@ func wantError(t *testing.T, err error, want string) {
 }
 
 func TestStepAllocatesNothing(t *testing.T) {
-	g, forward := open(t, tiny(2))
+	t.Run("plain", func(t *testing.T) { testStepAllocatesNothing(t, tiny(2)) })
+	t.Run("quantized", func(t *testing.T) { testStepAllocatesNothing(t, configure(quantize(tiny(1).model.Config, int4), 1)) })
+}
+
+func testStepAllocatesNothing(t *testing.T, config setup) {
+	g, forward := open(t, config)
 	batch := newBatch(3, 300, 1)
 	batch.Outputs[1].Logprobs, batch.Outputs[1].Top = true, device.MaxTop
 	batch.Outputs[2].Sampling = device.Sampling{Repetition: 1.1, Temperature: 1, TopK: 40, TopP: 0.9, Draw: 0.5}
@@ -115,6 +121,23 @@ func TestMismatchedShapesAreRefused(t *testing.T) {
 	must(t, err)
 	defer uploader.Close()
 	wantError(t, uploader.Put(weight, 60, 0, device.Tile{Rows: 5, Cols: 1}), "outside its [64, 128] matrix")
+}
+
+func TestQuantizedMisuseIsRefused(t *testing.T) {
+	g, _ := open(t, tiny(1))
+	rank := g.Ranks()[0]
+	weight, _ := rank.Matrix(layout.Shape{Rows: 64, Cols: 136, Format: int4})
+	uploader, err := g.Uploader()
+	must(t, err)
+	defer uploader.Close()
+	wantError(t, uploader.Put(weight, 0, 0, device.Tile{Plane: arch.ZeroPlane, Rows: 1, Cols: 1}), "has no plane")
+	wantError(t, uploader.Put(weight, 0, 1, device.Tile{Plane: arch.ScalePlane, Rows: 1, Cols: 2}), "outside its [64, 2] matrix")
+	wantError(t, uploader.Put(weight, 0, 4, device.Tile{Rows: 1, Cols: 8, Stride: 8}), "splits a run of 8")
+
+	odd, _ := rank.Matrix(layout.Shape{Rows: 64, Cols: 64, Format: arch.Format{Values: arch.Uint4, Group: 32, Scales: arch.E8M0}})
+	x, _ := rank.Buffer(layout.PerToken, 64, layout.Wide)
+	err = g.Submit(newBatch(1, 0, 1), func(_ int, ops device.Ops) { ops.Project(x, x, device.Projection{Weight: odd}) })
+	wantError(t, err, "no kernel multiplies")
 }
 
 // A model whose activations overflow must spoil only its own request.

@@ -80,11 +80,11 @@ func (r *rank) newLinear(dst, x *buffer, weight *matrix) *linear {
 	r.require(weight.cols == x.cols && outputs == dst.cols && x.extent == dst.extent,
 		"a [%d, %d] weight from %d columns to %d", weight.rows, weight.cols, x.cols, dst.cols)
 
-	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride, multiplier: r.multiplier}
+	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride, multiplier: r.kernels.Multiplier(weight.dtype)}
 	if weight.format.Quantized() {
 		var ok bool
 		l.multiplier, ok = r.kernels.QuantizedMultiplier(weight.format, weight.dtype)
-		r.require(ok && weight.cols%arch.PackedRun == 0, "a weight of %d columns in format %+v", weight.cols, weight.format)
+		r.require(ok && weight.cols%arch.PackedRun == 0, "no kernel multiplies by %d columns of %v", weight.cols, weight.format)
 	}
 	l.stride = r.rules.StagedStride(x.cols, l.multiplier.Operand.Size())
 	r.require(r.plan.Batch().Rows(x.extent)*l.stride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
@@ -146,7 +146,7 @@ func (l *linear) product(w *worker, out []float32, outStride, panel, first, rows
 		Out: out, OutStride: outStride, Bias: &noBias,
 		X: l.rank.staged[first*l.stride:], XStride: l.stride,
 		W: planes[arch.ValuePlane].panel(panel), Runs: oneRun, Lines: l.weight.lines,
-		Step: panelStep, Second: kernel.LineBytes, Ahead: weightsAhead,
+		Step: panelStep, Second: kernel.LineBytes, Ahead: weightsAhead, Room: &w.widenedWeights,
 		Scales: planes[arch.ScalePlane].panel(panel), Zeros: planes[arch.ZeroPlane].panel(panel), RowScales: planes[arch.RowScalePlane].panel(panel),
 	}
 	if l.bias != nil {

@@ -144,7 +144,7 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 		}
 	case *matrix:
 		if !slices.Contains(dst.format.Planes(), tile.Plane) {
-			return fmt.Errorf("a matrix of format %+v has no plane %d", dst.format, tile.Plane)
+			return fmt.Errorf("a matrix of %v has no plane %d", dst.format, tile.Plane)
 		}
 		if err := fits(dst.rows, dst.format.Cols(tile.Plane, dst.cols)); err != nil {
 			return err

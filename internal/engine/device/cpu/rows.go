@@ -46,6 +46,7 @@ func (r *rank) recordSum(dst *buffer, use func(row, sum []float32)) {
 
 func (r *rank) AddPositions(x device.Buffer, table device.Matrix, offset int) {
 	dst, m := x.(*buffer), table.(*matrix)
+	r.require(!m.format.Quantized(), "AddPositions: a quantized table")
 	r.require(m.cols == dst.cols && m.rows >= offset+r.plan.MaxModelLen,
 		"AddPositions: a [%d, %d] table for %d positions and %d columns", m.rows, m.cols, offset+r.plan.MaxModelLen, dst.cols)
 	r.widest = max(r.widest, dst.cols)

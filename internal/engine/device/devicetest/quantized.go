@@ -77,7 +77,7 @@ func testQuantized(r *rig) {
 	}
 	// The repeats at the end are for a device to replay.
 	var batches []*device.Batch
-	for _, tokens := range sized(r.suite, []int{1, 3, 14}, []int{1, 3, 8, 9, 16, 30, 64, 100, 129, 256, 300, 1100, 1, 1, 16, 16}) {
+	for _, tokens := range sized(r.suite, []int{1, 3, 19}, []int{1, 3, 8, 9, 16, 30, 64, 100, 129, 256, 300, 1100, 1, 1, 16, 16}) {
 		lengths := slices.Repeat([]int{1}, min(tokens, maxSeqs))
 		lengths[0] += tokens - len(lengths)
 		batches = append(batches, r.batch(lengths...))

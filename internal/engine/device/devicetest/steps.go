@@ -82,10 +82,10 @@ func (r *rig) issueHead(residual *buffer, head matrices) {
 func (r *rig) issueLayer(residual *buffer, group int) {
 	m, all := r.model, r.whole(r.model.Hidden)
 	norm, attentions := r.newNorm(m.Norm, m.Hidden, 1), r.attentions(group)
-	toQKV := r.matrix(r.weights(qkvCols(m.Attention), m.Hidden), layout.Plain, r.qkv(m.Attention), all)
-	fromHeads := r.matrix(r.weights(m.Hidden, m.Heads*m.HeadDim), layout.Plain, all, r.heads(m.Attention))
-	up := r.matrix(r.weights(2*m.FFN, m.Hidden), layout.Gated, r.gateAndUp(), all)
-	down := r.matrix(r.weights(m.Hidden, m.FFN), layout.Plain, all, r.ffn())
+	toQKV := r.place(r.newWeight(qkvCols(m.Attention), m.Hidden), layout.Plain, r.qkv(m.Attention), all)
+	fromHeads := r.place(r.newWeight(m.Hidden, m.Heads*m.HeadDim), layout.Plain, all, r.heads(m.Attention))
+	up := r.place(r.newWeight(2*m.FFN, m.Hidden), layout.Gated, r.gateAndUp(), all)
+	down := r.place(r.newWeight(m.Hidden, m.FFN), layout.Plain, all, r.ffn())
 	qkv, heads, ffn := r.buffer(layout.PerToken, layout.Narrow, r.qkv(m.Attention)), r.buffer(layout.PerToken, layout.Narrow, r.heads(m.Attention)), r.buffer(layout.PerToken, layout.Narrow, r.ffn())
 	r.issue(func(rank int, ops device.Ops) {
 		x := residual.on[rank]
@@ -103,9 +103,12 @@ func (s suite) invariance(t *testing.T) {
 	m.Attention = arch.Attention{Heads: 4, KVHeads: 2, HeadDim: 24, Rotary: newRotary(24, false)}
 	layers := []arch.Attention{m.Attention, m.Attention}
 	layers[1].Window = 270
+	quantized := m
+	quantized.FFN, quantized.Format = 72, arch.Format{Values: arch.Uint4, Group: 16, Zeros: true}
 	s.each(t, []shape{
 		{model: m, layers: layers, ranks: 1, context: 560, blocks: 64},
 		{model: m, layers: layers, ranks: 3, context: 560, blocks: 64},
+		{model: quantized, layers: layers, ranks: 2, context: 560, blocks: 64},
 	}, testInvariance)
 }
 

@@ -50,6 +50,7 @@ func avx2() *Set {
 		productBFloat16x5AVX2,
 		productBFloat16x6AVX2,
 	}}
+	s.widenE4M3 = widenE4M3AVX2
 	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
 		productE4M3ScaledFloat32x1AVX2,
 		productE4M3ScaledFloat32x2AVX2,
@@ -232,6 +233,9 @@ func productBFloat16x5AVX2(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x6AVX2(p *Product, out []float32, x []byte)
+
+//go:noescape
+func widenE4M3AVX2(p *Product, out []float32)
 
 //go:noescape
 func productE4M3ScaledFloat32x1AVX2(p *Product, out []float32, x []byte)

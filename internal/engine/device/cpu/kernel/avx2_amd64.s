@@ -57,10 +57,10 @@ DATA constants<>+400(SB)/8, $0x0706030205040100
 DATA constants<>+408(SB)/8, $0x0f0e0b0a0d0c0908
 DATA constants<>+416(SB)/8, $0xffff0000ffff0000
 DATA constants<>+424(SB)/8, $0xffff0000ffff0000
-DATA constants<>+432(SB)/8, $0xbf80bf80bf80bf80
-DATA constants<>+440(SB)/8, $0xbf80bf80bf80bf80
-DATA constants<>+448(SB)/8, $0x4380000043800000
-DATA constants<>+456(SB)/8, $0x4380000043800000
+DATA constants<>+432(SB)/8, $0x4380000043800000
+DATA constants<>+440(SB)/8, $0x4380000043800000
+DATA constants<>+448(SB)/8, $0xbf80bf80bf80bf80
+DATA constants<>+456(SB)/8, $0xbf80bf80bf80bf80
 DATA constants<>+464(SB)/8, $0x0000000f0000000f
 DATA constants<>+472(SB)/8, $0x0000000f0000000f
 DATA constants<>+480(SB)/8, $0x000000ff000000ff
@@ -3517,6 +3517,160 @@ done3:
 	VZEROUPPER
 	RET
 
+// func widenE4M3AVX2(p *Product, out []float32)
+TEXT ·widenE4M3AVX2(SB), NOSPLIT, $0-32
+	MOVQ p+0(FP), AX
+	MOVQ out_base+8(FP), DI
+	MOVQ Product_ahead(AX), R8
+	MOVQ Product_drift(AX), R9
+	MOVQ (Product_panel+panel_scales)(AX), CX
+	MOVQ (Product_panel+panel_zeros)(AX), DX
+	MOVQ (Product_panel+panel_values)(AX), R10
+	MOVQ Product_Lines(AX), SI
+	TESTQ SI, SI
+	JLE done1
+loop1:
+	VMOVUPS 0(CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 64(CX), Y2
+	VMOVUPS 96(CX), Y3
+	MOVQ (Product_panel+panel_rowScales)(AX), R11
+	VMOVUPS 0(R11), Y4
+	VMULPS Y4, Y0, Y0
+	VBROADCASTSS constants<>+432(SB), Y4
+	VMULPS Y4, Y0, Y0
+	VMOVUPS 32(R11), Y4
+	VMULPS Y4, Y1, Y1
+	VBROADCASTSS constants<>+432(SB), Y4
+	VMULPS Y4, Y1, Y1
+	VMOVUPS 64(R11), Y4
+	VMULPS Y4, Y2, Y2
+	VBROADCASTSS constants<>+432(SB), Y4
+	VMULPS Y4, Y2, Y2
+	VMOVUPS 96(R11), Y4
+	VMULPS Y4, Y3, Y3
+	VBROADCASTSS constants<>+432(SB), Y4
+	VMULPS Y4, Y3, Y3
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
+	TESTQ R11, R11
+	JLE done2
+loop2:
+	VMOVUPS 0(R10), Y4
+	VPSLLW $8, Y4, Y4
+	VPSRAW $1, Y4, Y4
+	VBROADCASTSS constants<>+448(SB), Y5
+	VANDPS Y5, Y4, Y4
+	VCVTPH2PS X4, Y5
+	VEXTRACTF128 $1, Y4, X4
+	VCVTPH2PS X4, Y4
+	VMOVUPS 64(R10), Y6
+	VPSLLW $8, Y6, Y6
+	VPSRAW $1, Y6, Y6
+	VBROADCASTSS constants<>+448(SB), Y7
+	VANDPS Y7, Y6, Y6
+	VCVTPH2PS X6, Y7
+	VEXTRACTF128 $1, Y6, X6
+	VCVTPH2PS X6, Y6
+	VMULPS Y0, Y5, Y5
+	VMOVUPS Y5, 0(DI)
+	VMULPS Y1, Y4, Y4
+	VMOVUPS Y4, 32(DI)
+	VMULPS Y2, Y7, Y7
+	VMOVUPS Y7, 64(DI)
+	VMULPS Y3, Y6, Y6
+	VMOVUPS Y6, 96(DI)
+	ADDQ $128, DI
+	VMOVUPS 0(R10), Y4
+	VPSRAW $1, Y4, Y4
+	VBROADCASTSS constants<>+448(SB), Y5
+	VANDPS Y5, Y4, Y4
+	VCVTPH2PS X4, Y5
+	VEXTRACTF128 $1, Y4, X4
+	VCVTPH2PS X4, Y4
+	VMOVUPS 64(R10), Y6
+	VPSRAW $1, Y6, Y6
+	VBROADCASTSS constants<>+448(SB), Y7
+	VANDPS Y7, Y6, Y6
+	VCVTPH2PS X6, Y7
+	VEXTRACTF128 $1, Y6, X6
+	VCVTPH2PS X6, Y6
+	VMULPS Y0, Y5, Y5
+	VMOVUPS Y5, 0(DI)
+	VMULPS Y1, Y4, Y4
+	VMOVUPS Y4, 32(DI)
+	VMULPS Y2, Y7, Y7
+	VMOVUPS Y7, 64(DI)
+	VMULPS Y3, Y6, Y6
+	VMOVUPS Y6, 96(DI)
+	ADDQ $128, DI
+	VMOVUPS 32(R10), Y4
+	VPSLLW $8, Y4, Y4
+	VPSRAW $1, Y4, Y4
+	VBROADCASTSS constants<>+448(SB), Y5
+	VANDPS Y5, Y4, Y4
+	VCVTPH2PS X4, Y5
+	VEXTRACTF128 $1, Y4, X4
+	VCVTPH2PS X4, Y4
+	VMOVUPS 96(R10), Y6
+	VPSLLW $8, Y6, Y6
+	VPSRAW $1, Y6, Y6
+	VBROADCASTSS constants<>+448(SB), Y7
+	VANDPS Y7, Y6, Y6
+	VCVTPH2PS X6, Y7
+	VEXTRACTF128 $1, Y6, X6
+	VCVTPH2PS X6, Y6
+	VMULPS Y0, Y5, Y5
+	VMOVUPS Y5, 0(DI)
+	VMULPS Y1, Y4, Y4
+	VMOVUPS Y4, 32(DI)
+	VMULPS Y2, Y7, Y7
+	VMOVUPS Y7, 64(DI)
+	VMULPS Y3, Y6, Y6
+	VMOVUPS Y6, 96(DI)
+	ADDQ $128, DI
+	VMOVUPS 32(R10), Y4
+	VPSRAW $1, Y4, Y4
+	VBROADCASTSS constants<>+448(SB), Y5
+	VANDPS Y5, Y4, Y4
+	VCVTPH2PS X4, Y5
+	VEXTRACTF128 $1, Y4, X4
+	VCVTPH2PS X4, Y4
+	VMOVUPS 96(R10), Y6
+	VPSRAW $1, Y6, Y6
+	VBROADCASTSS constants<>+448(SB), Y7
+	VANDPS Y7, Y6, Y6
+	VCVTPH2PS X6, Y7
+	VEXTRACTF128 $1, Y6, X6
+	VCVTPH2PS X6, Y6
+	VMULPS Y0, Y5, Y5
+	VMOVUPS Y5, 0(DI)
+	VMULPS Y1, Y4, Y4
+	VMOVUPS Y4, 32(DI)
+	VMULPS Y2, Y7, Y7
+	VMOVUPS Y7, 64(DI)
+	VMULPS Y3, Y6, Y6
+	VMOVUPS Y6, 96(DI)
+	ADDQ $128, DI
+	PREFETCHT0 (R10)(R8*1)
+	ADDQ $64, R10
+	PREFETCHT0 (R10)(R8*1)
+	ADDQ $64, R10
+	ADDQ R9, R8
+	SUBQ $1, R11
+	JG loop2
+done2:
+	PREFETCHT0 (CX)(R8*1)
+	MOVQ (Product_panel+panel_scaleStep)(AX), R11
+	ADDQ R11, CX
+	SUBQ $0, SI
+	JG loop1
+done1:
+	VZEROUPPER
+	RET
+
 // func productE4M3ScaledFloat32x1AVX2(p *Product, out []float32, x []byte)
 TEXT ·productE4M3ScaledFloat32x1AVX2(SB), NOSPLIT, $0-56
 	MOVQ p+0(FP), AX
@@ -3546,21 +3700,21 @@ TEXT ·productE4M3ScaledFloat32x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y4
 	VPSLLW $8, Y4, Y4
 	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y5
 	VANDPS Y5, Y4, Y4
 	VCVTPH2PS X4, Y5
 	VEXTRACTF128 $1, Y4, X4
@@ -3568,7 +3722,7 @@ loop2:
 	VMOVUPS 64(R10), Y6
 	VPSLLW $8, Y6, Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3580,14 +3734,14 @@ loop2:
 	VFMADD231PS Y6, Y8, Y3
 	VMOVUPS 0(R10), Y4
 	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y5
 	VANDPS Y5, Y4, Y4
 	VCVTPH2PS X4, Y5
 	VEXTRACTF128 $1, Y4, X4
 	VCVTPH2PS X4, Y4
 	VMOVUPS 64(R10), Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3600,7 +3754,7 @@ loop2:
 	VMOVUPS 32(R10), Y4
 	VPSLLW $8, Y4, Y4
 	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y5
 	VANDPS Y5, Y4, Y4
 	VCVTPH2PS X4, Y5
 	VEXTRACTF128 $1, Y4, X4
@@ -3608,7 +3762,7 @@ loop2:
 	VMOVUPS 96(R10), Y6
 	VPSLLW $8, Y6, Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3620,14 +3774,14 @@ loop2:
 	VFMADD231PS Y6, Y8, Y3
 	VMOVUPS 32(R10), Y4
 	VPSRAW $1, Y4, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y5
 	VANDPS Y5, Y4, Y4
 	VCVTPH2PS X4, Y5
 	VEXTRACTF128 $1, Y4, X4
 	VCVTPH2PS X4, Y4
 	VMOVUPS 96(R10), Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3653,19 +3807,19 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y8
 	VMULPS Y8, Y4, Y4
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y4, Y4
 	VMOVUPS 32(R11), Y8
 	VMULPS Y8, Y5, Y5
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y5, Y5
 	VMOVUPS 64(R11), Y8
 	VMULPS Y8, Y6, Y6
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y6, Y6
 	VMOVUPS 96(R11), Y8
 	VMULPS Y8, Y7, Y7
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y7, Y7
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y8
@@ -3724,10 +3878,6 @@ TEXT ·productE4M3ScaledFloat32x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -3736,13 +3886,17 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y8
 	VPSLLW $8, Y8, Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -3750,7 +3904,7 @@ loop2:
 	VMOVUPS 64(R10), Y10
 	VPSLLW $8, Y10, Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -3767,14 +3921,14 @@ loop2:
 	VFMADD231PS Y10, Y12, Y7
 	VMOVUPS 0(R10), Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
 	VCVTPH2PS X8, Y8
 	VMOVUPS 64(R10), Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -3792,7 +3946,7 @@ loop2:
 	VMOVUPS 32(R10), Y8
 	VPSLLW $8, Y8, Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -3800,7 +3954,7 @@ loop2:
 	VMOVUPS 96(R10), Y10
 	VPSLLW $8, Y10, Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -3817,14 +3971,14 @@ loop2:
 	VFMADD231PS Y10, Y12, Y7
 	VMOVUPS 32(R10), Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
 	VCVTPH2PS X8, Y8
 	VMOVUPS 96(R10), Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -3855,19 +4009,19 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y12
 	VMULPS Y12, Y8, Y8
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y8, Y8
 	VMOVUPS 32(R11), Y12
 	VMULPS Y12, Y9, Y9
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y9, Y9
 	VMOVUPS 64(R11), Y12
 	VMULPS Y12, Y10, Y10
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y10, Y10
 	VMOVUPS 96(R11), Y12
 	VMULPS Y12, Y11, Y11
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y11, Y11
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y12
@@ -3936,23 +4090,23 @@ TEXT ·productE4M3ScaledFloat32x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y6
 	VPSLLW $8, Y6, Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3968,7 +4122,7 @@ loop2:
 	VFMADD231PS Y6, Y8, Y5
 	VMOVUPS 0(R10), Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -3985,7 +4139,7 @@ loop2:
 	VMOVUPS 32(R10), Y6
 	VPSLLW $8, Y6, Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -4001,7 +4155,7 @@ loop2:
 	VFMADD231PS Y6, Y8, Y5
 	VMOVUPS 32(R10), Y6
 	VPSRAW $1, Y6, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
+	VBROADCASTSS constants<>+448(SB), Y7
 	VANDPS Y7, Y6, Y6
 	VCVTPH2PS X6, Y7
 	VEXTRACTF128 $1, Y6, X6
@@ -4027,11 +4181,11 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y8
 	VMULPS Y8, Y6, Y6
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y6, Y6
 	VMOVUPS 32(R11), Y8
 	VMULPS Y8, Y7, Y7
-	VBROADCASTSS constants<>+448(SB), Y8
+	VBROADCASTSS constants<>+432(SB), Y8
 	VMULPS Y8, Y7, Y7
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y8
@@ -4100,10 +4254,6 @@ TEXT ·productE4M3ScaledFloat32x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4112,13 +4262,17 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y8
 	VPSLLW $8, Y8, Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -4137,7 +4291,7 @@ loop2:
 	VFMADD231PS Y8, Y10, Y7
 	VMOVUPS 0(R10), Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -4157,7 +4311,7 @@ loop2:
 	VMOVUPS 32(R10), Y8
 	VPSLLW $8, Y8, Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -4176,7 +4330,7 @@ loop2:
 	VFMADD231PS Y8, Y10, Y7
 	VMOVUPS 32(R10), Y8
 	VPSRAW $1, Y8, Y8
-	VBROADCASTSS constants<>+432(SB), Y9
+	VBROADCASTSS constants<>+448(SB), Y9
 	VANDPS Y9, Y8, Y8
 	VCVTPH2PS X8, Y9
 	VEXTRACTF128 $1, Y8, X8
@@ -4206,11 +4360,11 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y10
 	VMULPS Y10, Y8, Y8
-	VBROADCASTSS constants<>+448(SB), Y10
+	VBROADCASTSS constants<>+432(SB), Y10
 	VMULPS Y10, Y8, Y8
 	VMOVUPS 32(R11), Y10
 	VMULPS Y10, Y9, Y9
-	VBROADCASTSS constants<>+448(SB), Y10
+	VBROADCASTSS constants<>+432(SB), Y10
 	VMULPS Y10, Y9, Y9
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y10
@@ -4289,10 +4443,6 @@ TEXT ·productE4M3ScaledFloat32x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4303,13 +4453,17 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y10
 	VPSLLW $8, Y10, Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -4331,7 +4485,7 @@ loop2:
 	VFMADD231PS Y10, Y12, Y9
 	VMOVUPS 0(R10), Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -4354,7 +4508,7 @@ loop2:
 	VMOVUPS 32(R10), Y10
 	VPSLLW $8, Y10, Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -4376,7 +4530,7 @@ loop2:
 	VFMADD231PS Y10, Y12, Y9
 	VMOVUPS 32(R10), Y10
 	VPSRAW $1, Y10, Y10
-	VBROADCASTSS constants<>+432(SB), Y11
+	VBROADCASTSS constants<>+448(SB), Y11
 	VANDPS Y11, Y10, Y10
 	VCVTPH2PS X10, Y11
 	VEXTRACTF128 $1, Y10, X10
@@ -4409,11 +4563,11 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y12
 	VMULPS Y12, Y10, Y10
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y10, Y10
 	VMOVUPS 32(R11), Y12
 	VMULPS Y12, Y11, Y11
-	VBROADCASTSS constants<>+448(SB), Y12
+	VBROADCASTSS constants<>+432(SB), Y12
 	VMULPS Y12, Y11, Y11
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y12
@@ -4502,10 +4656,6 @@ TEXT ·productE4M3ScaledFloat32x6AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4518,13 +4668,17 @@ loop1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
 	VMOVUPS 0(R10), Y12
 	VPSLLW $8, Y12, Y12
 	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Y13
+	VBROADCASTSS constants<>+448(SB), Y13
 	VANDPS Y13, Y12, Y12
 	VCVTPH2PS X12, Y13
 	VEXTRACTF128 $1, Y12, X12
@@ -4549,7 +4703,7 @@ loop2:
 	VFMADD231PS Y12, Y14, Y11
 	VMOVUPS 0(R10), Y12
 	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Y13
+	VBROADCASTSS constants<>+448(SB), Y13
 	VANDPS Y13, Y12, Y12
 	VCVTPH2PS X12, Y13
 	VEXTRACTF128 $1, Y12, X12
@@ -4575,7 +4729,7 @@ loop2:
 	VMOVUPS 32(R10), Y12
 	VPSLLW $8, Y12, Y12
 	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Y13
+	VBROADCASTSS constants<>+448(SB), Y13
 	VANDPS Y13, Y12, Y12
 	VCVTPH2PS X12, Y13
 	VEXTRACTF128 $1, Y12, X12
@@ -4600,7 +4754,7 @@ loop2:
 	VFMADD231PS Y12, Y14, Y11
 	VMOVUPS 32(R10), Y12
 	VPSRAW $1, Y12, Y12
-	VBROADCASTSS constants<>+432(SB), Y13
+	VBROADCASTSS constants<>+448(SB), Y13
 	VANDPS Y13, Y12, Y12
 	VCVTPH2PS X12, Y13
 	VEXTRACTF128 $1, Y12, X12
@@ -4636,11 +4790,11 @@ done2:
 	MOVQ (Product_panel+panel_rowScales)(AX), R11
 	VMOVUPS 0(R11), Y14
 	VMULPS Y14, Y12, Y12
-	VBROADCASTSS constants<>+448(SB), Y14
+	VBROADCASTSS constants<>+432(SB), Y14
 	VMULPS Y14, Y12, Y12
 	VMOVUPS 32(R11), Y14
 	VMULPS Y14, Y13, Y13
-	VBROADCASTSS constants<>+448(SB), Y14
+	VBROADCASTSS constants<>+432(SB), Y14
 	VMULPS Y14, Y13, Y13
 	MOVQ out_base+8(FP), R11
 	VMOVUPS 0(R11), Y14
@@ -4723,10 +4877,6 @@ TEXT ·productUint4ScaledFloat32x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -4740,6 +4890,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+464(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -5011,10 +5165,6 @@ TEXT ·productUint4ScaledFloat32x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -5024,6 +5174,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+464(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -5223,10 +5377,6 @@ TEXT ·productUint4ScaledFloat32x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -5238,6 +5388,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+464(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -5473,10 +5627,6 @@ TEXT ·productUint4ScaledFloat32x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -5490,6 +5640,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+464(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -5760,10 +5914,6 @@ TEXT ·productUint4ScaledFloat32x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -5779,6 +5929,10 @@ loop1:
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
 	VBROADCASTSS constants<>+464(SB), Y12
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6070,10 +6224,6 @@ TEXT ·productUint8ScaledFloat32x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -6087,6 +6237,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+480(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6258,10 +6412,6 @@ TEXT ·productUint8ScaledFloat32x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -6271,6 +6421,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+480(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6406,10 +6560,6 @@ TEXT ·productUint8ScaledFloat32x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -6421,6 +6571,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+480(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6580,10 +6734,6 @@ TEXT ·productUint8ScaledFloat32x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -6597,6 +6747,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+480(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6779,10 +6933,6 @@ TEXT ·productUint8ScaledFloat32x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VPMOVZXBD 0(DX), Y0
 	VCVTDQ2PS Y0, Y0
 	VPMOVZXBD 8(DX), Y1
@@ -6798,6 +6948,10 @@ loop1:
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
 	VBROADCASTSS constants<>+480(SB), Y12
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -6989,16 +7143,16 @@ TEXT ·productE2M1ScaledE8M0x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTF128 constants<>+496(SB), Y4
 	VBROADCASTSS constants<>+512(SB), Y5
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -7289,10 +7443,6 @@ TEXT ·productE2M1ScaledE8M0x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -7303,6 +7453,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+512(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -7643,10 +7797,6 @@ TEXT ·productE2M1ScaledE8M0x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -7655,6 +7805,10 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VBROADCASTF128 constants<>+496(SB), Y6
 	VBROADCASTSS constants<>+512(SB), Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -7895,10 +8049,6 @@ TEXT ·productE2M1ScaledE8M0x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -7909,6 +8059,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+512(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -8184,10 +8338,6 @@ TEXT ·productE2M1ScaledE8M0x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -8200,6 +8350,10 @@ loop1:
 	VXORPS Y9, Y9, Y9
 	VBROADCASTF128 constants<>+496(SB), Y10
 	VBROADCASTSS constants<>+512(SB), Y11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -8496,16 +8650,16 @@ TEXT ·productE2M1ScaledE4M3x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTF128 constants<>+496(SB), Y4
 	VBROADCASTSS constants<>+512(SB), Y5
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -8812,10 +8966,6 @@ TEXT ·productE2M1ScaledE4M3x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -8826,6 +8976,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+512(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -9182,10 +9336,6 @@ TEXT ·productE2M1ScaledE4M3x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9194,6 +9344,10 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VBROADCASTF128 constants<>+496(SB), Y6
 	VBROADCASTSS constants<>+512(SB), Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -9442,10 +9596,6 @@ TEXT ·productE2M1ScaledE4M3x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9456,6 +9606,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+512(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -9739,10 +9893,6 @@ TEXT ·productE2M1ScaledE4M3x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9755,6 +9905,10 @@ loop1:
 	VXORPS Y9, Y9, Y9
 	VBROADCASTF128 constants<>+496(SB), Y10
 	VBROADCASTSS constants<>+512(SB), Y11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -10059,15 +10213,15 @@ TEXT ·productUint4ScaledBFloat16ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+576(SB), Y4
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -10257,10 +10411,6 @@ TEXT ·productUint4ScaledBFloat16ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10270,6 +10420,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+576(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -10519,10 +10673,6 @@ TEXT ·productUint4ScaledBFloat16ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10530,6 +10680,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+576(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -10729,10 +10883,6 @@ TEXT ·productUint4ScaledBFloat16ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10742,6 +10892,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+576(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -10982,10 +11136,6 @@ TEXT ·productUint4ScaledBFloat16ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10997,6 +11147,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+576(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -11262,15 +11416,15 @@ TEXT ·productUint4ScaledFloat16ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+576(SB), Y4
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -11456,10 +11610,6 @@ TEXT ·productUint4ScaledFloat16ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11469,6 +11619,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+576(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -11714,10 +11868,6 @@ TEXT ·productUint4ScaledFloat16ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11725,6 +11875,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+576(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -11922,10 +12076,6 @@ TEXT ·productUint4ScaledFloat16ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11935,6 +12085,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+576(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -12173,10 +12327,6 @@ TEXT ·productUint4ScaledFloat16ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -12188,6 +12338,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+576(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -12451,15 +12605,15 @@ TEXT ·productUint8ScaledBFloat16ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+592(SB), Y4
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -12607,10 +12761,6 @@ TEXT ·productUint8ScaledBFloat16ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -12620,6 +12770,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+592(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -12809,10 +12963,6 @@ TEXT ·productUint8ScaledBFloat16ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -12820,6 +12970,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+592(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -12977,10 +13131,6 @@ TEXT ·productUint8ScaledBFloat16ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -12990,6 +13140,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+592(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -13178,10 +13332,6 @@ TEXT ·productUint8ScaledBFloat16ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -13193,6 +13343,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+592(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -13396,15 +13550,15 @@ TEXT ·productUint8ScaledFloat16ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+592(SB), Y4
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -13548,10 +13702,6 @@ TEXT ·productUint8ScaledFloat16ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -13561,6 +13711,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+592(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -13746,10 +13900,6 @@ TEXT ·productUint8ScaledFloat16ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -13757,6 +13907,10 @@ loop1:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VBROADCASTSS constants<>+592(SB), Y6
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -13912,10 +14066,6 @@ TEXT ·productUint8ScaledFloat16ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -13925,6 +14075,10 @@ loop1:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VBROADCASTSS constants<>+592(SB), Y8
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -14111,10 +14265,6 @@ TEXT ·productUint8ScaledFloat16ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -14126,6 +14276,10 @@ loop1:
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
 	VBROADCASTSS constants<>+592(SB), Y10
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -14327,16 +14481,16 @@ TEXT ·productE2M1ScaledE8M0ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTF128 constants<>+496(SB), Y4
 	VBROADCASTSS constants<>+608(SB), Y5
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -14537,10 +14691,6 @@ TEXT ·productE2M1ScaledE8M0ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -14551,6 +14701,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+608(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -14806,10 +14960,6 @@ TEXT ·productE2M1ScaledE8M0ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -14818,6 +14968,10 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VBROADCASTF128 constants<>+496(SB), Y6
 	VBROADCASTSS constants<>+608(SB), Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15014,10 +15168,6 @@ TEXT ·productE2M1ScaledE8M0ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -15028,6 +15178,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+608(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15261,10 +15415,6 @@ TEXT ·productE2M1ScaledE8M0ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -15277,6 +15427,10 @@ loop1:
 	VXORPS Y9, Y9, Y9
 	VBROADCASTF128 constants<>+496(SB), Y10
 	VBROADCASTSS constants<>+608(SB), Y11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15532,16 +15686,16 @@ TEXT ·productE2M1ScaledE4M3ByInt16x1AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VBROADCASTF128 constants<>+496(SB), Y4
 	VBROADCASTSS constants<>+608(SB), Y5
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -15758,10 +15912,6 @@ TEXT ·productE2M1ScaledE4M3ByInt16x2AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -15772,6 +15922,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+608(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16043,10 +16197,6 @@ TEXT ·productE2M1ScaledE4M3ByInt16x3AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -16055,6 +16205,10 @@ loop1:
 	VXORPS Y5, Y5, Y5
 	VBROADCASTF128 constants<>+496(SB), Y6
 	VBROADCASTSS constants<>+608(SB), Y7
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16259,10 +16413,6 @@ TEXT ·productE2M1ScaledE4M3ByInt16x4AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -16273,6 +16423,10 @@ loop1:
 	VXORPS Y7, Y7, Y7
 	VBROADCASTF128 constants<>+496(SB), Y8
 	VBROADCASTSS constants<>+608(SB), Y9
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:
@@ -16514,10 +16668,6 @@ TEXT ·productE2M1ScaledE4M3ByInt16x5AVX2(SB), NOSPLIT, $0-56
 	TESTQ SI, SI
 	JLE done1
 loop1:
-	MOVQ (Product_panel+panel_groupLines)(AX), R11
-	CMPQ SI, R11
-	CMOVQLT SI, R11
-	SUBQ R11, SI
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -16530,6 +16680,10 @@ loop1:
 	VXORPS Y9, Y9, Y9
 	VBROADCASTF128 constants<>+496(SB), Y10
 	VBROADCASTSS constants<>+608(SB), Y11
+	MOVQ (Product_panel+panel_groupLines)(AX), R11
+	CMPQ SI, R11
+	CMOVQLT SI, R11
+	SUBQ R11, SI
 	TESTQ R11, R11
 	JLE done2
 loop2:

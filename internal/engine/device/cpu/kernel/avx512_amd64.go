@@ -68,6 +68,7 @@ func avx512() *Set {
 		productBFloat16x11AVX512,
 		productBFloat16x12AVX512,
 	}}
+	s.widenE4M3 = widenE4M3AVX512
 	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
 		productE4M3ScaledFloat32x1AVX512,
 		productE4M3ScaledFloat32x2AVX512,
@@ -336,6 +337,9 @@ func productBFloat16x11AVX512(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x12AVX512(p *Product, out []float32, x []byte)
+
+//go:noescape
+func widenE4M3AVX512(p *Product, out []float32)
 
 //go:noescape
 func productE4M3ScaledFloat32x1AVX512(p *Product, out []float32, x []byte)

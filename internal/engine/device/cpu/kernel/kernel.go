@@ -22,6 +22,7 @@ type Set struct {
 	vectors
 	products  map[dtype.Type]Multiplier
 	quantized map[codec][]tile
+	widenE4M3 func(p *Product, out []float32) // Nil in the portable set.
 }
 
 // Available lists the sets that this processor can run, fastest first. The

@@ -90,9 +90,30 @@ func (s Strip) SetQuad(lane, input int, values []byte, stride, bytes int) {
 			order.PutUint64(second[8:], c>>32|d&^low)
 		}
 	}
+	if s.Type == dtype.Float16 && input&1 == 0 {
+		done = s.setFloat16Quad(lane, input, values, stride, bytes)
+	}
 	for i := range Quad {
 		s.SetLane(lane+i, input+done/s.Type.Size(), values[i*stride:][done:bytes])
 	}
+}
+
+// setFloat16Quad transposes squares of four lanes by four inputs, and gives how many bytes of each lane they took.
+func (s Strip) setFloat16Quad(lane, input int, values []byte, stride, bytes int) (done int) {
+	const low, even = 1<<32 - 1, 0x0000ffff0000ffff
+	order, at := binary.LittleEndian, s.offset(lane, input)
+	v0, v1, v2, v3 := values[:bytes], values[stride:][:bytes], values[2*stride:][:bytes], values[3*stride:][:bytes]
+	put := func(line []byte, ac, bd uint64) {
+		order.PutUint64(line[:8], ac&even|bd&even<<16)
+		order.PutUint64(line[2*Lanes:], ac>>16&even|bd&^even)
+	}
+	for ; done+8 <= bytes; done, at = done+8, at+2*s.Step {
+		end := done + 8
+		a, b, c, d := order.Uint64(v0[done:end]), order.Uint64(v1[done:end]), order.Uint64(v2[done:end]), order.Uint64(v3[done:end])
+		put(s.Data[at:at+2*Lanes+8], a&low|c<<32, b&low|d<<32)
+		put(s.Data[at+s.Step:at+s.Step+2*Lanes+8], a>>32|c&^low, b>>32|d&^low)
+	}
+	return done
 }
 
 // SetInput writes one input's values for the first lanes.

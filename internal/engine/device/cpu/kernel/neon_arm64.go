@@ -50,6 +50,7 @@ func neon() *Set {
 		productBFloat16x5NEON,
 		productBFloat16x6NEON,
 	}}
+	s.widenE4M3 = widenE4M3NEON
 	s.quantized[codec{arch.E4M3, arch.Float32, dtype.Float32, false}] = []tile{
 		productE4M3ScaledFloat32x1NEON,
 		productE4M3ScaledFloat32x2NEON,
@@ -222,6 +223,9 @@ func productBFloat16x5NEON(p *Product, out []float32, x []byte)
 
 //go:noescape
 func productBFloat16x6NEON(p *Product, out []float32, x []byte)
+
+//go:noescape
+func widenE4M3NEON(p *Product, out []float32)
 
 //go:noescape
 func productE4M3ScaledFloat32x1NEON(p *Product, out []float32, x []byte)

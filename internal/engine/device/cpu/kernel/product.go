@@ -27,6 +27,7 @@ type Product struct {
 	// A quantized W is a panel: one run, whose two strips' lines alternate. These
 	// are its other planes, as SetFactors writes them, or empty if it lacks them.
 	Scales, Zeros, RowScales []byte
+	Room                     *Widened
 	panel                    panel
 
 	// What a tile prefetches: ahead of its first line, and drift more at each one after.
@@ -65,8 +66,11 @@ func (s *Set) Stage(dst []byte, x []float32, m *Multiplier) {
 // Only the first pass over W has to wait for memory. So each prefetches its share
 // of what follows W, and memory works at an even pace all through the arithmetic.
 func (m Multiplier) Multiply(p *Product, rows int) {
-	if m.quantization != nil {
-		m.quantization.prepare(p)
+	if q := m.quantization; q != nil {
+		if q.prepare(p); q.widen != nil && rows > widenAfter*m.Rows() {
+			q.multiplyWidened(p, rows)
+			return
+		}
 	}
 	p.ahead, p.drift = p.Ahead, 0
 	if rows <= m.Rows() {

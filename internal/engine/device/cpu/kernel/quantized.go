@@ -61,6 +61,10 @@ type quantization struct {
 	bits     int     // Of a value.
 	greatest float32 // Of an int16 input, or 0 if the inputs are float32.
 	summed   bool    // The tile takes each group's sum of int16 inputs, for the zero points.
+
+	// If widen is not nil, many rows go to multiplyWidened.
+	widen func(p *Product, out []float32)
+	set   *Set
 }
 
 // longestGroup is also how many inputs a tile sums at once where a format has no groups.
@@ -87,6 +91,9 @@ func (s *Set) QuantizedMultiplier(f arch.Format, t dtype.Type) (Multiplier, bool
 	}
 	if c.int16s {
 		q.greatest = greatestInt16(f.Values, group)
+	}
+	if f.Values == arch.E4M3 && t != dtype.Float32 {
+		q.widen, q.set = s.widenE4M3, s
 	}
 	return Multiplier{Operand: dtype.Float32, tiles: s.quantized[c], quantization: q}, true
 }

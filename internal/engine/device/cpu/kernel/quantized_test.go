@@ -61,7 +61,7 @@ func randomPanel(random *rand.Rand, f arch.Format, t dtype.Type, code func() byt
 		Scales:    numbers(arch.ScalePlane, scale(f.Scales)),
 		RowScales: numbers(arch.RowScalePlane, scale(arch.Float32)),
 		Bias:      (*[Width]float32)(normal(random, Width, 100)),
-		Lines:     panelInputs * f.Values.Bits(t) / 32, Step: 2 * LineBytes, Second: LineBytes, Ahead: 1 << 30,
+		Lines:     panelInputs * f.Values.Bits(t) / 32, Step: 2 * LineBytes, Second: LineBytes, Ahead: 1 << 30, Room: new(Widened),
 	}
 }
 
@@ -130,6 +130,10 @@ func TestEveryQuantizedTile(t *testing.T) {
 			x[i] = normal(random, panelInputs, math.Pow(10, float64(i%5-2)))
 		}
 		want := checkAgainstPortable(t, s, f, dt, p, x)
+		if m.quantization.widen != nil { // So many rows were widened, and summed in another order.
+			x = x[:widenAfter*m.Rows()]
+			want = checkAgainstPortable(t, s, f, dt, p, x)
+		}
 		for rows := 1; rows < len(x); rows++ {
 			if got := multiplyPanel(t, s, f, dt, p, x[len(x)-rows:]); !slices.EqualFunc(got, want[len(x)-rows:], slices.Equal) {
 				t.Errorf("%d rows have other bits alone than among %d", rows, len(x))
@@ -164,7 +168,7 @@ func TestQuantizedExtremes(t *testing.T) {
 func BenchmarkQuantized(b *testing.B) {
 	s, random := Available()[0], rand.New(rand.NewPCG(6, 6))
 	for _, f := range formats {
-		for _, rows := range []int{1, 16} {
+		for _, rows := range []int{1, 4, 12, 16, 64} {
 			b.Run(fmt.Sprintf("%+v,rows=%d", f, rows), func(b *testing.B) {
 				m, _ := s.QuantizedMultiplier(f, dtype.BFloat16)
 				p := randomPanel(random, f, dtype.BFloat16, anyCode(random, f))

@@ -98,6 +98,7 @@ func (s set) generate() (assembly, declarations string) {
 	imports := `"github.com/hotseat/hotseat/internal/dtype"`
 	if s.codecs != nil {
 		imports += "\n" + `"github.com/hotseat/hotseat/internal/hf/arch"`
+		fmt.Fprintf(&fields, "s.widenE4M3 = %s\n", define("widenE4M3", "(p *Product, out []float32)", widenE4M3))
 	}
 	for _, c := range s.codecs {
 		fmt.Fprintf(&fields, "s.quantized[%s] = []tile{\n", c.key())

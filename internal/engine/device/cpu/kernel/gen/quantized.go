@@ -54,6 +54,35 @@ func (s quantizedSweep) write() {
 	s.loadArgument(count, "x_base")
 	s.loadField(rowStride, p, "Product_XStride")
 	s.startRows(count, rowStride, s.rows)
+	s.eachGroup(func() {
+		if s.int16s {
+			s.addGroup(s.sumInt16s())
+		} else {
+			s.addGroup(s.sumFloats())
+		}
+	})
+}
+
+// widenE4M3 writes the kernel that decodes and scales a panel, as the lines of a float32 one.
+func widenE4M3(m machine) {
+	const out = outStride
+	s := quantizedSweep{m, codec{e4m3, float32Scales, false}, strips, 0}
+	s.loadArgument(p, "p")
+	s.loadArgument(out, "out_base")
+	s.eachGroup(func() {
+		scales := s.loadScales()
+		s.eachInput(func(factors []*vector) {
+			for column, factor := range factors {
+				s.apply(multiply, factor, scales[column])
+				s.store(address{out, 4 * column * s.lanes()}, factor)
+			}
+			s.addConstant(out, strips*lineBytes)
+		}, nil)
+	})
+}
+
+// eachGroup writes the loop over groups, whose body calls eachInput.
+func (s quantizedSweep) eachGroup(body func()) {
 	s.loadField(ahead, p, "Product_ahead")
 	s.loadField(drift, p, "Product_drift")
 	s.loadField(scalesAt, p, panelField("scales"))
@@ -61,13 +90,7 @@ func (s quantizedSweep) write() {
 	s.loadField(firstLine, p, panelField("values"))
 	s.loadField(linesLeft, p, "Product_Lines")
 	s.repeat(linesLeft, 0, func() {
-		s.loadField(count, p, panelField("groupLines"))
-		s.take(count, linesLeft)
-		if s.int16s {
-			s.addGroup(s.sumInt16s())
-		} else {
-			s.addGroup(s.sumFloats())
-		}
+		body()
 		s.advancePlane(scalesAt, "scaleStep")
 		if s.zeros {
 			s.advancePlane(zerosAt, "zeroStep")
@@ -136,6 +159,8 @@ func (s quantizedSweep) newSums(n int) [][]*vector {
 // eachInput writes the loop over a group's lines.
 func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(row, column int, factor, x *vector)) {
 	decode := s.decoder(s.machine)
+	s.loadField(count, p, panelField("groupLines"))
+	s.take(count, linesLeft)
 	s.repeat(count, 1, func() {
 		for input := range s.inputs() {
 			var factors []*vector
@@ -159,8 +184,8 @@ func (s quantizedSweep) eachInput(adjust func(factors []*vector), multiply func(
 	})
 }
 
-// addGroup scales a group's sums, and adds them to the output. int16 inputs have a scale too, which ends their group.
-func (s quantizedSweep) addGroup(sums [][]*vector) {
+// loadScales gives what each column's decoded values in this group must be multiplied by.
+func (s quantizedSweep) loadScales() []*vector {
 	scales := s.columns(scalesAt, s.size, s.widen)
 	s.loadField(count, p, panelField("rowScales"))
 	for column, scale := range scales {
@@ -169,6 +194,12 @@ func (s quantizedSweep) addGroup(sums [][]*vector) {
 			s.apply(multiply, scale, s.constant(math.Float32bits(unit)))
 		}
 	}
+	return scales
+}
+
+// addGroup scales a group's sums, and adds them to the output. int16 inputs have a scale too, which ends their group.
+func (s quantizedSweep) addGroup(sums [][]*vector) {
+	scales := s.loadScales()
 	s.eachOutput(func(row int) {
 		if s.int16s {
 			scale := s.input(row, 0)
