@@ -1,4 +1,4 @@
-"""Quantizes a linear layer by rounding to nearest, and stores it as each producer of checkpoints does.
+"""Quantizes a linear layer by rounding to nearest, and stores it as each kind of checkpoint does.
 
 Only torch is needed, and the work stays on the weight's device. A weight is [outputs, inputs].
 """

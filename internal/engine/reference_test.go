@@ -75,7 +75,7 @@ func checkReference(t *testing.T, want hftest.Reference, rankCounts ...int) {
 func checkExact(t *testing.T, e *Engine, want hftest.Reference) {
 	got := generate(t, e, Request{Prompt: want.Prompt, MaxTokens: len(want.Greedy), PromptLogprobs: new(0)})[0]
 	worst, _ := deviation(t, got.PromptLogprobs, want.PromptLogprobs)
-	t.Logf("the greatest logprob error is %.2g", worst)
+	t.Logf("the greatest logprob error is %.2g: %.0f%% of its bound", worst, 100*worst/2e-3)
 	if worst > 2e-3 {
 		t.Error("it should be at most 0.002")
 	}
@@ -89,7 +89,7 @@ func checkExact(t *testing.T, e *Engine, want hftest.Reference) {
 func checkRounded(t *testing.T, e *Engine, want hftest.Reference, theirs float64, longAfter int) {
 	got := generate(t, e, Request{Prompt: want.Prompt, MaxTokens: min(len(want.Greedy), 16), PromptLogprobs: new(0), Logprobs: new(0)})[0]
 	_, mean := deviation(t, got.PromptLogprobs, want.PromptLogprobs)
-	t.Logf("the mean logprob error is %.2g, %.2f times transformers' own", mean, mean/theirs)
+	t.Logf("the mean logprob error is %.2g, %.2f times transformers' own: %.0f%% of its bound", mean, mean/theirs, 50*mean/theirs)
 	if mean > 2*theirs {
 		t.Error("it should be at most twice")
 	}
