@@ -94,8 +94,8 @@ def fp8_block(weight: Tensor, _: Tensor) -> Tensors:
     return {"weight": values[:rows, :cols], "weight_scale_inv": scales[:, 0, :, 0]}
 
 
-def packed(weight: Tensor, _: Tensor, bits: int, symmetric: bool) -> Tensors:
-    values, scales, zeros = to_integers(weight, bits, 128, symmetric)
+def packed(weight: Tensor, _: Tensor, bits: int, symmetric: bool, group: int = 128) -> Tensors:
+    values, scales, zeros = to_integers(weight, bits, group, symmetric)
     return {
         "weight_packed": to_words(values, bits),
         "weight_scale": scales,
@@ -201,9 +201,9 @@ def by_group(layout: str, weights: Json) -> Callable[[bool], Json]:
     return partial(compressed_tensors, layout, weights, None)
 
 
-def integers(bits: int, symmetric: bool) -> Format:
-    weights = numbers("int", bits, "group", group_size=128, symmetric=symmetric)
-    pack = partial(packed, bits=bits, symmetric=symmetric)
+def integers(bits: int, symmetric: bool, group: int = 128) -> Format:
+    weights = numbers("int", bits, "group", group_size=group, symmetric=symmetric)
+    pack = partial(packed, bits=bits, symmetric=symmetric, group=group)
     return Format(pack, by_group("pack-quantized", weights))
 
 
@@ -259,6 +259,7 @@ FORMATS = {
     "fp8-block": Format(fp8_block, fp8_block_config),
     "fp8-modelopt": Format(fp8_tensor, partial(modelopt_config, "FP8")),
     "int4": integers(4, symmetric=True),
+    "int4-g32": integers(4, symmetric=True, group=32),
     "int4-asymmetric": integers(4, symmetric=False),
     "int8": integers(8, symmetric=True),
     "w8a8": Format(w8a8, by_channel("int-quantized", "int")),

@@ -33,7 +33,7 @@ func (c codec) name() string {
 
 // key is the codec as package kernel writes it.
 func (c codec) key() string {
-	return fmt.Sprintf("codec{arch.%s, arch.%s, dtype.%s, %t}", c.values.encoding, c.scales.encoding, c.scales.dtype, c.int16s)
+	return fmt.Sprintf("codec{arch.%s, arch.%s, dtype.%s, %t}", c.values.encoding, c.scales.encoding, c.dtype, c.int16s)
 }
 
 // inputs is how many 32-bit words of each row a line takes.
