@@ -25,7 +25,8 @@ type stored struct {
 // binder gives each of a model's parameters exactly one source.
 type binder struct {
 	*opener
-	tensors map[string]*stored // By bare name.
+	tensors   map[string]*stored // By bare name.
+	confirmed []string           // The settings of the quantization that a stored tensor has borne out.
 }
 
 func (b *binder) path(t *stored) string { return b.manifest.Files[t.file].Path }
@@ -56,7 +57,7 @@ func (b *binder) bind(ctx context.Context) error {
 		return err
 	}
 	for _, place := range m.Config.Places() {
-		weights, err := b.sources(place)
+		weights, err := b.sources(ctx, place)
 		if err != nil {
 			return err
 		}
@@ -79,9 +80,9 @@ func (b *binder) bind(ctx context.Context) error {
 	return b.checkUnused()
 }
 
-func (b *binder) sources(place arch.Place) ([]Weight, error) {
+func (b *binder) sources(ctx context.Context, place arch.Place) ([]Weight, error) {
 	if s, quantized := b.schemes[place.Name]; quantized {
-		return b.planes(place, s)
+		return b.planes(ctx, place, s)
 	}
 	w, err := b.plain(place)
 	return []Weight{w}, err

@@ -26,6 +26,7 @@ func readFP8(section json.RawMessage) (_ chooser, err error) {
 	case keys.Activations != "dynamic" && !s.static:
 		return nil, unsupported("activation_scheme %.40q", "dynamic and static are", keys.Activations)
 	case keys.Block != nil:
+		s.invName = true
 		if s.block, err = readBlock("weight_block_size", keys.Block); err != nil {
 			return nil, err
 		}

@@ -14,6 +14,7 @@ type Scheme struct {
 	zeros     bool  // Each block has a zero point.
 	fp8Inputs bool
 	static    bool // The inputs' scale was calibrated, and is stored.
+	invName   bool // The weights' scale is usually named weight_scale_inv.
 }
 
 // container is a convention for naming a layer's tensors and for packing their numbers.

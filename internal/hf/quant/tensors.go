@@ -16,6 +16,14 @@ type Tensor struct {
 	Optional bool
 	Unused   bool    // No device needs it.
 	Packing  Packing // Its Bits are 0 for floats, where the stored type decides.
+	Implied  *Implied
+}
+
+// Implied is the content of a tensor that is unused only because the config says what it must hold.
+type Implied struct {
+	By     string // The setting.
+	Words  int    // How many of the tensor's first 32-bit words tell.
+	Allows func(i int, word uint32) bool
 }
 
 var floats = []string{"BF16", "F16", "F32"}
@@ -132,7 +140,7 @@ func (l layer) weights() []Tensor {
 		name = "weight_packed"
 	}
 	scaleNames := []string{"weight_scale", "weight_scale_inv"} // Both multiply.
-	if l.container == bytewise && l.block.rows > 1 {
+	if l.invName {
 		slices.Reverse(scaleNames)
 	}
 
@@ -180,12 +188,31 @@ func (l layer) transposed() []Tensor {
 	}
 	if l.zeros {
 		tensors = append(tensors, l.tensor(arch.ZeroPlane, l.block, zeros, "qzeros"))
-	} else { // Symmetric GPTQ stores the middle of the range for every group.
-		unused := l.tensor(arch.RowScalePlane, l.block, zeros, "qzeros")
-		tensors = append(tensors, Tensor{Names: unused.Names, Types: unused.Types, Shape: unused.Shape, Optional: true, Unused: true})
+	} else {
+		tensors = append(tensors, l.middles(zeros))
 	}
-	if l.container != packedAWQ { // Without desc_act, column k is in group k/size.
-		tensors = append(tensors, Tensor{Names: []string{"g_idx"}, Types: []string{"I32", "I64"}, Shape: []int64{int64(l.cols)}, Optional: true, Unused: true})
+	if l.container != packedAWQ {
+		tensors = append(tensors, l.groupIndices())
 	}
 	return tensors
+}
+
+// middles is the qzeros of symmetric GPTQ, which has the middle of the range for every group.
+func (l layer) middles(in storage) Tensor {
+	t, ones := l.tensor(arch.RowScalePlane, l.block, in, "qzeros"), ^uint32(0)/(1<<l.bits-1)
+	middle := ones << (l.bits - 1)
+	t.Optional, t.Unused = true, true
+	t.Implied = &Implied{By: "sym: true", Words: l.rows * l.bits / wordBits, Allows: func(_ int, word uint32) bool {
+		return word == middle || word == middle-ones
+	}}
+	return t
+}
+
+// groupIndices is GPTQ's g_idx, which says the group of each column.
+func (l layer) groupIndices() Tensor {
+	t := Tensor{Names: []string{"g_idx"}, Types: []string{"I32"}, Shape: []int64{int64(l.cols)}, Optional: true, Unused: true}
+	if size := l.block.cols; 0 < size && size < l.cols {
+		t.Implied = &Implied{By: "desc_act: false", Words: l.cols, Allows: func(col int, group uint32) bool { return int(group) == col/size }}
+	}
+	return t
 }
