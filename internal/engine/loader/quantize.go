@@ -44,7 +44,7 @@ func (w *worker) quantize(s slab) error {
 func (s slab) scales() slab {
 	s.packedPart = new(*s.packedPart)
 	s.Plane = s.format.Planes()[1]
-	s.whole, s.window = s.whole.of(s.format, s.Plane), s.window.of(s.format, s.Plane)
+	s.whole, s.window = s.whole.of(s.format, s.Plane), s.of(s.format, s.Plane)
 	return s
 }
 

@@ -39,7 +39,7 @@ func readAWQ(section json.RawMessage) (chooser, error) {
 		return nil, err
 	}
 	return except(keys.NotConverted, func(m Module) (Scheme, error) {
-		if !m.InLayer && !(m.Head && keys.Head) {
+		if eligible := m.InLayer || m.Head && keys.Head; !eligible {
 			return Scheme{}, nil
 		}
 		return Scheme{container: packedAWQ, values: arch.Uint4, block: group, zeros: true}, nil
