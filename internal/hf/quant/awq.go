@@ -10,10 +10,10 @@ import (
 
 func readAWQ(section json.RawMessage) (chooser, error) {
 	keys := struct {
-		Bits         int      `json:"bits"`
-		OldBits      int      `json:"w_bit"`
-		Group        int      `json:"group_size"`
-		OldGroup     int      `json:"q_group_size"`
+		Bits         count    `json:"bits"`
+		OldBits      count    `json:"w_bit"`
+		Group        count    `json:"group_size"`
+		OldGroup     count    `json:"q_group_size"`
 		ZeroPoint    bool     `json:"zero_point"`
 		Version      string   `json:"version"`
 		Format       string   `json:"format"`

@@ -23,14 +23,14 @@ type configGroup struct {
 
 // arguments is how compressed-tensors quantized weights or activations.
 type arguments struct {
-	Bits      int    `json:"num_bits"`
-	Type      string `json:"type"`
-	Symmetric *bool  `json:"symmetric"`
-	Strategy  string `json:"strategy"`
-	Group     int    `json:"group_size"`
-	Block     []int  `json:"block_structure"`
-	Dynamic   any    `json:"dynamic"` // True, false, or "local" if only the global scale is static.
-	Order     any    `json:"actorder"`
+	Bits      count   `json:"num_bits"`
+	Type      string  `json:"type"`
+	Symmetric *bool   `json:"symmetric"`
+	Strategy  string  `json:"strategy"`
+	Group     count   `json:"group_size"`
+	Block     []count `json:"block_structure"`
+	Dynamic   any     `json:"dynamic"` // True, false, or "local" if only the global scale is static.
+	Order     any     `json:"actorder"`
 }
 
 func readCompressedTensors(section json.RawMessage) (chooser, error) {

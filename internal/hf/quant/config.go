@@ -5,6 +5,7 @@
 package quant
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -152,6 +153,14 @@ func decode(section json.RawMessage, v any) error {
 	return err
 }
 
+// A count is a whole number, which some tools write as 128.0.
+type count int
+
+func (c *count) UnmarshalJSON(data []byte) error {
+	whole, _ := bytes.CutSuffix(data, []byte(".0"))
+	return json.Unmarshal(whole, (*int)(c))
+}
+
 // empty reports whether a key is absent, null or an object with no keys.
 func empty(value json.RawMessage) bool {
 	var keys map[string]json.RawMessage
@@ -159,7 +168,7 @@ func empty(value json.RawMessage) bool {
 }
 
 // integers gives the encoding of integers of so many bits.
-func integers(key string, bits int) (arch.Encoding, error) {
+func integers(key string, bits count) (arch.Encoding, error) {
 	switch bits {
 	case 4:
 		return arch.Uint4, nil
@@ -170,19 +179,19 @@ func integers(key string, bits int) (arch.Encoding, error) {
 }
 
 // readGroup reads a group_size, where -1 is a whole row.
-func readGroup(size int) (block, error) {
+func readGroup(size count) (block, error) {
 	if size == -1 {
 		return perChannel, nil
 	}
 	if size < 1 || size > maxSide {
 		return block{}, fmt.Errorf("group_size is %d: it must be -1, or from 1 to %d", size, maxSide)
 	}
-	return perGroup(size), nil
+	return perGroup(int(size)), nil
 }
 
-func readBlock(key string, sides []int) (block, error) {
+func readBlock(key string, sides []count) (block, error) {
 	if len(sides) != 2 || min(sides[0], sides[1]) < 1 || max(sides[0], sides[1]) > maxSide {
 		return block{}, fmt.Errorf("%s is %.40s: expected rows and columns from 1 to %d, such as [128, 128]", key, fmt.Sprint(sides), maxSide)
 	}
-	return block{sides[0], sides[1]}, nil
+	return block{int(sides[0]), int(sides[1])}, nil
 }

@@ -57,7 +57,7 @@ func TestSchemesReduceToFormats(t *testing.T) {
 		`{"quantization": {"quant_algo": "NVFP4"}}`:                                                       {Values: arch.E2M1, Group: 16, Scales: arch.E4M3, RowScales: true},
 		`{"quantization": {"quant_algo": null, "kv_cache_quant_algo": "FP8"}}`:                            {},
 		`{"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}`:                                {},
-		`{"quant_method": "AWQ", "w_bit": 4, "q_group_size": 96}`:                                         {Values: arch.Uint4, Group: 32, Zeros: true},
+		`{"quant_method": "AWQ", "w_bit": 4.0, "q_group_size": 96.0}`:                                     {Values: arch.Uint4, Group: 32, Zeros: true},
 		`{"quant_method": "gptq", "bits": 8, "group_size": -1, "desc_act": true}`:                         {Values: arch.Uint8, RowScales: true},
 		`{"quant_method": "gptq", "bits": 4, "group_size": 1024, "sym": false, "desc_act": true}`:         {Values: arch.Uint4, Group: 128, Zeros: true},
 		ct("float-quantized", `"weights": {"type": "float", "strategy": "channel"}`):                      {Values: arch.E4M3, RowScales: true},

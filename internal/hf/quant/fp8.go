@@ -12,7 +12,7 @@ func readFP8(section json.RawMessage) (_ chooser, err error) {
 	keys := struct {
 		Format       string   `json:"fmt"`
 		Activations  string   `json:"activation_scheme"`
-		Block        []int    `json:"weight_block_size"`
+		Block        []count  `json:"weight_block_size"`
 		NotConverted []string `json:"modules_to_not_convert"`
 		Ignored      []string `json:"ignored_layers"`
 	}{Format: "e4m3", Activations: "dynamic"}

@@ -12,10 +12,10 @@ import (
 
 // gptqSettings are the keys that an entry of dynamic may override.
 type gptqSettings struct {
-	Bits      int  `json:"bits"`
-	Group     int  `json:"group_size"`
-	Symmetric bool `json:"sym"`
-	Reordered bool `json:"desc_act"`
+	Bits      count `json:"bits"`
+	Group     count `json:"group_size"`
+	Symmetric bool  `json:"sym"`
+	Reordered bool  `json:"desc_act"`
 }
 
 func (g gptqSettings) scheme(c container, m Module) (s Scheme, err error) {
@@ -27,7 +27,7 @@ func (g gptqSettings) scheme(c container, m Module) (s Scheme, err error) {
 		return s, err
 	}
 	// The order in which columns were quantized decides their groups, and so doesn't matter if there is only one.
-	if g.Reordered && s.block != perChannel && g.Group < m.Cols {
+	if g.Reordered && s.block != perChannel && int(g.Group) < m.Cols {
 		return s, unsupported("GPTQ with desc_act", "use a checkpoint that was made without it")
 	}
 	return s, nil

@@ -19,7 +19,7 @@ var ErrNoAlgorithm = errors.New("quant_algo is missing")
 
 type modelOptAlgorithm struct {
 	Name  string `json:"quant_algo"`
-	Group int    `json:"group_size"`
+	Group count  `json:"group_size"`
 }
 
 func (a modelOptAlgorithm) scheme() (Scheme, error) {
@@ -42,7 +42,7 @@ func (a modelOptAlgorithm) scheme() (Scheme, error) {
 func readModelOpt(section json.RawMessage) (chooser, error) {
 	var keys struct {
 		Algorithm string                       `json:"quant_algo"`
-		Group     int                          `json:"group_size"`
+		Group     count                        `json:"group_size"`
 		Layers    map[string]modelOptAlgorithm `json:"quantized_layers"`
 		Excluded  []string                     `json:"exclude_modules"`
 		Ignored   []string                     `json:"ignore"`
