@@ -90,7 +90,7 @@ def quantize(model: Any, form: Format, head: bool) -> Tensors:
         matrix, peak = FUSED.sub("", name), weight.abs().max()
         peaks[matrix] = peak.maximum(peaks.get(matrix, peak))
 
-    tensors = {}
+    tensors: Tensors = {}
     for name, parameter in model.named_parameters():  # A tied head is not among them.
         layer, _, kind = name.rpartition(".")
         parts = {kind: parameter.data.to(form.dtype)}
@@ -127,6 +127,8 @@ def main() -> None:
     folders = {name: Path(args.folder.replace("{format}", name)) for name in args.format}
     if len(set(folders.values())) < len(folders):
         parser.error("several formats need {format} in the folder's name")
+    if args.quantize_head and {"fp8-tensor", "fp8-block"} & set(folders):
+        parser.error("fp8-tensor and fp8-block use the method fp8, which never quantizes the head")
 
     torch.manual_seed(0)
     shape = SHAPES[args.shape] | ({"tie_word_embeddings": False} if args.quantize_head else {})

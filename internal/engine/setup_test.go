@@ -19,7 +19,10 @@ import (
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The clock that limits a quantization config's patterns stops by itself, a few seconds after the last match.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
+}
 
 var host = plan.Device{Name: "cpu", Kind: plan.CPU, Usable: 64 << 30}
 
