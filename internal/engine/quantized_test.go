@@ -12,7 +12,7 @@ import (
 )
 
 // A GPU rounds inputs to FP8 only in steps of more tokens than this.
-const weightsOnlyTokens = 32
+const weightsOnlyTokens = 64
 
 // A quantizedTrial is one way to run a checkpoint.
 type quantizedTrial struct {

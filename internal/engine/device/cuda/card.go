@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -23,9 +24,10 @@ type card struct {
 	stream     *nvidia.Stream
 	allReducer allReducer // Nil if there is no other card.
 
-	memory  arena
-	scratch [layout.Regions]nvidia.Region
-	zeroed  *nvidia.Event // Follows the clearing of the latest allocation.
+	memory    arena
+	quantized []*matrix // To be arranged once they are uploaded.
+	scratch   [layout.Regions]nvidia.Region
+	zeroed    *nvidia.Event // Follows the clearing of the latest allocation.
 
 	// Kernels and cuBLAS load in the background, and may be used once loading.Wait has returned.
 	loading errgroup.Group
@@ -33,6 +35,7 @@ type card struct {
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
 	byHeadDim  map[int]*attentionKernels
+	byFormat   map[arch.Format]*formatKernels
 	multiplier *nvidia.Multiplier
 
 	queue
@@ -63,6 +66,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	const graphsOverlapSince = 12030
 	c.overlap = c.variant.arch >= 90 && driverVersion >= graphsOverlapSince
 	c.byHeadDim = map[int]*attentionKernels{}
+	c.byFormat = map[arch.Format]*formatKernels{}
 	c.startLoading(c.variant, c.modules(c.variant))
 
 	if err := c.context.Do(c.allocate); err != nil {

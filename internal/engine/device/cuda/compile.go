@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -34,13 +35,18 @@ func readSources(pattern string) []nvidia.Source {
 
 // variant is all that the kernels are specialized for.
 type variant struct {
-	arch    int
-	virtual bool // PTX, which the driver finishes for a card newer than arch.
-	dtype   dtype.Type
+	arch     int
+	virtual  bool // PTX, which the driver finishes for a card newer than arch.
+	dtype    dtype.Type
+	fp8Cores bool // The card's tensor cores take FP8, and this NVRTC knows it.
 
 	// These are for the attention kernels only.
 	headDim  int
 	fp8Cache bool
+
+	// These are for the kernels of quantized matrices only.
+	format arch.Format
+	tiling tiling
 }
 
 // hopper reports whether the instructions that only that generation has may be used.
@@ -56,10 +62,10 @@ func (v variant) options() []string {
 	if v.dtype == dtype.BFloat16 {
 		bfloat16 = 1
 	}
-	return []string{
+	return append([]string{
 		"-arch=" + target, "-std=c++17", "-default-device",
 		fmt.Sprintf("-DBFLOAT16=%d", bfloat16), fmt.Sprintf("-DHEAD_DIM=%d", v.headDim), fmt.Sprintf("-DFP8_CACHE=%t", v.fp8Cache),
-	}
+	}, v.quantizedOptions()...)
 }
 
 // compiler turns kernel files into images, through a cache on disk. It opens
@@ -77,12 +83,15 @@ func newCompiler(library nvidia.Library, cacheDir string) *compiler {
 }
 
 // variantFor gives the best variant that this NVRTC can make for a card. It is no newer than the limit, unless that is 0.
-func (c *compiler) variantFor(arch, limit int, t dtype.Type) variant {
-	target := c.library.Target(arch)
+func (c *compiler) variantFor(capability, limit int, t dtype.Type) variant {
+	target := c.library.Target(capability)
 	if limit != 0 && limit < target.Arch {
 		target = nvidia.Target{Arch: limit, PTX: true}
 	}
-	return variant{arch: target.Arch, virtual: target.PTX, dtype: t}
+	v := variant{arch: target.Arch, virtual: target.PTX, dtype: t}
+	const ada, adaFP8Since = 89, 12040
+	v.fp8Cores = v.hopper() || v.arch >= ada && c.library.Version >= adaFP8Since
+	return v
 }
 
 func (c *compiler) image(source nvidia.Source, v variant) ([]byte, error) {

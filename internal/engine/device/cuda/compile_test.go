@@ -1,6 +1,9 @@
 package cuda
 
 import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +14,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -30,16 +34,12 @@ func realNVRTC(t *testing.T) nvidia.Library {
 	return found
 }
 
-// Each kernel compiles without a warning for each kind of card, and fits the shared memory
-// that the card gives a block. For a card that it doesn't know, NVRTC makes PTX.
+// sharedKiB is the most shared memory that a card gives a block, from the CUDA programming guide. A multiprocessor has one more.
+var sharedKiB = map[int]int{80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+
+// Each kernel compiles for each kind of card. For a card that it doesn't know, NVRTC makes PTX.
 func TestKernelsCompile(t *testing.T) {
 	compiler := newCompiler(realNVRTC(t), "")
-	nvrtc, err := compiler.nvrtc()
-	if err != nil {
-		t.Fatal(err)
-	}
-	staticShared := regexp.MustCompile(`(\d+) bytes smem`)
-	sharedKiB := map[int]int{80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99} // From the CUDA programming guide.
 	for _, c := range []struct {
 		arch     int
 		dtype    dtype.Type
@@ -70,27 +70,97 @@ func TestKernelsCompile(t *testing.T) {
 				modules = slices.Concat(modules, new(kernels).modules(v), []module{{file: "limits.cu"}})
 			}
 			for _, m := range modules {
-				source := readSources(m.file)[0]
-				_, log, err := nvrtc.Compile(source, readSources("*.cuh"), append(v.options(), "--ptxas-options=-v"))
-				if err != nil {
-					t.Error(err)
-					continue
-				}
-				if regexp.MustCompile(`(?i)warning|performance loss`).MatchString(log) {
-					t.Errorf("%s: %s", source.Name, log)
-				}
-				t.Log(log)
-				shared := 0
-				for _, match := range staticShared.FindAllStringSubmatch(log, -1) {
-					bytes, _ := strconv.Atoi(match[1])
-					shared = max(shared, bytes)
-				}
-				if shared += m.sharedBytes; shared > sharedKiB[c.arch]<<10 {
-					t.Errorf("%s needs %d bytes of shared memory", source.Name, shared)
-				}
+				checkCompiles(t, compiler, v, m, c.arch)
 			}
 		})
 	}
+}
+
+func TestQuantizedKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	fp8Blocks := arch.Format{Values: arch.E4M3, Group: 128, Scales: arch.Float32, FP8Inputs: true}
+	for _, c := range []struct {
+		arch   int
+		dtype  dtype.Type
+		format arch.Format
+	}{
+		{120, dtype.BFloat16, arch.Format{Values: arch.E2M1, Group: 16, Scales: arch.E4M3, RowScales: true}},
+		{100, dtype.BFloat16, arch.Format{Values: arch.E4M3, RowScales: true, FP8Inputs: true}},
+		{90, dtype.BFloat16, arch.Format{Values: arch.E4M3, RowScales: true, FP8Inputs: true}},
+		{90, dtype.Float16, fp8Blocks},
+		{90, dtype.Float16, arch.Format{Values: arch.Uint4, Group: 128, Zeros: true}},
+		{89, dtype.BFloat16, fp8Blocks},
+		{86, dtype.BFloat16, arch.Format{Values: arch.Uint8, Group: 32, Zeros: true}},
+		{80, dtype.Float16, arch.Format{Values: arch.E2M1, Group: 32, Scales: arch.E8M0}},
+	} {
+		v := compiler.variantFor(c.arch, 0, c.dtype)
+		v.format = c.format
+		t.Run(fmt.Sprintf("%d/%s/%v", c.arch, v.dtype, c.format), func(t *testing.T) {
+			t.Parallel()
+			for v, m := range new(formatKernels).modules(v, (sharedKiB[c.arch]+1)<<10) {
+				checkCompiles(t, compiler, v, m, c.arch)
+			}
+		})
+	}
+}
+
+// Whether the assembler makes the illegal copy that loads.cuh tells of depends on the head's size.
+func TestDecodeKernelsCompileToLegalCopies(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	for _, headDim := range []int{32, 48, 80, 96, 112, 256} {
+		v := compiler.variantFor(90, 0, dtype.BFloat16)
+		v.headDim = headDim
+		for _, v.fp8Cache = range []bool{false, true} {
+			checkCompiles(t, compiler, v, module{file: "decode.cu"}, 90)
+		}
+	}
+}
+
+// checkCompiles wants no warning, no more shared memory than the card gives a block, and no illegal copy.
+func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card int) {
+	nvrtc, err := compiler.nvrtc()
+	if err != nil {
+		t.Fatal(err)
+	}
+	image, log, err := nvrtc.Compile(readSources(m.file)[0], readSources("*.cuh"), append(v.options(), "--ptxas-options=-v"))
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	if regexp.MustCompile(`(?i)warning|performance loss`).MatchString(log) {
+		t.Errorf("%s: %s", m.file, log)
+	}
+	t.Log(log)
+	shared := 0
+	for _, match := range regexp.MustCompile(`(\d+) bytes smem`).FindAllStringSubmatch(log, -1) {
+		bytes, _ := strconv.Atoi(match[1])
+		shared = max(shared, bytes)
+	}
+	if shared += m.sharedBytes; shared > sharedKiB[card]<<10 {
+		t.Errorf("%s needs %d bytes of shared memory", m.file, shared)
+	}
+	if v.hopper() && hasIllegalCopy(t, image) {
+		t.Errorf("%s %v has a copy whose address is partly in a uniform register", m.file, v.options())
+	}
+}
+
+func hasIllegalCopy(t *testing.T, cubin []byte) bool {
+	const instructionBytes, opcodeMask, illegalCopy = 16, 0xfff, 0xdae
+	file, err := elf.NewFile(bytes.NewReader(cubin))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, section := range file.Sections {
+		if section.Flags&elf.SHF_EXECINSTR == 0 {
+			continue
+		}
+		for instruction := range slices.Chunk(cubin[section.Offset:][:section.Size], instructionBytes) {
+			if binary.LittleEndian.Uint16(instruction)&opcodeMask == illegalCopy {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func TestCacheSkipsDamagedFiles(t *testing.T) {

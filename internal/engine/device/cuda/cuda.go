@@ -1,5 +1,5 @@
 // Package cuda runs a model on NVIDIA GPUs, with no cgo: cuBLAS multiplies
-// large matrices, and the kernels in kernels/, compiled for the card on first
+// large 16-bit matrices, and the kernels in kernels/, compiled for the card on first
 // use, do the rest.
 //
 // Each card has one thread and one stream. Ranks that are slices of one card
@@ -104,9 +104,12 @@ func Open(config device.Config) (_ device.Group, err error) {
 	return g, nil
 }
 
-// Start waits for the kernels and cuBLAS, and only then connects the cards.
+// Start waits for the kernels and cuBLAS, arranges quantized weights, and only then connects the cards.
 func (g *group) Start(ctx context.Context) error {
 	if err := g.eachCard(func(c *card) error { return c.loading.Wait() }); err != nil {
+		return err
+	}
+	if err := g.eachCard(func(c *card) error { return c.context.Do(c.arrangeWeights) }); err != nil {
 		return err
 	}
 	if err := g.connect(ctx); err != nil {

@@ -175,10 +175,7 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	if !mayReplay || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
 		return shape{rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
-	if rows = roundUp(rows, skinnyRows); rows > skinnyRows {
-		rows = roundUp(rows, 16)
-	}
-	rows = min(rows, mostRows)
+	rows = min(powerOfTwo(max(rows, 2)), roundUp(rows, 16), mostRows)
 	return shape{replayed: true, rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows)}
 }
 

@@ -59,6 +59,7 @@ func prefillRows(headDim int) int {
 type kernels struct {
 	embed, addPositions, copyOutputs *nvidia.Kernel
 	addNorm, normalize, sumTerms     *nvidia.Kernel
+	roundToFP8                       *nvidia.Kernel
 	skinny, finish                   *nvidia.Kernel
 	swiglu                           *nvidia.Kernel // Only on Hopper.
 	bestOfShare, packShare, commit   *nvidia.Kernel
@@ -84,7 +85,7 @@ func (k *kernels) modules(v variant) []module {
 	modules := []module{
 		{"rows.cu", 0, named{
 			"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs,
-			"addNorm": &k.addNorm, "normalize": &k.normalize, "sumTerms": &k.sumTerms,
+			"addNorm": &k.addNorm, "normalize": &k.normalize, "sumTerms": &k.sumTerms, "roundToFP8": &k.roundToFP8,
 		}},
 		{"linear.cu", 0, named{"skinny": &k.skinny, "finish": &k.finish}},
 		{"sample.cu", 0, named{

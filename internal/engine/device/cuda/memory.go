@@ -110,36 +110,6 @@ func (r *rank) allocate(category device.Category, bytes int, take func(int) nvid
 	return at, r.card.annotate(err)
 }
 
-// matrix is [rows, stride] narrow values. The two halves of a gated matrix, or
-// of a gated vector's one row, are each padded by themselves.
-type matrix struct {
-	card         *card
-	at           nvidia.Address
-	rows, stride int
-	use          layout.Use
-	half         int // The unpadded size of each half, or 0.
-}
-
-func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {
-	m := &matrix{card: r.card, use: s.Use}
-	switch m.rows, m.stride = rules.Stored(s); s.Use {
-	case layout.Gated:
-		m.half = s.Rows / 2
-	case layout.GatedVector:
-		m.half = s.Cols / 2
-	}
-	m.at, err = r.allocate(device.Weights, rules.MatrixBytes(s), r.card.takeZeroed)
-	return m, err
-}
-
-// addressOf gives a matrix's address, or 0 for none.
-func addressOf(m device.Matrix) nvidia.Address {
-	if m == nil {
-		return 0
-	}
-	return m.(*matrix).at
-}
-
 // buffer is [capacity, stride] values.
 type buffer struct {
 	at                     nvidia.Address

@@ -41,10 +41,13 @@ func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) 
 
 func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
 	c, to := o.card, residual.(*buffer)
-	if rows := o.rows(to); len(c.ranks) == 1 && c.allReducer == nil && rows > maxReplayedRows {
-		// With no other term to wait for, cuBLAS can add its own, and the next norm moves half as much.
-		o.flushSum()
-		c.multiply(nvidia.Product{Out: to.at, OutType: to.dtype, X: x.(*buffer).at, Rows: rows, Add: true}, weight.(*matrix))
+	if rows, m := o.rows(to), weight.(*matrix); len(c.ranks) == 1 && c.allReducer == nil && rows > maxReplayedRows {
+		// With no other term to wait for, the product can add its own, and the next norm moves half as much.
+		if o.flushSum(); m.kernels != nil {
+			o.quantizedLinear(to, input{at: x.(*buffer).at}, device.Projection{Weight: weight}, addToWide)
+		} else {
+			c.multiply(nvidia.Product{Out: to.at, OutType: to.dtype, X: x.(*buffer).at, Rows: rows, Add: true}, m)
+		}
 		if bias != nil {
 			o.pending = pendingSum{to: to, bias: addressOf(bias)}
 		}
@@ -53,7 +56,7 @@ func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) 
 	o.sum(pendingSum{to: to, bias: addressOf(bias)}, func(at nvidia.Address) {
 		term := *to
 		term.at, term.dtype = at, c.group.config.Plan.DType
-		o.linear(&term, x.(*buffer).at, device.Projection{Weight: weight})
+		o.linear(&term, input{at: x.(*buffer).at}, device.Projection{Weight: weight})
 	})
 }
 
@@ -92,24 +95,27 @@ func (c *card) launchSum(out nvidia.Address, outWide bool, terms nvidia.Address,
 // flushSum adds the pending sum, if there is one, by itself.
 func (o *ops) flushSum() {
 	if o.pending.to != nil {
-		o.addNorm(o.pending.to, device.Norm{}, 0)
+		o.addNorm(o.pending.to, device.Norm{}, input{})
 	}
 }
 
+// input is where a product's x is. It is narrow, or FP8 if its rows have scales.
+type input struct{ at, scales nvidia.Address }
+
 // addNorm adds any pending sum, and writes the norm of x to out, or else in place.
-func (o *ops) addNorm(x *buffer, norm device.Norm, out nvidia.Address) {
+func (o *ops) addNorm(x *buffer, norm device.Norm, out input) {
 	if o.pending.to != x {
 		o.flushSum()
 	}
 	c, d := o.card, o.pending
 	o.pending = pendingSum{}
-	if d.to == nil && norm.Weight != nil && out != 0 {
+	if d.to == nil && norm.Weight != nil && out.at != 0 {
 		c.launch(c.normalize, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride,
-			addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out)
+			addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out.at, out.scales)
 		return
 	}
 	c.launch(c.addNorm, o.rowGrid(x, 16), int(x.extent), x.at, x.cols, x.stride, d.replace, d.terms, d.count, x.capacity*x.stride, d.bias,
-		addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out, out == 0)
+		addressOf(norm.Weight), addressOf(norm.Bias), norm.Kind == arch.LayerNorm, norm.Epsilon, out.at, out.scales)
 }
 
 func (o *ops) AddPositions(x device.Buffer, table device.Matrix, offset int) {
@@ -118,20 +124,27 @@ func (o *ops) AddPositions(x device.Buffer, table device.Matrix, offset int) {
 	o.card.launch(o.card.addPositions, o.rowGrid(b, 8), b.at, addressOf(table), b.stride, offset)
 }
 
-func (o *ops) Normalize(x device.Buffer, norm device.Norm) { o.addNorm(x.(*buffer), norm, 0) }
+func (o *ops) Normalize(x device.Buffer, norm device.Norm) { o.addNorm(x.(*buffer), norm, input{}) }
 
 func (o *ops) Project(out, x device.Buffer, p device.Projection) {
 	from := x.(*buffer)
-	normed := o.card.scratchFor(layout.Input, from.capacity*from.stride*narrowBytes)
+	normed := input{at: o.card.scratchFor(layout.Input, from.capacity*from.stride*narrowBytes)}
+	if weight := p.Weight.(*matrix); weight.roundsInput(o.rows(from)) {
+		normed = o.card.fp8Input(o.rows(from), weight)
+	}
 	o.addNorm(from, p.Norm, normed)
 	o.linear(out.(*buffer), normed, p)
 }
 
-// linear is Project for an x that is narrow and needs no norm.
-func (o *ops) linear(out *buffer, x nvidia.Address, p device.Projection) {
-	c, weight, rows := o.card, p.Weight.(*matrix), o.rows(out)
+// linear is Project for an input that needs no norm.
+func (o *ops) linear(out *buffer, in input, p device.Projection) {
+	c, x, weight, rows := o.card, in.at, p.Weight.(*matrix), o.rows(out)
 	up := layout.Padded(weight.half)
 	if rows == 0 {
+		return
+	}
+	if weight.kernels != nil {
+		o.quantizedLinear(out, in, p, writingOf(out))
 		return
 	}
 	if rows <= skinnyRows {

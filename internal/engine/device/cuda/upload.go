@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"math"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -67,21 +68,25 @@ func (u *uploader) Stage() ([]byte, error) {
 func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error {
 	m := dst.(*matrix)
 	stream, from := u.lanes[m.card.index].stream, nvidia.AddressOf(tile.Data)
-	// put copies rows [top, bottom) and columns [left, right) of the matrix, shifted by skip values.
-	put := func(top, bottom, left, right, skip int) {
-		if top < bottom && left < right {
-			stream.CopyRows(m.at.Plus((top*m.stride+left+skip)*narrowBytes), m.stride*narrowBytes,
-				from.Plus(((top-row)*tile.Stride+left-col)*narrowBytes), tile.Stride*narrowBytes, (right-left)*narrowBytes, bottom-top)
+	bits := m.format.Encoding(tile.Plane).Bits(m.card.variant.dtype)
+	bytes := func(numbers int) int { return numbers * bits / 8 }
+	// put copies what the tile has of rows [top, bottom) and columns [left, right), whose corner belongs at an address.
+	put := func(top, bottom, left, right int, corner nvidia.Address, pitch int) {
+		firstRow, firstCol := max(top, row), max(left, col)
+		if rows, cols := min(bottom, row+tile.Rows)-firstRow, min(right, col+tile.Cols)-firstCol; rows > 0 && cols > 0 {
+			stream.CopyRows(corner.Plus((firstRow-top)*pitch+bytes(firstCol-left)), pitch,
+				from.Plus(bytes((firstRow-row)*tile.Stride+firstCol-col)), bytes(tile.Stride), bytes(cols), rows)
 		}
 	}
 	return m.card.annotate(m.card.context.Do(func() error {
-		bottom, right, gap := row+tile.Rows, col+tile.Cols, layout.Padded(m.half)-m.half
+		const end = math.MaxInt
+		first, second, pitch := m.halves(tile.Plane)
 		if m.use == layout.GatedVector {
-			put(row, bottom, col, min(right, m.half), 0)
-			put(row, bottom, max(col, m.half), right, gap)
+			put(0, end, 0, m.half, first, pitch)
+			put(0, end, m.half, end, second, pitch)
 		} else {
-			put(row, min(bottom, m.half), col, right, 0)
-			put(max(row, m.half), bottom, col, right, gap*m.stride)
+			put(0, m.half, 0, end, first, pitch)
+			put(m.half, end, 0, end, second, pitch)
 		}
 		return stream.Err()
 	}))

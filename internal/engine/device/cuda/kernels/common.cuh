@@ -127,6 +127,13 @@ INLINE void multiplyAdd(float (&c)[4], uint4 a, unsigned b0, unsigned b1) {
 
 INLINE unsigned sharedAddress(const void *p) { return unsigned(__cvta_generic_to_shared(p)); }
 
+// The cache policy for what is read only once. It is the first to leave L2, which spares the rest.
+INLINE u64 evictFirst() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 INLINE float fastExp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

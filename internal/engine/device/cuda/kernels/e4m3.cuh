@@ -24,6 +24,17 @@ INLINE unsigned toE4M3(float a, float b, float c, float d) {
 #endif
 }
 
+// Caches and inputs keep FP8 in runs of 16 whose halves are interleaved, which is the order that tensor cores want.
+// Two neighbouring lanes hold a run, and this gives each its half of the bytes of x * factor. Every lane must ask.
+INLINE uint2 toInterleaved(const Eight &x, float factor) {
+  auto four = [&](const float *at) { return toE4M3(at[0] * factor, at[1] * factor, at[2] * factor, at[3] * factor); };
+  unsigned low = four(x.at), high = four(x.at + 4);
+  bool second = threadIdx.x % 2;
+  unsigned other = __shfl_xor_sync(ALL_LANES, second ? low : high, 1);
+  unsigned even = second ? other : low, odd = second ? high : other;
+  return make_uint2(__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362));
+}
+
 // Widens bytes 1 and 3 of a word to a pair of narrow values, exactly, except that a NaN becomes 480.
 // The bits move to their places, and a product makes up for the wider exponent's greater bias.
 INLINE unsigned widenOddBytes(unsigned four) {

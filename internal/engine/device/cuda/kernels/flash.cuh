@@ -16,25 +16,6 @@ constexpr int FP8_PITCH = (ROW_RUNS | 1) * RUN;
 // Lower than any score, yet finite, so that a row that has seen nothing has no NaN.
 constexpr float NO_SCORE = -1e30f;
 
-// Starts to copy 16 bytes to shared memory, or zeros in their place. What is read
-// only ONCE is the first to leave L2, which spares the rest and streams 4% faster.
-template <bool ONCE = false> INLINE void copyAsync(void *to, const void *from, bool real) {
-  if (ONCE) {
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(sharedAddress(to)), "l"(from),
-                 "r"(real ? 16 : 0), "l"(policy));
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from),
-                 "r"(real ? 16 : 0));
-  }
-}
-
-INLINE void commitCopies() { asm volatile("cp.async.commit_group;"); }
-
-// Waits until at most PENDING of this thread's committed groups are unfinished.
-template <int PENDING> INLINE void awaitCopies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
-
 // Says where a piece of a row is, among padded rows.
 struct Padded {
   INLINE int operator()(unsigned row, unsigned piece) const { return row * PITCH + piece * 8; }
@@ -95,22 +76,6 @@ template <class Layout = Padded> INLINE void widenPage(Narrow *page, Layout at =
       *pieces[0] = make_uint4(widenEvenBytes(v.x), widenEvenBytes(v.y), widenEvenBytes(v.z), widenEvenBytes(v.w));
       *pieces[1] = make_uint4(widenOddBytes(v.x), widenOddBytes(v.y), widenOddBytes(v.z), widenOddBytes(v.w));
     });
-}
-
-INLINE uint4 loadMatrices(const Narrow *row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(sharedAddress(row)));
-  return m;
-}
-
-INLINE uint4 loadTransposed(const Narrow *row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(sharedAddress(row)));
-  return m;
 }
 
 // Loads one run of a page of FP8: x of its first eight rows, and y of the rest. With g and t as

@@ -13,7 +13,7 @@ INLINE int swizzled(int rows, unsigned row, unsigned piece) {
 }
 
 // Describes the operand that begins here. Eight rows are 1024 bytes, in either orientation.
-INLINE u64 operand(const Narrow *start) {
+INLINE u64 operand(const void *start) {
   return u64(1) << 62 | u64(1024 >> 4) << 32 | u64(1024 >> 4) << 16 | (sharedAddress(start) & 0x3ffff) >> 4;
 }
 
@@ -33,6 +33,8 @@ template <int N> INLINE void pin(float (&c)[N][4]) {
 #pragma unroll
   for (int i = 0; i < N * 4; i++) asm volatile("" : "+f"(c[i / 4][i % 4])::"memory");
 }
+
+INLINE void pin(uint4 &a) { asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory"); }
 
 #define WGMMA(N) "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." NARROW_PTX "." NARROW_PTX " "
 #define COLUMNS_8(c, n) "+f"(c[n][0]), "+f"(c[n][1]), "+f"(c[n][2]), "+f"(c[n][3])

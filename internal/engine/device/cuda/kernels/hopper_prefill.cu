@@ -2,6 +2,7 @@
 #include "common.cuh"
 #include "e4m3.cuh"
 #include "paging.cuh"
+#include "loads.cuh"
 #include "flash.cuh"
 #include "attention.cuh"
 #include "decode.cuh"

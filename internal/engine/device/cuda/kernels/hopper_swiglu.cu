@@ -3,6 +3,7 @@
 #include "common.cuh"
 #include "step.cuh"
 #include "hopper.cuh"
+#include "hopper_copy.cuh"
 
 constexpr int TILE = 128; // A block takes this many rows of x, of the gate and of up.
 constexpr int BOX = TILE * PANEL;
@@ -11,40 +12,6 @@ constexpr int MULTIPLIERS = 8; // Warps. One more does the fetching.
 constexpr int BAND = 8;        // Pairs of row tiles that stay in L2 while the weights stream past.
 constexpr int OUT_PITCH = TILE + 8;
 
-struct alignas(64) TensorMap {
-  u64 opaque[16];
-};
-
-// An mbarrier. Its phase flips when all have arrived and the bytes it expects have landed.
-struct Barrier {
-  u64 state;
-
-  INLINE void init(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(sharedAddress(this)), "r"(arrivals));
-  }
-
-  INLINE void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes) : "memory");
-  }
-
-  // Arrives at this barrier's twin in a block of the cluster.
-  INLINE void arriveIn(int block) {
-    asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::
-            "r"(sharedAddress(this)),
-        "r"(block)
-        : "memory");
-  }
-
-  INLINE void await(int phase) {
-    for (int done = 0; !done;)
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-                   : "=r"(done)
-                   : "r"(sharedAddress(this)), "r"(phase)
-                   : "memory");
-  }
-};
-
 struct Shared {
   Narrow stages[STAGES][3][BOX]; // x, the gate and up.
   Narrow out[MULTIPLIERS][16 * OUT_PITCH];
@@ -52,20 +19,6 @@ struct Shared {
 };
 
 INLINE void syncCluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
-#define COPY_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-
-INLINE void fetch(Narrow *to, const TensorMap &from, int row, int col, Barrier &filled) {
-  asm volatile(COPY_BOX " [%0], [%1, {%2, %3}], [%4];" ::"r"(sharedAddress(to)), "l"(&from), "r"(col), "r"(row),
-               "r"(sharedAddress(&filled))
-               : "memory");
-}
-
-INLINE void fetchForBoth(Narrow *to, const TensorMap &from, int row, int col, Barrier &filled) {
-  asm volatile(COPY_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(sharedAddress(to)), "l"(&from),
-               "r"(col), "r"(row), "r"(sharedAddress(&filled)), "h"(Narrow(3))
-               : "memory");
-}
 
 // A warp writes its 16 rows of a tile, by way of shared memory.
 INLINE void storeRows(const float (&c)[2 * TILE / 8][4], Narrow *staging, Narrow *out, int stride, int rows, int cols) {
@@ -99,7 +52,7 @@ KERNEL __cluster_dims__(2, 1, 1)
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP, twin = blockIdx.x % 2;
   if (threadIdx.x < STAGES) {
     shared.filled[threadIdx.x].init(1), shared.drained[threadIdx.x].init(2 * MULTIPLIERS);
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    publishBarriers();
   }
   syncCluster();
   int rows = step->rows[extent], down = (rows + 2 * TILE - 1) / (2 * TILE), across = (stride + TILE - 1) / TILE;

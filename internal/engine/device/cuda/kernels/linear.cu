@@ -1,18 +1,8 @@
 // Linear layers: the whole of one for a few rows, and what cuBLAS leaves undone for many.
 #include "common.cuh"
 #include "step.cuh"
-
-enum Activation { IDENTITY, SILU, RELU, GELU, GELU_TANH }; // As arch.Activation.
-
-INLINE float activate(float x, int activation) {
-  switch (activation) {
-  case SILU: return x * sigmoid(x);
-  case RELU: return fmaxf(x, 0);
-  case GELU: return 0.5f * x * (1 + erff(x * 0.7071067811865476f));
-  case GELU_TANH: return x * sigmoid(1.5957691216057308f * (x + 0.044715f * x * x * x));
-  }
-  return x;
-}
+#include "activation.cuh"
+#include "loads.cuh"
 
 // Adds the bias to a product and activates it. If up isn't 0, the product is a
 // gate, and the other half begins at that column.
@@ -41,15 +31,6 @@ KERNEL void finish(const Step *step, int extent, void *out, int wide, int stride
 constexpr int SKINNY_WARPS = 8;
 constexpr int CHUNK = 64; // Columns that a warp takes at a time.
 constexpr int DEPTH = 2;  // Chunks in flight for each warp. With more, fewer blocks fit, and it is slower.
-
-// Weights are read once a step, so they shouldn't displace anything in L1.
-INLINE uint4 loadOnce(const Narrow *from) {
-  uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from));
-  return v;
-}
 
 // A whole linear layer for up to 8 rows of x, at the speed that weights can be read.
 //

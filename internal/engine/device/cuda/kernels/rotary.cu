@@ -28,20 +28,6 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
   table[u64(row) * HEAD_DIM + (element % 8 / 2 * LANES + element / 8) * 2 + element % 2] = factors;
 }
 
-// Gives a thread's half of an interleaved run of FP8. Its own elements are the first or the second
-// eight of the run, and its neighbour has the others. Every lane must ask, though only some cache anything.
-INLINE uint2 quantizeRun(const Eight &x, float scale, bool caches) {
-  unsigned low = 0, high = 0;
-  if (caches) {
-    low = toE4M3(x.at[0] / scale, x.at[1] / scale, x.at[2] / scale, x.at[3] / scale);
-    high = toE4M3(x.at[4] / scale, x.at[5] / scale, x.at[6] / scale, x.at[7] / scale);
-  }
-  bool second = threadIdx.x % 2;
-  unsigned other = __shfl_xor_sync(ALL_LANES, second ? low : high, 1);
-  unsigned even = second ? other : low, odd = second ? high : other;
-  return make_uint2(__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362));
-}
-
 // Normalizes and rotates one token's queries in place, and moves its keys and
 // values to the cache. The token's blocks take its runs of heads in turn.
 KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const Paging *paging, Narrow *qkv, int stride,
@@ -109,7 +95,7 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const 
 #if FP8_CACHE
     bool caches = !isQuery && head < total;
     Scales s = scalesOf(scales, caches ? kvHead() : 0);
-    uint2 bytes = quantizeRun(x, turns ? s.key : s.value, caches);
+    uint2 bytes = toInterleaved(x, 1 / (turns ? s.key : s.value));
     if (isQuery) x.store(qkv + head * HEAD_DIM);
     if (caches) *reinterpret_cast<uint2 *>(slot()) = bytes;
 #else

@@ -1,6 +1,7 @@
 // Kernels that treat each row of a buffer by itself: lookups, sums and norms.
 #include "common.cuh"
 #include "step.cuh"
+#include "e4m3.cuh"
 
 // Copies each token's row of table, which holds ids [firstID, firstID + ids).
 // Other tokens get zeros, so that the sum over ranks is the embedding.
@@ -64,16 +65,44 @@ INLINE float standardize(Eight (&x)[EIGHTS], int cols, int centred, float epsilo
   return rsqrtf(acrossBlock(squares, 0.f, Plus()) / cols + epsilon);
 }
 
+INLINE float greatestSize(float greatest, const Eight &x) {
+#pragma unroll
+  for (int i = 0; i < 8; i++) greatest = fmaxf(greatest, fabsf(x.at[i]));
+  return greatest;
+}
+
+// Chooses the scale of the block's row, which takes its greatest size to FP8's. It gives what to multiply the row by.
+INLINE float chooseScale(float greatest, float *scales) {
+  float scale = fmaxf(acrossBlock(greatest, 0.f, Greatest()), 1e-20f) / MAX_E4M3; // A row of zeros needs one too.
+  if (threadIdx.x == 0) scales[blockIdx.x] = scale;
+  return 1 / scale;
+}
+
+// Writes the block's row as a product's input: narrow, or FP8 if there are scales.
+INLINE void storeInput(const Eight (&x)[EIGHTS], void *out, float *scales, int stride) {
+  float factor = scales ? chooseScale(greatestSize(greatestSize(0, x[0]), x[1]), scales) : 0;
+#pragma unroll
+  for (int i = 0; i < EIGHTS; i++) {
+    u64 at = u64(blockIdx.x) * stride + columnOf(i);
+    if (scales) {
+      uint2 bytes = toInterleaved(x[i], factor);
+      if (columnOf(i) < stride) static_cast<uint2 *>(out)[at / 8] = bytes;
+    } else if (columnOf(i) < stride) {
+      x[i].store(static_cast<Narrow *>(out) + at);
+    }
+  }
+}
+
 // The all-reduce among the slices of a card, the residual addition and the next
 // norm, in one pass over a row.
 //
 // First x (or zero, with replace) gains bias and each of the terms, which lie
 // termStride apart. Then its norm, or a plain copy if there is no normWeight,
-// goes to out, or with inPlace to x itself.
+// goes to out as storeInput writes it, or without one to x itself.
 KERNEL __launch_bounds__(1024) void addNorm(const Step *step, int extent, float *x, int cols, int stride, int replace,
                                             const Narrow *terms, int termCount, u64 termStride, const Narrow *bias,
                                             const Narrow *normWeight, const Narrow *normBias, int centred,
-                                            float epsilon, Narrow *out, int inPlace) {
+                                            float epsilon, void *out, float *outScales) {
   releaseNext();
   bool idle = blockIdx.x >= step->rows[extent];
   u64 row = u64(blockIdx.x) * stride;
@@ -102,7 +131,7 @@ KERNEL __launch_bounds__(1024) void addNorm(const Step *step, int extent, float 
 #pragma unroll 1
     for (int term = 1; term < termCount; term++) sum[i] += Eight(terms + term * termStride + row + col);
     if (bias) sum[i] += Eight(bias + col);
-    if ((termCount > 0 || bias) && !inPlace) sum[i].store(x + row + col);
+    if ((termCount > 0 || bias) && out) sum[i].store(x + row + col);
   }
 
   float scale = normWeight ? standardize(sum, cols, centred, epsilon) : 1;
@@ -112,15 +141,15 @@ KERNEL __launch_bounds__(1024) void addNorm(const Step *step, int extent, float 
     if (col >= stride) continue;
     if (normWeight) sum[i].scale(scale, weight[i]);
     if (normBias) sum[i] += Eight(normBias + col);
-    if (inPlace) sum[i].store(x + row + col);
-    if (out) sum[i].store(out + row + col);
+    if (!out) sum[i].store(x + row + col);
   }
+  if (out) storeInput(sum, out, outScales, stride);
 }
 
 // What is left of addNorm when x has nothing to gain. It needs few registers, so more rows are in flight.
 KERNEL __launch_bounds__(1024) void normalize(const Step *step, int extent, const float *x, int cols, int stride,
                                               const Narrow *normWeight, const Narrow *normBias, int centred,
-                                              float epsilon, Narrow *out) {
+                                              float epsilon, void *out, float *outScales) {
   releaseNext();
   awaitInputs();
   if (blockIdx.x >= step->rows[extent]) return;
@@ -136,7 +165,39 @@ KERNEL __launch_bounds__(1024) void normalize(const Step *step, int extent, cons
     if (col >= stride) continue;
     values[i].scale(scale, Eight(normWeight + col));
     if (normBias) values[i] += Eight(normBias + col);
-    values[i].store(out + row + col);
+  }
+  storeInput(values, out, outScales, stride);
+}
+
+// Rounds an input that no norm has made to FP8. What doesn't fit the registers is read twice.
+KERNEL __launch_bounds__(1024) void roundToFP8(const Step *step, int extent, const Narrow *x, int stride, uint2 *out,
+                                               float *outScales) {
+  releaseNext();
+  awaitInputs();
+  if (blockIdx.x >= step->rows[extent]) return;
+  x += u64(blockIdx.x) * stride, out += u64(blockIdx.x) * stride / 8;
+  constexpr int AT_ONCE = 4;
+  uint4 loaded[AT_ONCE];
+  auto load = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++)
+      loaded[i] = columnOf(first + i) < stride ? *reinterpret_cast<const uint4 *>(x + columnOf(first + i)) : uint4{};
+  };
+  int last = (stride - 1) / (AT_ONCE * 8 * blockDim.x) * AT_ONCE;
+  float greatest = 0;
+  for (int first = 0; first <= last; first += AT_ONCE) {
+    load(first);
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++) greatest = greatestSize(greatest, Eight(loaded[i]));
+  }
+  float factor = chooseScale(greatest, outScales);
+  for (int first = last; first >= 0; first -= AT_ONCE) {
+    if (first < last) load(first);
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++) {
+      uint2 bytes = toInterleaved(Eight(loaded[i]), factor);
+      if (columnOf(first + i) < stride) out[columnOf(first + i) / 8] = bytes;
+    }
   }
 }
 

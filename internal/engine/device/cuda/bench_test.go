@@ -1,0 +1,171 @@
+package cuda
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
+	"github.com/hotseat/hotseat/internal/nvidia"
+	"github.com/hotseat/hotseat/internal/plan"
+)
+
+// BenchmarkProducts times the four products of a layer of Llama-3-8B, with any rounding of their inputs.
+func BenchmarkProducts(b *testing.B) {
+	inventory := nvidia.Survey(environ.Current())
+	if len(inventory.Cards) == 0 {
+		b.Skip("there is no GPU")
+	}
+	for _, f := range []struct {
+		name string
+		arch.Format
+	}{
+		{"bfloat16", arch.Format{}},
+		{"fp8", arch.Format{Values: arch.E4M3, RowScales: true, FP8Inputs: true}},
+		{"fp8-blocks", arch.Format{Values: arch.E4M3, Group: 128, Scales: arch.Float32, FP8Inputs: true}},
+		{"int4", arch.Format{Values: arch.Uint4, Group: 128}},
+		{"int4-zeros", arch.Format{Values: arch.Uint4, Group: 128, Zeros: true}},
+		{"mxfp4", arch.Format{Values: arch.E2M1, Group: 32, Scales: arch.E8M0}},
+		{"nvfp4", arch.Format{Values: arch.E2M1, Group: 16, Scales: arch.E4M3, RowScales: true}},
+	} {
+		b.Run(f.name, func(b *testing.B) {
+			bench := newProductBench(b, inventory.Cards[0].UUID, f.Format)
+			for _, rows := range []int{1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, benchRows} {
+				b.Run(fmt.Sprint(rows), func(b *testing.B) { bench.time(b, rows) })
+			}
+		})
+	}
+}
+
+const (
+	benchRows   = 2048
+	benchLayers = 4 // Together they are far larger than L2.
+)
+
+// productBench is a rank that holds a few layers' matrices.
+type productBench struct {
+	*rank
+	products []func(*ops)
+}
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+func newProductBench(b *testing.B, card string, f arch.Format) productBench {
+	const hidden, ffn, qkv = 4096, 14336, 6144
+	g, err := Open(device.Config{Env: environ.Current(), Local: plan.Span{Len: 1}, Plan: plan.Plan{
+		DType: dtype.BFloat16, MaxSeqs: 1, MaxTokens: benchRows, MaxOutputs: 1,
+		Ranks: []plan.Rank{{
+			Device: plan.Device{Name: "cuda:0", Kind: plan.CUDA, Card: card}, Weights: 2 << 30, Workspace: 2 << 30,
+			Widths: layout.Widths{Residual: hidden, Inner: ffn, Gated: ffn, Quantized: ffn, FP8Inputs: ffn},
+		}},
+	}})
+	must(b, err)
+	b.Cleanup(func() { must(b, g.Close()) })
+	bench := productBench{rank: g.Ranks()[0].(*rank)}
+	uploader, err := g.Uploader()
+	must(b, err)
+
+	bench.products = make([]func(*ops), 4*benchLayers)
+	for i, s := range []layout.Shape{{Rows: qkv, Cols: hidden}, {Rows: hidden, Cols: hidden}, {Rows: 2 * ffn, Cols: hidden, Use: layout.Gated}, {Rows: hidden, Cols: ffn}} {
+		outputs, activation := s.Rows, arch.Identity
+		if s.Format = f; s.Use == layout.Gated {
+			outputs, activation = ffn, arch.SiLU
+		}
+		x, out := bench.randomBuffer(b, s.Cols), bench.randomBuffer(b, outputs)
+		for layer := range benchLayers {
+			p := device.Projection{Weight: bench.randomMatrix(b, uploader, s), Activation: activation}
+			bench.products[4*layer+i] = func(o *ops) { o.linear(out, input{at: x.at}, p) }
+		}
+	}
+	must(b, uploader.Close())
+	must(b, g.Start(b.Context()))
+	bench.card.context.Seal(false)
+	return bench
+}
+
+// noise is numbers of an encoding, spread as a model's are. A card's power, and so its speed, depends on them.
+var noise = map[arch.Encoding][]byte{}
+
+func noiseOf(e arch.Encoding) []byte {
+	if noise[e] == nil {
+		data := make([]byte, device.StageBytes)
+		nibble := func() byte { return byte(min(15, max(0, 8.5+2.7*rand.NormFloat64()))) }
+		for i := range len(data) * 8 / max(8, e.Bits(dtype.BFloat16)) {
+			switch x := float32(rand.NormFloat64()); e {
+			case arch.Plain:
+				dtype.BFloat16.Put(data, i, x)
+			case arch.Float32:
+				dtype.Float32.Put(data, i, x)
+			case arch.E4M3:
+				data[i] = dtype.ToE4M3(100 * x)
+			case arch.E8M0, arch.Uint8:
+				data[i] = 112 + nibble()
+			default:
+				data[i] = nibble() | nibble()<<4
+			}
+		}
+		noise[e] = data
+	}
+	return noise[e]
+}
+
+func (p productBench) randomBuffer(b *testing.B, cols int) *buffer {
+	made, err := p.Buffer(layout.PerToken, cols, layout.Narrow)
+	must(b, err)
+	must(b, p.card.context.Do(func() error {
+		for at, bytes := 0, benchRows*cols*narrowBytes; at < bytes; at += device.StageBytes {
+			p.card.stream.Write(made.(*buffer).at.Plus(at), noiseOf(arch.Plain)[:min(device.StageBytes, bytes-at)])
+		}
+		return p.card.stream.Err()
+	}))
+	return made.(*buffer)
+}
+
+func (p productBench) randomMatrix(b *testing.B, uploader device.Uploader, s layout.Shape) device.Matrix {
+	m, err := p.Matrix(s)
+	must(b, err)
+	for _, plane := range s.Format.Planes() {
+		stage, err := uploader.Stage()
+		must(b, err)
+		encoding, cols := s.Format.Encoding(plane), s.Format.Cols(plane, s.Cols)
+		rows := copy(stage, noiseOf(encoding)) * 8 / encoding.Bits(dtype.BFloat16) / cols
+		for row := 0; row < s.Rows; row += rows {
+			must(b, uploader.Put(m, row, 0, device.Tile{Plane: plane, Data: stage, Rows: min(rows, s.Rows-row), Cols: cols, Stride: cols}))
+		}
+	}
+	return m
+}
+
+// time replays all the products as one graph.
+func (p productBench) time(b *testing.B, rows int) {
+	c := p.card
+	must(b, c.context.Do(func() error {
+		c.shape.rows[layout.PerToken] = rows
+		c.stream.Write(c.headers, bytesOf([]stepHeader{{tokens: int32(rows)}}))
+		graph := c.stream.Capture(func() {
+			c.stream.Overlap = false
+			for _, product := range p.products {
+				product(&ops{rank: p.rank})
+			}
+		})
+		defer c.stream.Discard(graph)
+		c.stream.Replay(graph)
+		_ = c.stream.Wait() // The stream remembers its failure.
+		b.ResetTimer()
+		for range b.N {
+			c.stream.Replay(graph)
+		}
+		defer b.StopTimer()
+		return c.stream.Wait()
+	}))
+	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*benchLayers), "µs/layer")
+}

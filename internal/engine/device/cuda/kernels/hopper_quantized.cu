@@ -1,0 +1,137 @@
+// A quantized linear layer for many rows of x, on Hopper.
+#include "common.cuh"
+#include "step.cuh"
+#include "activation.cuh"
+#include "hopper.cuh"
+#include "hopper_copy.cuh"
+#include "hopper_tokens.cuh"
+#include "loads.cuh"
+#include "quantized.cuh"
+#include "quantized_tiling.cuh"
+
+// The largest tilings have sums enough to need the fetching warps' registers. Only whole teams of four can give them
+// up.
+constexpr bool CROWDED = TOKENS * PANELS * (SCALE_SUMS ? 2 : 1) > 128;
+constexpr int THREADS = (MULTIPLIERS + 4) * WARP;
+
+struct Shared {
+  Stage stages[STAGES];
+  Barrier filled[STAGES], drained[STAGES];
+};
+
+// A warp's place in the ring of stages.
+struct Turn {
+  int stage, phase;
+
+  INLINE void advance() {
+    if (++stage == STAGES) stage = 0, phase ^= 1;
+  }
+};
+
+// Starts a team's products for one stage. It calls finished once the products of the stage before have ended.
+template <class Finished>
+INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, Finished finished) {
+  u64 x = operand(stage.x);
+  Strip strips[PANELS];
+#if FP8_INPUTS
+  Sums sums[SCALE_SUMS ? PANELS : 1];
+  beginProducts();
+#pragma unroll
+  for (int k = 0; k < TILE_COLS; k += 32)
+#pragma unroll
+    for (int panel = 0; panel < PANELS; panel++)
+      multiplyFP8(SCALE_SUMS ? sums[panel] : c[panel], operand(stage.tiles[team * PANELS + panel]) + k / 16, x + k / 16,
+                  !SCALE_SUMS || k > 0);
+  commitProducts();
+  awaitProducts<1>();
+  finished();
+#pragma unroll
+  for (int panel = 0; panel < PANELS && SCALE_SUMS; panel++) {
+    strips[panel].loadFactors(stage.tiles[team * PANELS + panel]);
+    awaitProducts<0>();
+    pin(sums[panel]);
+    strips[panel].addScaled(c[panel], sums[panel]);
+  }
+#else
+  // The threads decode each batch of columns while the tensor cores multiply the one before.
+  constexpr int STEPS = 4 / PANELS;
+#pragma unroll
+  for (int panel = 0; panel < PANELS; panel++) strips[panel].load(stage.tiles[team * PANELS + panel]);
+#pragma unroll
+  for (int first = 0; first < TILE_COLS; first += 16 * STEPS) {
+    uint4 a[STEPS][PANELS];
+#pragma unroll
+    for (int i = 0; i < STEPS * PANELS; i++)
+      pin(a[i / PANELS][i % PANELS] = strips[i % PANELS].decode(first + i / PANELS * 16));
+    beginProducts();
+#pragma unroll
+    for (int i = 0; i < STEPS * PANELS; i++) {
+      int col = first + i / PANELS * 16;
+      multiplyHeld(c[i % PANELS], a[i / PANELS][i % PANELS], x + shifted(col / PANEL * BOX_BYTES / 2 + col % PANEL));
+    }
+    commitProducts();
+    awaitProducts<1>();
+    if (first == 0) finished();
+  }
+#endif
+}
+
+// One warp fetches the weights, which needn't wait for the kernel ahead, and another fetches x.
+KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, const __grid_constant__ TensorMap x) {
+  extern __shared__ __align__(1024) uint4 memory[];
+  Shared &shared = *reinterpret_cast<Shared *>(memory);
+  int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP, rows = step->rows[p.extent];
+  if (threadIdx.x < STAGES) {
+    shared.filled[threadIdx.x].init(2), shared.drained[threadIdx.x].init(MULTIPLIERS);
+    publishBarriers();
+  }
+  __syncthreads();
+
+  if (warp < MULTIPLIERS) {
+    if (CROWDED) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    awaitInputs();
+    releaseNext();
+    Turn turn{};
+    eachItem(p, rows, [&](Item item) {
+      Epilogue epilogue(p, item, rows);
+      Sums c[PANELS] = {};
+      int used = -1;
+      auto release = [&] {
+        if (lane == 0 && used >= 0) shared.drained[used].arrive();
+      };
+#pragma unroll
+      for (int panel = 0; panel < PANELS; panel++) pin(c[panel]);
+      for (int index = item.from; index < item.to; index++) {
+        shared.filled[turn.stage].await(turn.phase);
+        multiplyStage(c, shared.stages[turn.stage], warp / 4, release);
+        used = turn.stage;
+        turn.advance();
+      }
+      awaitProducts<0>();
+#pragma unroll
+      for (int panel = 0; panel < PANELS; panel++) pin(c[panel]);
+      release();
+      epilogue.finish(p, item, c);
+    });
+  } else {
+    if (CROWDED) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (lane > 0 || warp > MULTIPLIERS + 1) return;
+    bool inputs = warp > MULTIPLIERS;
+    if (inputs) prefetchMap(x), awaitInputs();
+    Turn turn{0, 1};
+    eachItem(p, rows, [&](Item item) {
+      for (int index = item.from; index < item.to; index++, turn.advance()) {
+        Stage &stage = shared.stages[turn.stage];
+        Barrier &filled = shared.filled[turn.stage];
+        shared.drained[turn.stage].await(turn.phase);
+        filled.expect(inputs ? BOXES * BOX_BYTES : BLOCK_PANELS * TILE_BYTES);
+#pragma unroll
+        for (int box = 0; box < BOXES && inputs; box++)
+          fetch(stage.x[box], x, item.token, (index * BOXES + box) * PANEL, filled);
+#pragma unroll
+        for (int panel = 0; panel < BLOCK_PANELS && !inputs; panel++)
+          fetchWeights(stage.tiles[panel], item.tile(p, panel, index), TILE_BYTES, filled);
+      }
+    });
+  }
+}
