@@ -18,6 +18,9 @@ type Request struct {
 	Sampling device.Sampling // Its Draw is the engine's to set. A Repetition or TopP of 0 means 1.
 	Allowed  []int           // If there are any, no other token can be sampled.
 
+	// Constraint, if not nil, restricts each token in turn. It is the engine's from Submit on.
+	Constraint Constraint
+
 	// Without a Seed, a request draws from the stream that the engine's own seed has
 	// for its Serial. Without that too, the engine counts its requests itself.
 	Seed   *uint64
