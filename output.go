@@ -77,7 +77,7 @@ func (r *chatReader) outputs(reply *openai.ChatCompletion) []Output {
 		} else if c.Delta != nil && c.Delta.Role != "" {
 			continue // The chunk that opens a choice has nothing else.
 		}
-		outputs = append(outputs, newOutput(c.Choice, cmp.Or(c.Message, c.Delta, &openai.Answer{}).Content, prompt))
+		outputs = append(outputs, newOutput(c.Choice, cmp.Or(c.Message, c.Delta, &openai.Answer{}).Text(), prompt))
 	}
 	return outputs
 }

@@ -96,7 +96,7 @@ func TestBadChatFieldsAreRefusedByName(t *testing.T) {
 		`"messages": [{"role": "user", "content": 4}]`: "a string or a list of parts",
 		`"messages": [{"role": "user", "content": [{"type": "text"}]}]`:  "without text",
 		`"messages": [{"role": "user", "content": [{"type": "audio"}]}]`: `"audio"`,
-		`"tools": [{"type": "function"}]`:                                "not supported",
+		`"tools": [{"type": "function"}]`:                                "no function with a name",
 		`"top_logprobs": 2`:                                              "needs logprobs",
 		`"max_completion_tokens": -1`:                                    "not -1",
 		`"continue_final_message": true, "add_generation_prompt": true`:  "both",

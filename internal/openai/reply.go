@@ -70,8 +70,18 @@ type ChatChoice struct {
 
 // Answer is what the assistant says. Only a choice's first chunk has the role.
 type Answer struct {
-	Role    string `json:"role,omitempty"`
-	Content string `json:"content"`
+	Role      string     `json:"role,omitempty"`
+	Content   *string    `json:"content"` // Nil if there is only reasoning or calls.
+	Reasoning string     `json:"reasoning,omitempty"`
+	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
+}
+
+// Text is the content, or empty if there is none.
+func (a *Answer) Text() string {
+	if a.Content == nil {
+		return ""
+	}
+	return *a.Content
 }
 
 // ChatLogprobs holds one entry for each generated token.

@@ -77,16 +77,23 @@ type CompletionRequest struct {
 	Prompt   Prompts `json:"prompt"`
 	Logprobs *int    `json:"logprobs,omitempty"`
 	Params
+
+	ThinkingTokenBudget present `json:"thinking_token_budget,omitempty"` // Parsed only to be refused: it belongs to chat.
 }
 
 // ChatRequest is the body of POST /v1/chat/completions.
 type ChatRequest struct {
 	Conversation
-	MaxCompletionTokens *int            `json:"max_completion_tokens,omitempty"` // Wins over MaxTokens.
-	Logprobs            bool            `json:"logprobs,omitempty"`
-	TopLogprobs         int             `json:"top_logprobs,omitempty"`
-	ToolChoice          json.RawMessage `json:"tool_choice,omitempty"` // Must be "none" if there are Tools.
-	ReturnPromptText    bool            `json:"return_prompt_text,omitempty"`
+	MaxCompletionTokens *int `json:"max_completion_tokens,omitempty"` // Wins over MaxTokens.
+	Logprobs            bool `json:"logprobs,omitempty"`
+	TopLogprobs         int  `json:"top_logprobs,omitempty"`
+	ReturnPromptText    bool `json:"return_prompt_text,omitempty"`
+
+	ToolChoice          ToolChoice `json:"tool_choice,omitzero"`
+	ParallelToolCalls   *bool      `json:"parallel_tool_calls,omitempty"`   // True by default.
+	IncludeReasoning    *bool      `json:"include_reasoning,omitempty"`     // True by default.
+	ThinkingTokenBudget *int       `json:"thinking_token_budget,omitempty"` // -1 is no limit.
+
 	Params
 }
 
@@ -95,7 +102,7 @@ type Conversation struct {
 	Messages             []Message                  `json:"messages,omitempty"`
 	AddGenerationPrompt  *bool                      `json:"add_generation_prompt,omitempty"` // True by default.
 	ContinueFinalMessage bool                       `json:"continue_final_message,omitempty"`
-	Tools                json.RawMessage            `json:"tools,omitempty"`
+	Tools                json.RawMessage            `json:"tools,omitempty"` // A list of Tool, kept as written for the template.
 	Documents            json.RawMessage            `json:"documents,omitempty"`
 	ReasoningEffort      string                     `json:"reasoning_effort,omitempty"`
 	ChatTemplate         string                     `json:"chat_template,omitempty"`

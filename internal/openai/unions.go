@@ -137,6 +137,8 @@ type FinishReason string
 const (
 	FinishStop   FinishReason = "stop"
 	FinishLength FinishReason = "length"
+	// FinishToolCalls takes the place of FinishStop in a chat whose model chose to call tools.
+	FinishToolCalls FinishReason = "tool_calls"
 )
 
 // MarshalJSON writes a string or null.

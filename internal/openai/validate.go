@@ -47,7 +47,6 @@ type unsupported struct {
 	RepetitionDetection present `json:"repetition_detection,omitempty"`
 	StructuredOutputs   present `json:"structured_outputs,omitempty"`
 	Suffix              present `json:"suffix,omitempty"`
-	ThinkingTokenBudget present `json:"thinking_token_budget,omitempty"`
 	UseBeamSearch       present `json:"use_beam_search,omitempty"`
 }
 
@@ -80,6 +79,7 @@ func (r *CompletionRequest) Validate() error {
 	var c checker
 	c.that(len(r.Prompt) > 0, "prompt", "prompt is missing or is an empty list")
 	within(&c, "logprobs", r.Logprobs, 0, MaxTopLogprobs)
+	c.that(!bool(r.ThinkingTokenBudget), "thinking_token_budget", "thinking_token_budget is not supported for a plain prompt: send messages to /v1/chat/completions")
 	c.params(&r.Params, r.MaxTokens.Tokens)
 	c.that(len(r.Prompt)*r.Choices() <= MaxChoices, "prompt",
 		"%d prompts with n = %d make more than %d choices: split the request", len(r.Prompt), r.Choices(), MaxChoices)
@@ -92,11 +92,7 @@ func (r *ChatRequest) Validate() error {
 	within(&c, "top_logprobs", &r.TopLogprobs, 0, MaxTopLogprobs)
 	c.that(r.Logprobs || r.TopLogprobs == 0, "top_logprobs", "top_logprobs needs logprobs to be true")
 	within(&c, "max_completion_tokens", r.MaxCompletionTokens, 0, math.MaxInt32)
-
-	choice := string(r.ToolChoice)
-	noCalls := choice == `"none"` || !r.HasTools() && (isNull(r.ToolChoice) || choice == `"auto"`)
-	c.that(noCalls, "tools", `tools are not supported: hotseat doesn't parse tool calls. `+
-		`With tool_choice "none" they go into the prompt, and the model's text comes back as it is`)
+	c.toolsAndReasoning(r)
 	c.params(&r.Params, r.Limit().Tokens)
 	return c.err
 }
@@ -210,7 +206,6 @@ func (c *checker) unsupported(p *Params) {
 		{"repetition_detection", p.RepetitionDetection},
 		{"structured_outputs", p.StructuredOutputs},
 		{"suffix", p.Suffix},
-		{"thinking_token_budget", p.ThinkingTokenBudget},
 		{"use_beam_search", p.UseBeamSearch},
 	} {
 		if field.asked {

@@ -52,7 +52,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 	}
 	if g.opensWithRole() {
 		f.opening = func(index int) openai.ChatChoice {
-			return openai.ChatChoice{Choice: g.choice(&delta{index: index}), Delta: &openai.Answer{Role: assistant}}
+			return openai.ChatChoice{Choice: g.choice(&delta{index: index}), Delta: &openai.Answer{Role: assistant, Content: new("")}}
 		}
 	}
 	return f.reply(w, g)
@@ -63,12 +63,12 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 func (spec *generationSpec) opensWithRole() bool { return spec.Stream && !spec.finalOnly() }
 
 func (g *generation) chatChoice(d *delta, request *openai.ChatRequest) openai.ChatChoice {
-	answer := &openai.Answer{Content: string(d.text)}
+	answer := &openai.Answer{Content: new(string(d.text))}
 	if d.first && !g.opensWithRole() {
 		answer.Role = assistant
 	}
 	if last := request.Messages[len(request.Messages)-1]; d.first && g.Echo && last.Role == assistant {
-		answer.Content = last.Content + answer.Content
+		*answer.Content = last.Content + *answer.Content
 	}
 	c := openai.ChatChoice{Choice: g.choice(d), Message: answer}
 	if g.Stream {
