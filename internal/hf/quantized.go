@@ -65,6 +65,9 @@ func (o *opener) chooseFormats(applies func(module string, s quant.Scheme) bool)
 		m := moduleOf(place)
 		s, err := o.quantization.Scheme(m)
 		if err == nil && s.Quantized() && applies(m.Name, s) {
+			if place.Cols.Kind == arch.QueryHeads { // Each KV head's queries may go to a rank of their own.
+				s = s.DividedInto(place.Cols.Group * place.Cols.Width)
+			}
 			o.schemes[place.Name] = s
 			formats[place.Param], err = s.Format(m.Rows, m.Cols)
 		}

@@ -43,7 +43,7 @@ func (s Shard) Values(a arch.Axis) Span {
 // outnumber them, a team of ranks each keeps a copy of one, and shares out its queries.
 func (s Shard) heads(kvHeads int, a arch.Axis) (heads, kv Span) {
 	if s.Ranks <= kvHeads {
-		kv = dealRuns(kvHeads, multiple(a.Width, a.Block), s.Ranks, s.Rank)
+		kv = dealRuns(kvHeads, multiple(a.Group*a.Width, a.Block), s.Ranks, s.Rank)
 		return Span{kv.Start * a.Group, kv.Len * a.Group}, kv
 	}
 	for kv.Len = 1; ; kv.Start++ {
@@ -69,7 +69,7 @@ func mostRanks(a arch.Axis) int {
 	case a.Kind == arch.Whole:
 		return math.MaxInt
 	case a.Kind == arch.QueryHeads && run > 1: // A block spans heads, so KV heads can't be copied one by one.
-		return ceilDiv(a.Units/a.Group, run)
+		return ceilDiv(a.Units/a.Group, multiple(a.Group*a.Width, a.Block))
 	}
 	return ceilDiv(a.Units, run)
 }

@@ -150,6 +150,9 @@ func TestEveryFormatLoadsAsItsWeights(t *testing.T) {
 			t.Run(fmt.Sprint(format.Name, " ", shape.Arch, " ", shape.KVHeads), func(t *testing.T) {
 				dir, want := format.Write(t, shape)
 				m, random := open(t, hf.Source{Model: dir}), rand.New(rand.NewPCG(uint64(seed), uint64(shape.KVHeads)))
+				if most := layout.New(&m.Config).MostRanks(); shape.KVHeads == 3 && most < 3 {
+					t.Errorf("3 KV heads, each with 64 columns of the output projection, go to at most %d ranks", most)
+				}
 				for _, limit := range []int64{4 << random.IntN(12), device.StageBytes} {
 					shards := someShards(random, m)
 					loadPlanes(t, m, types[random.IntN(3)], limit, shards, func(place *arch.Place, i int, got float64) {

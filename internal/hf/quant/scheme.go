@@ -15,6 +15,8 @@ type Scheme struct {
 	fp8Inputs bool
 	static    bool // The inputs' scale was calibrated, and is stored.
 	invName   bool // The weights' scale is usually named weight_scale_inv.
+
+	run int // Ranks divide a row into runs of this many weights, or 0 if they can follow its groups.
 }
 
 // container is a convention for naming a layer's tensors and for packing their numbers.
@@ -56,6 +58,13 @@ func (s Scheme) Stored() bool { return s.container != unquantized }
 
 func (s Scheme) nvfp4() bool { return s.values == arch.E2M1 && s.block.cols == nvfp4Group }
 
+// DividedInto gives the scheme for a layer whose rows the ranks divide into runs of so many weights.
+// Its format splits a group that would span two of them, and repeats the scale. FP4's groups stay as they are.
+func (s Scheme) DividedInto(run int) Scheme {
+	s.run = run
+	return s
+}
+
 // Format gives what devices see of a layer of this size.
 func (s Scheme) Format(rows, cols int) (arch.Format, error) {
 	f := arch.Format{Values: s.values, Zeros: s.zeros, FP8Inputs: s.fp8Inputs && s.values == arch.E4M3}
@@ -81,6 +90,9 @@ func (s Scheme) Format(rows, cols int) (arch.Format, error) {
 		if s.values == arch.E4M3 {
 			f.Scales = arch.Float32
 		}
+	}
+	if widest := s.run & -s.run; widest >= leastGroup && s.values != arch.E2M1 {
+		f.Group = min(f.Group, widest)
 	}
 	return f, nil
 }
