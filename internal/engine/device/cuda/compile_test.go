@@ -146,6 +146,8 @@ func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card i
 
 func hasIllegalCopy(t *testing.T, cubin []byte) bool {
 	const instructionBytes, opcodeMask, illegalCopy = 16, 0xfff, 0xdae
+	const versionAt = 20
+	cubin[versionAt] = byte(elf.EV_CURRENT) // NVRTC 12 puts its own version there.
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	if err != nil {
 		t.Fatal(err)
