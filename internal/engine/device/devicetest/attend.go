@@ -32,6 +32,8 @@ var attentionCases = []attentionCase{
 	{heads: 2, kvHeads: 1, dim: 256, ranks: 1, rotated: 256, window: 64},
 	{heads: 36, kvHeads: 9, dim: 128, ranks: 1, rotated: 128, window: 50, qkNorm: true},
 	{heads: 8, kvHeads: 4, dim: 128, ranks: 3, rotated: 128, window: 90, qkNorm: true, first: &attentionCase{heads: 8, kvHeads: 1, dim: 256, rotated: 64}},
+	// With so many KV heads, a GPU's decode tasks are longer than the pages that they start with.
+	{heads: 16, kvHeads: 16, dim: 96, ranks: 1, rotated: 96, window: 70},
 }
 
 // hostAttentionCases have heads that only the CPU takes.
