@@ -22,6 +22,7 @@ type Parser struct {
 	space    []byte // White space that is held back, since markup may follow it.
 	trimming bool   // Markup came last, so white space is dropped.
 	answered bool   // The content has begun.
+	thinking bool   // The text so far ends inside the reasoning.
 }
 
 // NewParser starts on a reply.
@@ -52,6 +53,9 @@ func (p *Parser) Finish() []Event {
 // Close frees a parser whose reply was abandoned. After Finish it does nothing.
 func (p *Parser) Close() { p.stop() }
 
+// InReasoning reports whether the text so far ends inside the reasoning, by which a caller counts its tokens.
+func (p *Parser) InReasoning() bool { return p.thinking }
+
 // turn reads the whole reply.
 func (p *Parser) turn() {
 	reasoning, frames := p.syntax.Reasoning, p.syntax.frames()
@@ -81,6 +85,8 @@ func (p *Parser) turn() {
 // reasoning reads the reasoning, whose opening marker has been read or was in the prompt.
 func (p *Parser) reasoning() {
 	format, calls := p.syntax.Reasoning, p.calls
+	p.thinking = true
+	defer func() { p.thinking = false }()
 	if p.at > 0 || p.syntax.Prefill == "" {
 		p.markup()
 	}
@@ -117,6 +123,7 @@ func (p *Parser) say(kind Kind, text ...byte) {
 // announce begins a call. There is no way back from here.
 func (p *Parser) announce(name string) {
 	p.markup()
+	p.thinking = false
 	if p.calls++; p.calls == 1 || !p.syntax.SingleCall {
 		p.seal()
 		id := p.syntax.Calls.newID(name, p.syntax.PriorCalls+p.calls-1)

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -71,12 +72,13 @@ func (d *decoder) append(dst []byte, token string) []byte {
 type reader struct {
 	*Tokenizer
 	skipSpecial bool
+	keep        []int  // special tokens that are never skipped
 	begun       bool   // a token has been read
 	partial     []byte // the start of a character
 }
 
 func (r *reader) visible(id int) bool {
-	return r.Token(id) != "" && (!r.skipSpecial || !r.special[id])
+	return r.Token(id) != "" && (!r.skipSpecial || !r.special[id] || slices.Contains(r.keep, id))
 }
 
 // read appends to text the characters that id completes.

@@ -7,6 +7,7 @@ type StreamOptions struct {
 	Stop        []string // The text ends at the first of these to be completed.
 	IncludeStop bool     // Keep that stop string in the text.
 	SkipSpecial bool     // Leave out special tokens.
+	Keep        []int    // Special tokens that stay in the text all the same.
 	MinTokens   int      // A stop string completed within this many tokens doesn't count.
 }
 
@@ -25,7 +26,7 @@ type Stream struct {
 // NewStream starts decoding the ids that follow prompt. The prompt decides
 // whether a leading space is real, and may end in the middle of a character.
 func (t *Tokenizer) NewStream(prompt []int, options StreamOptions) *Stream {
-	s := &Stream{reader: reader{Tokenizer: t, skipSpecial: options.SkipSpecial}, options: options}
+	s := &Stream{reader: reader{Tokenizer: t, skipSpecial: options.SkipSpecial, keep: options.Keep}, options: options}
 	start := len(prompt)
 	for seen := 0; start > 0 && seen < utf8.UTFMax; start-- {
 		if s.reader.visible(prompt[start-1]) {

@@ -4,17 +4,18 @@ import (
 	"net/http"
 
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/turn"
 )
 
-const assistant = "assistant"
-
-func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.ChatRequest) error {
+// chatSpec checks a chat request, renders its prompt, and settles how its replies are read. A request that
+// is translated from another API has its reasoning split off by default, which /v1/chat/completions doesn't.
+func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*generationSpec, error) {
 	if err := request.Validate(); err != nil {
-		return err
+		return nil, err
 	}
 	text, err := s.text.render(&request.Conversation)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.MaxTokens = request.Limit()
 	spec := &generationSpec{
@@ -26,6 +27,17 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 	}
 	if request.Logprobs {
 		spec.top = &request.TopLogprobs
+	}
+	if translated && spec.syntax == nil { // Those routes are written from spans alone.
+		spec.syntax = &turn.Syntax{}
+	}
+	return spec, nil
+}
+
+func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.ChatRequest) error {
+	spec, err := s.chatSpec(request, false)
+	if err != nil {
+		return err
 	}
 	g, err := s.start(r, spec)
 	if err != nil {
@@ -44,7 +56,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 			if first != nil { // The choices share one prompt.
 				reply.PromptInfo = g.promptInfo(first)
 				if request.ReturnPromptText {
-					reply.PromptText = text
+					reply.PromptText = spec.prompts[0].Text
 				}
 			}
 			return reply
@@ -52,7 +64,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 	}
 	if g.opensWithRole() {
 		f.opening = func(index int) openai.ChatChoice {
-			return openai.ChatChoice{Choice: g.choice(&delta{index: index}), Delta: &openai.Answer{Role: assistant, Content: new("")}}
+			return openai.ChatChoice{Choice: g.choice(&delta{index: index}), Delta: &openai.Answer{Role: openai.RoleAssistant, Content: new("")}}
 		}
 	}
 	return f.reply(w, g)
@@ -63,19 +75,58 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.Ch
 func (spec *generationSpec) opensWithRole() bool { return spec.Stream && !spec.finalOnly() }
 
 func (g *generation) chatChoice(d *delta, request *openai.ChatRequest) openai.ChatChoice {
-	answer := &openai.Answer{Content: new(string(d.text))}
-	if d.first && !g.opensWithRole() {
-		answer.Role = assistant
+	var echoed string
+	if last := request.Messages[len(request.Messages)-1]; d.first && g.Echo && last.Role == openai.RoleAssistant {
+		echoed = last.Content
 	}
-	if last := request.Messages[len(request.Messages)-1]; d.first && g.Echo && last.Role == assistant {
-		*answer.Content = last.Content + *answer.Content
+	answer := g.answer(echoed+string(d.text), d.spans)
+	if d.first && !g.opensWithRole() {
+		answer.Role = openai.RoleAssistant
 	}
 	c := openai.ChatChoice{Choice: g.choice(d), Message: answer}
 	if g.Stream {
 		c.Message, c.Delta = nil, answer
 	}
+	if d.endsWithCalls() && request.ToolChoice.Name == "" { // As in OpenAI's API, a call that the request named gives "stop".
+		c.FinishReason = openai.FinishToolCalls
+	}
 	if g.top != nil {
-		c.Logprobs = g.chatLogprobs(d)
+		c.Logprobs = &openai.ChatLogprobs{Content: g.chatTokens(d.scores)}
 	}
 	return c
+}
+
+// endsWithCalls reports whether the model has called tools and then stopped by itself.
+func (d *delta) endsWithCalls() bool {
+	return d.called && d.finish == openai.FinishStop && d.reason.Text == ""
+}
+
+// answer gathers spans into a message, or a chunk of one, whose content starts with the given text.
+func (g *generation) answer(content string, spans []span) *openai.Answer {
+	answer := &openai.Answer{}
+	for i, s := range spans {
+		switch s.kind {
+		case turn.Content:
+			content += string(s.text)
+		case turn.Reasoning:
+			answer.Reasoning += string(s.text)
+		case turn.Call, turn.Arguments:
+			if s.kind == turn.Call || answer.ToolCalls == nil { // Arguments may continue the call of an earlier chunk.
+				answer.ToolCalls = append(answer.ToolCalls, openai.ToolCall{})
+			}
+			call := &answer.ToolCalls[len(answer.ToolCalls)-1]
+			if g.Stream {
+				call.Index = &spans[i].call
+			}
+			if s.kind == turn.Call {
+				call.ID, call.Type, call.Function.Name = s.id, "function", string(s.text)
+			} else {
+				call.Function.Arguments += string(s.text)
+			}
+		}
+	}
+	if content != "" || spans == nil {
+		answer.Content = &content
+	}
+	return answer
 }

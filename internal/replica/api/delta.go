@@ -20,14 +20,17 @@ type delta struct {
 	cached       int
 	promptScores []device.Result
 
-	ids     []int
-	text    []byte
-	scores  []device.Result // For each of ids, if the request asks for logprobs.
-	offsets []int           // For each of ids, if the request asks: the code points of the choice's generated text before it.
-	pieces  []string        // For each of ids, if the request asks: the text that it released. The last delta has one more, for the rest.
+	ids      []int
+	text     []byte          // If the request has no syntax.
+	spans    []span          // If it has one, the text as its parser reads it.
+	reasoned int             // How many of ids are reasoning.
+	scores   []device.Result // For each of ids, if the request asks for logprobs.
+	offsets  []int           // For each of ids, if the request asks: the code points of the choice's generated text before it.
+	pieces   []string        // For each of ids, if the request asks: the text that it released. The last delta has one more, for the rest.
 
 	finish openai.FinishReason
 	reason openai.StopReason
+	called bool // With finish, whether the choice has called a tool.
 }
 
 // merge adds the same choice's next delta.
@@ -35,23 +38,36 @@ func (d *delta) merge(next *delta) {
 	d.size += next.size
 	d.ids, d.text = append(d.ids, next.ids...), append(d.text, next.text...)
 	d.scores, d.offsets, d.pieces = append(d.scores, next.scores...), append(d.offsets, next.offsets...), append(d.pieces, next.pieces...)
-	d.finish, d.reason = next.finish, next.reason
+	d.spans, d.reasoned = appendSpans(d.spans, next.spans...), d.reasoned+next.reasoned
+	d.finish, d.reason, d.called = next.finish, next.reason, next.called
 }
 
-// decoder turns the updates of one choice into deltas.
+// decoder turns the updates of one choice into deltas. Its owner must call close.
 type decoder struct {
 	*generationSpec
 	stream   *tokenizer.Stream
-	released int // Code points of text so far. They are counted only if the request asks for offsets.
+	splitter *splitter // Nil if the request has no syntax.
+	released int       // Code points of text so far. They are counted only if the request asks for offsets.
 }
 
 func (g *generation) newDecoder(p prompt) *decoder {
-	return &decoder{generationSpec: g.generationSpec, stream: g.server.text.tokenizer.NewStream(p.ids, tokenizer.StreamOptions{
+	c := &decoder{generationSpec: g.generationSpec, stream: g.server.text.tokenizer.NewStream(p.ids, tokenizer.StreamOptions{
 		Stop:        g.Stop,
 		IncludeStop: g.IncludeStopStrInOutput,
 		SkipSpecial: orDefault(g.SkipSpecialTokens, true),
+		Keep:        g.markers,
 		MinTokens:   g.MinTokens,
 	})}
+	if g.syntax != nil {
+		c.splitter = &splitter{parser: g.syntax.NewParser()}
+	}
+	return c
+}
+
+func (c *decoder) close() {
+	if c.splitter != nil {
+		c.splitter.parser.Close()
+	}
 }
 
 // decode adds an update to a delta. It drops the tokens that the engine sampled
@@ -72,7 +88,11 @@ func (c *decoder) decode(d *delta, update engine.Update) {
 		d.finish = openai.FinishLength
 	}
 	if d.finish != "" {
-		c.release(d, c.stream.Flush())
+		if rest := c.stream.Flush(); c.splitter != nil {
+			c.splitter.finish(d, rest)
+		} else {
+			c.release(d, rest)
+		}
 		for i, offset := range d.offsets { // The tokens of a stop string that was cut off point to the text's end.
 			d.offsets[i] = min(offset, c.released)
 		}
@@ -92,7 +112,14 @@ func (c *decoder) add(d *delta, token device.Result, shown bool) {
 	if shown {
 		piece, d.reason.Text = c.stream.Add(token.Token)
 	}
-	c.release(d, piece)
+	switch {
+	case c.splitter == nil:
+		c.release(d, piece)
+	case c.top != nil:
+		c.splitter.feed(d, piece, token)
+	default:
+		c.splitter.feed(d, piece)
+	}
 	d.size += c.cost.GeneratedToken + max(len(piece)-openai.TokenBytes, 0)
 }
 

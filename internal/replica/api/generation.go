@@ -105,6 +105,7 @@ func (g *generation) follow(index int, seq sequence) {
 		}
 		if decoder == nil {
 			decoder, watch.started = g.newDecoder(p), update.Started
+			defer decoder.close()
 			d.cached, d.promptScores = update.CachedTokens, update.PromptLogprobs
 		}
 		earlier := len(d.ids)

@@ -76,16 +76,16 @@ func (g *generation) topByLabel(r device.Result) map[string]float64 {
 	return top
 }
 
-func (g *generation) chatLogprobs(d *delta) *openai.ChatLogprobs {
-	content := make([]openai.ChatToken, len(d.scores))
-	for i, r := range d.scores {
+func (g *generation) chatTokens(scores []device.Result) []openai.ChatToken {
+	content := make([]openai.ChatToken, len(scores))
+	for i, r := range scores {
 		content[i] = g.chatToken(r.Token, r.Logprob)
 		content[i].TopLogprobs = []openai.ChatToken{}
 		for _, c := range alternatives(r, *g.top) {
 			content[i].TopLogprobs = append(content[i].TopLogprobs, g.chatToken(c.Token, c.Logprob))
 		}
 	}
-	return &openai.ChatLogprobs{Content: content}
+	return content
 }
 
 func (g *generation) chatToken(id int, logprob float32) openai.ChatToken {

@@ -9,6 +9,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/turn"
 )
 
 // generationSpec is a valid request of any generating route, with the route's own
@@ -18,6 +19,10 @@ type generationSpec struct {
 	prompts      []openai.Prompt
 	templated    bool         // The chat template wrote the prompt, and with it any special tokens.
 	defaultLimit openai.Limit // Stands for an absent max_tokens.
+
+	// syntax says how a chat's replies set reasoning and calls apart. If it is nil, their text isn't parsed.
+	syntax  *turn.Syntax
+	markers []int // The special tokens in that syntax, which its parser must see.
 
 	// How many alternatives the route's own form of logprobs needs, if it was asked for.
 	top, promptTop *int
