@@ -135,12 +135,12 @@ class Limits:
         return float(seqs * fresh / seconds)
 
 
-def check_same_model(ours: Hotseat, theirs: llamacpp.LlamaCpp, tolerance: float = 0.2) -> None:
+def check_same_model(ours: Hotseat, theirs: llamacpp.LlamaCpp) -> None:
     tokens = prompt(24)
     choice = ours.post(prompt=tokens, max_tokens=1, logprobs=0, return_token_ids=True)["choices"][0]
     logits = theirs.next_logits(tokens)
     want = logits[choice["token_ids"][0]] - np.logaddexp.reduce(logits)
-    if abs((got := choice["logprobs"]["token_logprobs"][0]) - want) > tolerance:
+    if abs((got := choice["logprobs"]["token_logprobs"][0]) - want) > 0.2:
         raise SystemExit(f"the contestants disagree: a logprob is {got}, and llama.cpp's {want}")
 
 
@@ -204,6 +204,20 @@ class Quantized:
         return cls(folder, name, weights["num_bits"], head, stored - unread)
 
 
+def check_like_model(ours: Hotseat, theirs: llamacpp.LlamaCpp) -> None:
+    """Each rounds the weights in its own way, which moves a random model's logprobs a lot.
+
+    So this asks only that our greedy token is usually among their likeliest twentieth.
+    """
+    ranks = []
+    for tokens in (prompt(8) for _ in range(9)):
+        choice = ours.post(prompt=tokens, max_tokens=1, return_token_ids=True)["choices"][0]
+        logits = theirs.next_logits(tokens)
+        ranks.append(float(np.mean(logits > logits[choice["token_ids"][0]])))
+    if (rank := statistics.median(ranks)) > 0.05:
+        raise SystemExit(f"the contestants disagree: llama.cpp prefers {rank:.0%} of all tokens")
+
+
 def versus_quantized(binary: Path, gguf: Path, models: list[Quantized], rounds: int) -> None:
     """Compares checkpoints of one width with llama.cpp's own quantization of the same weights.
 
@@ -224,8 +238,8 @@ def versus_quantized(binary: Path, gguf: Path, models: list[Quantized], rounds: 
                 continue
             theirs = [llamacpp.LlamaCpp(path, THREADS, flash) for flash in (True, False)]
             rows[row] = [stack.enter_context(contextlib.closing(engine)) for engine in theirs]
-            for server in servers:  # Each rounds the weights in its own way.
-                check_same_model(server, theirs[0], tolerance={4: 2, 8: 0.5}[models[0].bits])
+            for server in servers:
+                check_like_model(server, theirs[0])
 
         def speeds(tokens: int, run: Callable[[Any], float]) -> list[str]:
             runs = [partial(run, engine) for engines in rows.values() for engine in engines]
