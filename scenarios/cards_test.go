@@ -96,8 +96,12 @@ func TestCardsKeepNCCLsRules(t *testing.T) {
 		for _, prompts := range []int{3, 12, 40, 300} {
 			v.batch(prompts, 5, nil)
 			v.batch(prompts, 5, params{"temperature": 1, "logprobs": 2, "presence_penalty": 1})
+			v.batch(prompts, 5, params{"allowed_token_ids": []int{0, 1}})
+			v.batch(prompts, 5, params{"allowed_token_ids": []int{0, 1}, "temperature": 1})
 		}
 		stage("graphs of growing batches", replayed)
+		v.batch(40, 5, params{"allowed_token_ids": []int{0, 1}})
+		stage("a graph that ends before its masks", replayed)
 		v.batch(1, 16_000, nil)
 		stage("an input past 256 KiB", func(s nvidiatest.Step) bool { return s.Input > 256<<10 })
 		// A card with more heads cuts a long context into fewer tasks.
@@ -132,6 +136,7 @@ func TestCardsKeepNCCLsRulesInOtherModes(t *testing.T) {
 			for _, prompts := range []int{1, 12, 100} {
 				v.batch(prompts, 5, nil)
 				v.batch(prompts, 9, params{"temperature": 1, "prompt_logprobs": 1})
+				v.batch(prompts, 5, params{"temperature": 1, "allowed_token_ids": []int{0, 1}})
 			}
 			if len(r.Steps()) == 0 {
 				t.Error("no step used NCCL")

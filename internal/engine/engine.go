@@ -79,7 +79,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
 		done:       make(chan struct{}),
 	}
-	l := &loop{vocab: e.vocab, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
+	l := &loop{masker: masker{vocab: e.vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.postStats()
 
 	ctx, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -95,7 +95,7 @@ func newScheduler(config Config) *sched.Scheduler {
 	p := config.Plan
 	return sched.New(sched.Config{
 		Caches: p.Caches, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
-		MaxHeavy: maxMasked, Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
+		Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
 		LongAfter: config.Manifest.Config.LongAfter(),
 	})
 }

@@ -7,14 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 )
 
 // An order is one call that the first process makes to its devices. The others
-// make the same calls in the same order, so they too stay a step ahead.
+// make the same calls in the same order, so they too stay a step ahead. The zero order is to collect.
 type order struct {
-	Submit *device.Batch // Nil to collect.
+	Submit *device.Batch
+	Masks  []byte // To apply. They go as bytes because gob would encode words one by one.
+}
+
+// bytesOf views words as they lie in memory, which is little-endian wherever hotseat runs.
+func bytesOf(words []uint32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 4*len(words))
 }
 
 func (r *ranks) lead(o order) error {
@@ -45,7 +52,7 @@ func (r *ranks) follow(ctx context.Context, orders io.Reader) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// The first process is at most two steps ahead, so with this much room its writes don't wait for a device.
-	queue := make(chan order, 4)
+	queue := make(chan order, 6)
 	var readErr error
 	go func() {
 		defer close(queue)
@@ -61,6 +68,8 @@ func (r *ranks) follow(ctx context.Context, orders io.Reader) error {
 				return readErr
 			case o.Submit != nil:
 				err = r.submit(o.Submit)
+			case o.Masks != nil:
+				err = r.applyMasks(func(room []uint32) []uint32 { return room[:copy(bytesOf(room), o.Masks)/4] })
 			default:
 				_, err = r.collect(ctx)
 			}

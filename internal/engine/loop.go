@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"math/bits"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/sched"
@@ -14,11 +15,14 @@ import (
 // device runs. The price is that a stop token or a cancellation is seen a step
 // late, so one more token is computed, and dropped.
 //
+// A mask depends on the token before it. So a step with masked outputs is submitted
+// all the same, and gets its masks after step n is collected, while its forward pass runs.
+//
 // One goroutine owns the loop.
 type loop struct {
-	vocab     int
 	ranks     *ranks
 	scheduler *sched.Scheduler
+	masker    masker
 	inbox     *inbox
 	states    map[int]*requestState // By id: those that aren't over.
 	totals    Stats
@@ -66,6 +70,11 @@ func (l *loop) run(ctx context.Context) error {
 			l.record(flying, results)
 			l.postStats() // First, so that whoever has seen a request end finds it counted.
 			l.deliver()
+		}
+		if next.batch.Masked() > 0 {
+			if err := l.applyMasks(next); err != nil {
+				return err
+			}
 		}
 		next, flying = flying, next
 	}
@@ -115,7 +124,7 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 			b.Tokens = append(b.Tokens, known[c.Start:end]...)
 		}
 		if state.started.IsZero() {
-			state.start(l.vocab)
+			state.started = time.Now()
 		}
 		if c.First && state.sample.Sampling.Penalized() {
 			b.Histories = append(b.Histories, device.History{Slot: c.Slot, Prompt: known[:state.prompt], Output: known[state.prompt:]})
@@ -160,6 +169,22 @@ func (l *loop) record(s *step, results []device.Result) {
 		}
 		l.news = append(l.news, n)
 	}
+}
+
+// applyMasks lets a step sample, and ends the requests whose constraints have failed.
+func (l *loop) applyMasks(s *step) error {
+	if err := l.ranks.applyMasks(func(room []uint32) []uint32 { return l.masker.compute(s, room) }); err != nil {
+		return err
+	}
+	for _, row := range l.masker.rows {
+		if state := row.state; row.err != nil {
+			l.end(state)
+			l.postStats()
+			state.stream.fail(&ConstraintError{Tokens: len(state.seq.Tokens) - state.prompt, Err: row.err})
+			l.inbox.forget(state.seq.ID)
+		}
+	}
+	return nil
 }
 
 func (l *loop) deliver() {

@@ -31,6 +31,8 @@ type fake struct {
 	done     int // Collected.
 	starved  int // Steps that ended with none queued behind them.
 	results  [1024]device.Result
+	masks    [1024 * 8]uint32
+	masked   int // Steps that were given masks.
 	closed   atomic.Bool
 }
 
@@ -58,6 +60,13 @@ func (f *fake) Submit(batch *device.Batch, _ func(int, device.Ops)) error {
 	}
 	f.flying[f.steps%2] = batch
 	f.steps++
+	return nil
+}
+
+func (f *fake) Masks() []uint32 { return f.masks[:] }
+
+func (f *fake) ApplyMasks() error {
+	f.masked++
 	return nil
 }
 
@@ -138,6 +147,9 @@ func TestDeviceAlwaysHasTheNextStep(t *testing.T) {
 	generate(t, f.start(t), distinct(2048, 128, 128)...)
 	if f.starved != 1 {
 		t.Errorf("%d of %d steps had none behind them, and only the last should", f.starved, f.steps)
+	}
+	if f.masked > 0 {
+		t.Errorf("%d steps waited for masks, though no request has a constraint", f.masked)
 	}
 }
 

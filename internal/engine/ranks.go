@@ -130,7 +130,7 @@ func (r *ranks) drive(ctx context.Context, work func(context.Context) error) err
 	cause := context.Cause(ctx)
 	switch {
 	case !r.work.endsWithin(grace):
-		return fmt.Errorf("%w: the process of %s is stuck in a call to a device or to another machine", cause, r.name())
+		return fmt.Errorf("%w: the process of %s is stuck in a call to a device, a constraint or another machine", cause, r.name())
 	case !errors.Is(cause, late):
 		return cause
 	case errors.Is(r.work.err, late):
@@ -158,6 +158,16 @@ func (r *ranks) submit(batch *device.Batch) error {
 		return err
 	}
 	return r.group.Submit(batch, r.forward)
+}
+
+// applyMasks has write fill the devices' room for masks, and return the part that it used. Then the latest step samples.
+func (r *ranks) applyMasks(write func(room []uint32) []uint32) error {
+	r.watchdog.Reset()
+	defer r.watchdog.Stop()
+	if err := r.lead(order{Masks: bytesOf(write(r.group.Masks()))}); err != nil {
+		return err
+	}
+	return r.group.ApplyMasks()
 }
 
 func (r *ranks) collect(ctx context.Context) ([]device.Result, error) {

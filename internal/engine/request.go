@@ -19,6 +19,7 @@ type Request struct {
 	Allowed  []int           // If there are any, no other token can be sampled.
 
 	// Constraint, if not nil, restricts each token in turn. It is the engine's from Submit on.
+	// Where it leaves only Stop tokens, the request ends, even short of MinTokens. Where it leaves none, the request fails.
 	Constraint Constraint
 
 	// Without a Seed, a request draws from the stream that the engine's own seed has

@@ -20,8 +20,10 @@ type requestState struct {
 	sample, score device.Output // What all its outputs of each kind have in common.
 	minTokens     int
 	earlyBias     []device.Bias
-	allowed       []int // The biases take it in when it starts: a mask is too large to wait with.
 	stop          []int // Sorted.
+
+	constraints []Constraint // All apply to each token.
+	advanced    int          // How many tokens of the reply they have heard.
 
 	started time.Time       // When it first left the queue.
 	scores  []device.Result // Of the prompt, until the first update takes them.
@@ -36,12 +38,10 @@ func newRequestState(r *Request, vocab, contextLen int) *requestState {
 			Salt:  r.CacheSalt,
 
 			Certain: len(r.Stop) == 0 || r.MinTokens >= r.MaxTokens,
-			Heavy:   len(r.Allowed) > 0,
 		},
 		prompt:    len(r.Prompt),
 		sample:    device.Output{Sampling: r.Sampling},
 		minTokens: r.MinTokens,
-		allowed:   slices.Clone(r.Allowed),
 		stop:      slices.Sorted(slices.Values(r.Stop)),
 	}
 	state.seq.Tokens = append(make([]int, 0, min(state.seq.Limit, state.prompt+headroom)), r.Prompt...)
@@ -51,7 +51,15 @@ func newRequestState(r *Request, vocab, contextLen int) *requestState {
 	if s.TopK >= vocab {
 		s.TopK = 0
 	}
-	if r.MinTokens > 0 {
+	if len(r.Allowed) > 0 {
+		state.constraints = append(state.constraints, &allowedTokens{ids: slices.Clone(r.Allowed)})
+	}
+	if r.Constraint != nil {
+		state.constraints = append(state.constraints, r.Constraint)
+	}
+	// A masked request's stop tokens are held off by its masks, which can give way.
+	state.sample.Masked, state.earlyBias = len(state.constraints) > 0, s.Bias
+	if r.MinTokens > 0 && !state.sample.Masked {
 		state.earlyBias = r.earlyBias(vocab)
 	}
 	if r.Logprobs != nil {
@@ -61,18 +69,6 @@ func newRequestState(r *Request, vocab, contextLen int) *requestState {
 		state.score = device.Output{Score: true, Logprobs: true, Top: min(*r.PromptLogprobs, vocab)}
 	}
 	return state
-}
-
-// start readies a request for its first step.
-func (state *requestState) start(vocab int) {
-	state.started = time.Now()
-	if len(state.allowed) == 0 {
-		return
-	}
-	state.sample.Sampling.Bias = mask(state.sample.Sampling.Bias, state.allowed, vocab)
-	if state.minTokens > 0 {
-		state.earlyBias = mask(state.earlyBias, state.allowed, vocab)
-	}
 }
 
 // needsSteps is false for a request that wants no token and has none to score.

@@ -46,6 +46,12 @@ func workload() []Request {
 		if i%4 == 3 {
 			request.PromptLogprobs = new(r.IntN(3))
 		}
+		switch {
+		case i%3 == 1:
+			request.Constraint = &hashed{state: uint64(i)}
+		case i%6 == 2:
+			request.Allowed = random(100)
+		}
 		requests[i] = request
 	}
 	return requests
@@ -92,6 +98,9 @@ func TestRepliesDoNotDependOnHowTheyAreRun(t *testing.T) {
 func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string) {
 	alone := options.Options{KVCacheDType: cacheType, MaxNumSeqs: 1, DisablePrefixCaching: true}
 	want := generate(t, startEngine(t, configure(t, manifest, host, alone)), workload()...)
+	for i, request := range workload() {
+		checkObeyed(t, request, want[i])
+	}
 
 	for name, run := range map[string]struct {
 		options options.Options

@@ -43,6 +43,7 @@ const (
 	Choices                  // What each card tells the others of the tokens that it chose.
 	Histories                // For each slot, how often each token has occurred.
 	LastTokens               // For each slot, the token last sampled.
+	Masks                    // For each masked output of a step, a bit for each token.
 	Partials                 // Attention's results over parts of a sequence, or a product's over parts of its input.
 	Library                  // The workspace of a library of matrix products.
 	WarmUp                   // Matrices for that library's first product.
@@ -54,9 +55,15 @@ const (
 
 func (r Region) String() string {
 	return [...]string{
-		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
+		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
 	}[r]
 }
+
+// MaskWords is how many 32-bit words hold a bit for each token of a vocabulary.
+func MaskWords(vocab int) int { return ceilDiv(vocab, 32) }
+
+// masksBytes is the size of a mask for each sequence of a batch.
+func masksBytes(w Widths, b Batch) int { return 4 * b.Seqs * MaskWords(w.Vocab) }
 
 // Scratch is the bytes of each Region.
 type Scratch [Regions]int

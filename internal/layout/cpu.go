@@ -88,6 +88,7 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 		Input:     max(rows*c.StagedStride(max(w.Residual, w.Inner), 4), partials),
 		Terms:     c.BufferBytes(rows, w.Residual, Wide),
 		Histories: roundUp(2*b.Seqs*w.Vocab, CacheLine),
+		Masks:     roundUp(masksBytes(w, b), CacheLine),
 	}
 }
 

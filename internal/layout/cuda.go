@@ -96,6 +96,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Terms:      2 * c.BufferBytes(rows, w.Residual, Narrow), // Sums alternate between two.
 		Histories:  c.BufferBytes(b.Seqs, w.Vocab, Narrow),
 		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
+		Masks:      roundUp(masksBytes(w, b), addressAlign),
 		Partials:   PartialsBytes,
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),

@@ -17,6 +17,16 @@ type Batch struct {
 	Histories []History // Applied before any of the Outputs is sampled.
 }
 
+// Masked counts the masked outputs.
+func (b *Batch) Masked() (count int) {
+	for i := range b.Outputs {
+		if b.Outputs[i].Masked {
+			count++
+		}
+	}
+	return count
+}
+
 // Seq is one sequence's part in a step: a prefill chunk or a decoded token.
 type Seq struct {
 	Slot       int  // Below Plan.MaxSeqs. The sequence's own for as long as it runs.
@@ -38,6 +48,9 @@ type Output struct {
 
 	Slot     int
 	Sampling Sampling
+	// Masked restricts the sample to a Mask, which the device gets later, from Group.ApplyMasks.
+	// Sampling then acts as if the vocabulary had no other tokens. A sequence has at most one such output in a step.
+	Masked bool
 
 	// Logprobs asks for the token's logprob and rank, and for the Top likeliest
 	// tokens, all from the logits as the model gave them.

@@ -67,6 +67,16 @@ type Group interface {
 	// function every time and issues the same operations whatever the batch.
 	Submit(batch *Batch, forward func(rank int, ops Ops)) error
 
+	// Masks gives the room for a step's masks: a Mask for each masked output in turn.
+	// The caller may write to it only when it may call ApplyMasks.
+	Masks() []uint32
+
+	// ApplyMasks lets the latest step sample, and returns without waiting for it. A step with
+	// masked outputs runs up to its logits and then waits for this call, so its masks can depend on the
+	// tokens of the step before. The call comes after that one's Collect, and before any other Submit or Collect.
+	// Every mask allows at least one token, and the sample is one of those whatever the logits.
+	ApplyMasks() error
+
 	// Collect waits for the oldest uncollected step, and returns a Result for
 	// each of its Outputs. They are valid until the next call. If ctx ends
 	// first, the error names the ranks that haven't finished.

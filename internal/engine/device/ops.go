@@ -42,7 +42,7 @@ type Ops interface {
 	// Select copies the rows of x that Batch.Outputs name to out, of the same precision.
 	Select(out, x Buffer)
 
-	// Sample finishes the step: it makes a Result of each row. shares is every
+	// Sample is the last operation of a step: it makes a Result of each row. shares is every
 	// rank's share of the vocabulary. logits is Wide, has the columns of this
 	// rank's, and may be overwritten.
 	Sample(logits Buffer, shares []layout.Span)

@@ -9,17 +9,12 @@ import (
 
 // audit accounts for every block and every slot.
 func (s *Scheduler) audit() error {
-	slots, heavy := slices.Clone(s.slots), 0
+	slots := slices.Clone(s.slots)
 	for _, q := range s.running {
 		if q.state != running {
 			continue
 		}
-		if slots = append(slots, q.slot); q.Heavy {
-			heavy++
-		}
-	}
-	if heavy != s.heavy || heavy > s.config.MaxHeavy {
-		return fmt.Errorf("%d heavy sequences run, and %d are counted", heavy, s.heavy)
+		slots = append(slots, q.slot)
 	}
 	slices.Sort(slots)
 	if len(slots) != s.config.MaxSeqs || len(slices.Compact(slots)) != s.config.MaxSeqs {

@@ -24,7 +24,6 @@ import (
 type Config struct {
 	Caches     plan.Caches
 	MaxSeqs    int
-	MaxHeavy   int // Of those, how many may be Heavy.
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.
 
@@ -69,7 +68,6 @@ type Scheduler struct {
 	slots   []int    // The free ones.
 	running []*Seq   // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
 	waiting queue
-	heavy   int // How many of those that run are.
 	future  forecast
 	totals  Stats
 
@@ -188,7 +186,6 @@ func (s *Scheduler) advance() {
 // admit starts waiting sequences, in order, while there is room. One whose next
 // block is being filled by another keeps its place and waits for that, so that
 // the choices of one request, or a batch with one preamble, compute it once.
-// One heavy sequence too many also lets others pass.
 func (s *Scheduler) admit() {
 	if s.waiting.Len() == 0 || len(s.slots) == 0 {
 		return
@@ -202,8 +199,7 @@ func (s *Scheduler) admit() {
 			return // Its latest token went with its slot, so wait for Record.
 		}
 		prefix := s.cachedPrefix(q)
-		awaited := len(s.filling) > 0 && prefix < q.reusable() && s.filling[q.digest(prefix)]
-		if awaited || q.Heavy && s.heavy == s.config.MaxHeavy {
+		if len(s.filling) > 0 && prefix < q.reusable() && s.filling[q.digest(prefix)] {
 			passed++
 			continue
 		}
@@ -224,9 +220,6 @@ func (s *Scheduler) start(q *Seq) {
 	s.running, s.waiting.current = append(s.running, q), max(s.waiting.current, q.round)
 	last := len(s.slots) - 1
 	q.state, q.slot, s.slots = running, s.slots[last], s.slots[:last]
-	if q.Heavy {
-		s.heavy++
-	}
 	for group, c := range s.caches {
 		table := &q.tables[group]
 		for _, id := range table.Blocks {
@@ -325,9 +318,6 @@ func (s *Scheduler) vacate(q *Seq) {
 	}
 	q.tables = nil
 	s.slots = append(s.slots, q.slot)
-	if q.Heavy {
-		s.heavy--
-	}
 }
 
 func (s *Scheduler) isLong(q *Seq) bool {

@@ -15,7 +15,6 @@ type Seq struct {
 	Salt   string // Sequences share blocks only if they share this.
 
 	Certain bool // No token can end it before Limit.
-	Heavy   bool // It counts toward Config.MaxHeavy.
 
 	state    state
 	prompt   int // The prompt's length.

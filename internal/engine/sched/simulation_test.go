@@ -181,7 +181,7 @@ func TestRandomWorkloads(t *testing.T) {
 func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
-		MaxHeavy: 2, MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
+		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
 	}
 	config.MaxOutputs = config.MaxSeqs + r.IntN(20)
 	longest := 120 + r.IntN(2)*100
@@ -236,7 +236,7 @@ func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 
 // randomSeq makes a sequence that often begins as an earlier one does.
 func randomSeq(r *rand.Rand, earlier []*Seq, most int) *Seq {
-	q := &Seq{ID: len(earlier), Score: r.IntN(4) == 0, Certain: len(earlier)%3 == 0, Heavy: len(earlier)%2 == 0, Salt: []string{"", "", "x"}[r.IntN(3)]}
+	q := &Seq{ID: len(earlier), Score: r.IntN(4) == 0, Certain: len(earlier)%3 == 0, Salt: []string{"", "", "x"}[r.IntN(3)]}
 	prompt := 2 + r.IntN(most-2)
 	if len(earlier) > 0 && r.IntN(3) > 0 {
 		q.Tokens = slices.Clone(earlier[r.IntN(len(earlier))].Tokens)

@@ -204,7 +204,7 @@ func TestThousandsOfPromptsInOneRequest(t *testing.T) {
 
 func TestAllowedTokens(t *testing.T) {
 	request := greedy(8, "Yes or no?")
-	request.N, request.Temperature, request.AllowedTokenIDs = new(40), new(2.0), ids("yn") // More than may run at once.
+	request.N, request.Temperature, request.AllowedTokenIDs = new(40), new(2.0), ids("yn")
 	reply, err := served(t, 64, 256).Complete(t.Context(), request)
 	must(t, err)
 	var all string

@@ -57,7 +57,9 @@ type group struct {
 	// The caller's alone.
 	steps                [inFlight + 1]step // One more, whose results the caller may still be reading.
 	submitted, collected int
+	masksDue             bool // The latest step is waiting for ApplyMasks.
 	queued, finished     chan *step
+	masksReady           chan struct{}
 }
 
 // Open prepares the local ranks of a plan. It touches no memory.
@@ -78,6 +80,8 @@ func Open(config device.Config) (device.Group, error) {
 		advanced: config.Advanced,
 		queued:   make(chan *step, inFlight),
 		finished: make(chan *step, inFlight),
+
+		masksReady: make(chan struct{}, 1),
 	}
 	for i := local.Start; i < local.Start+local.Len; i++ {
 		r := &rank{group: g, index: i, Budget: device.Budget{Plan: config.Plan.Ranks[i]}}
@@ -132,6 +136,8 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 		return errClosed
 	case g.submitted-g.collected == inFlight:
 		return fmt.Errorf("%d steps are already uncollected", inFlight)
+	case g.masksDue:
+		return device.ErrMasksDue
 	}
 	s := &g.steps[g.submitted%len(g.steps)]
 	if err := s.prepare(batch, g.vocab(), &g.plan); err != nil {
@@ -144,13 +150,31 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 		g.leader.Go(g.lead)
 	}
 	g.submitted++
+	g.masksDue = len(s.masked) > 0
 	g.queued <- s
+	return nil
+}
+
+func (g *group) Masks() []uint32 { return kernel.View[uint32](g.ranks[0].scratch[layout.Masks]) }
+
+func (g *group) ApplyMasks() error {
+	switch {
+	case g.closed.Load():
+		return errClosed
+	case !g.masksDue || g.submitted-g.collected > 1:
+		return device.ErrMasksNotDue
+	}
+	g.masksDue = false
+	g.masksReady <- struct{}{}
 	return nil
 }
 
 func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 	if g.collected == g.submitted {
 		return nil, errors.New("there is no step to collect")
+	}
+	if g.masksDue && g.submitted-g.collected == 1 {
+		return nil, device.ErrMasksDue
 	}
 	select {
 	case s := <-g.finished:
@@ -179,6 +203,7 @@ func (g *group) Close() error {
 	}
 	g.world.Abort(errClosed)
 	close(g.queued)
+	close(g.masksReady)
 	g.leader.Wait()
 	return g.memory.release()
 }

@@ -17,6 +17,8 @@ type phase struct {
 	// and the tasks find every rank's in executor.parts.
 	share func() []float32
 
+	samples bool // The phase waits for the step's masks, if it has any.
+
 	tasks func() int // How many the current step has.
 	do    func(w *worker, task int)
 }
@@ -90,6 +92,11 @@ func (g *group) run(team *team, do func(member, task int)) error {
 		}
 		if err := g.exchange(); err != nil {
 			return err
+		}
+		if g.ranks[0].program[g.phase].samples && len(g.step.masked) > 0 {
+			if _, open := <-g.masksReady; !open {
+				return errClosed
+			}
 		}
 		tasks := 0
 		for i, r := range g.ranks {

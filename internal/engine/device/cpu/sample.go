@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
@@ -23,6 +24,8 @@ func (r *rank) Sample(logits device.Buffer, shares []layout.Span) {
 		share: func() []float32 { return mine.data[:len(r.step.Outputs)*mine.stride] },
 		tasks: func() int { return len(r.step.Outputs) },
 		do:    r.answer,
+
+		samples: true,
 	}))
 }
 
@@ -38,7 +41,11 @@ func (g *group) answer(w *worker, i int) {
 		if s.Penalized() {
 			g.slots.penalize(logits, out.Slot, s)
 		}
-		result.Token = choose(g.kernels, logits, s)
+		if out.Masked {
+			result.Token = chooseAmong(g.kernels, logits, s, g.mask(i))
+		} else {
+			result.Token = choose(g.kernels, logits, s)
+		}
 		if g.slots.last[out.Slot] = result.Token; s.Penalized() {
 			g.slots.count(out.Slot, result.Token)
 		}
@@ -55,6 +62,13 @@ func (g *group) logits(w *worker, i int) []float32 {
 		copy(w.row[vocab.Start:][:vocab.Len], part[i*len(part)/len(g.step.Outputs):])
 	}
 	return w.row[:g.vocab()]
+}
+
+// mask gives the mask of output i.
+func (g *group) mask(i int) device.Mask {
+	index, _ := slices.BinarySearch(g.step.masked, i)
+	words := layout.MaskWords(g.vocab())
+	return g.Masks()[index*words:][:words]
 }
 
 // describe adds the logprobs to a result. It overwrites logits.
@@ -118,6 +132,22 @@ func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
 		return token
 	}
 	return best.Token
+}
+
+// chooseAmong picks one of a mask's tokens, even if none of their logits is a number. It overwrites logits.
+func chooseAmong(k *kernel.Set, logits []float32, s *device.Sampling, mask device.Mask) int {
+	for i, word := range mask {
+		some := logits[32*i : min(32*i+32, len(logits))]
+		for forbidden := ^word & (math.MaxUint32 >> (32 - len(some))); forbidden != 0; forbidden &= forbidden - 1 {
+			some[bits.TrailingZeros32(forbidden)] = minusInfinity
+		}
+	}
+	token := choose(k, logits, s)
+	if !mask.Has(token) {
+		word := max(slices.IndexFunc(mask, func(word uint32) bool { return word != 0 }), 0)
+		token = min(32*word+bits.TrailingZeros32(mask[word]), len(logits)-1)
+	}
+	return token
 }
 
 // draw finds the first weight above threshold at which their running sum exceeds target.

@@ -14,6 +14,7 @@ type step struct {
 	*device.Batch
 	rows    []row   // One for each of Tokens.
 	pieces  []piece // The same tokens, cut at the ends of blocks.
+	masked  []int   // The outputs that are, in order.
 	results []device.Result
 	err     error
 }
@@ -53,6 +54,12 @@ func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
 			s.rows = append(s.rows, row{seq, position})
 		}
 	}
+	s.masked = s.masked[:0]
+	for i := range batch.Outputs {
+		if batch.Outputs[i].Masked {
+			s.masked = append(s.masked, i)
+		}
+	}
 	s.results = slices.Grow(s.results[:0], len(batch.Outputs))[:len(batch.Outputs)]
 	return nil
 }
@@ -71,6 +78,7 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 	}
 	within("the number of tokens", len(b.Tokens), 0, p.MaxTokens)
 	within("the number of outputs", len(b.Outputs), 0, p.MaxOutputs)
+	within("the number of masks", b.Masked(), 0, p.MaxSeqs)
 	for _, token := range b.Tokens {
 		within("a token", token, device.Pending, vocab-1)
 	}

@@ -73,6 +73,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 		return err
 	}
 	c.loading.Go(func() error { return c.startCuBLAS(cuBLAS) })
+	c.loading.Go(func() error { return c.context.Do(c.allocMasks) })
 	return nil
 }
 
@@ -113,6 +114,9 @@ func (c *card) close() error {
 	err := c.context.Do(func() (err error) {
 		if c.stream != nil {
 			_ = c.stream.Wait() // The stream remembers its failure.
+		}
+		if c.maskStream != nil {
+			_ = c.maskStream.Wait()
 		}
 		for _, graph := range c.graphs {
 			c.stream.Discard(graph)

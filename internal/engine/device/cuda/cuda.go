@@ -6,6 +6,9 @@
 // take turns on it, so their all-reduce is a plain kernel that waits for nobody.
 // Cards then sum with each other over NCCL, or through host memory.
 //
+// A step with masked outputs is queued in two parts: all up to the logits, and then, once the host has the
+// masks, the sampling. The masks cross on a second stream meanwhile. No kernel waits for the host.
+//
 // Several cards in one process deadlock if one allocates, frees or loads anything while
 // another waits for it in a collective. So all loading ends before NCCL begins, nothing is
 // freed while serving, and the contexts are sealed except in card.whileIdle.
@@ -19,6 +22,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 
@@ -54,6 +58,8 @@ type group struct {
 
 	submitted int
 	running   []*step // Oldest first.
+	masksDue  bool    // The latest step is waiting for ApplyMasks.
+	masks     []byte  // Pinned, and read by every card. It is there once the first card has loaded.
 	results   results
 	failed    bool
 
@@ -65,7 +71,14 @@ type step struct {
 	batch    *device.Batch
 	forward  func(rank int, ops device.Ops)
 	turn     int          // Which of each card's mailboxes it uses.
-	finished chan outcome // With room for every card's.
+	masked   int          // How many of its outputs are.
+	finished chan outcome // With room for every card's, of both parts.
+}
+
+// part is what a card queues at once: a whole step, or one side of the wait for its masks.
+type part struct {
+	*step
+	sampling bool // The masks are there, and only the sampling is left.
 }
 
 type outcome struct {
@@ -203,11 +216,32 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 	if len(g.running) == stepsInFlight {
 		return fmt.Errorf("%d steps are already uncollected", stepsInFlight)
 	}
-	s := &step{batch: batch, forward: forward, turn: g.submitted % stepsInFlight, finished: make(chan outcome, len(g.cards))}
+	if g.masksDue {
+		return device.ErrMasksDue
+	}
+	s := &step{batch: batch, forward: forward, turn: g.submitted % stepsInFlight, masked: batch.Masked(), finished: make(chan outcome, 2*len(g.cards))}
+	if s.masked > g.config.Plan.MaxSeqs {
+		return fmt.Errorf("a step has %d masks, and the plan has room for %d", s.masked, g.config.Plan.MaxSeqs)
+	}
 	g.submitted++
-	g.running = append(g.running, s)
+	g.running, g.masksDue = append(g.running, s), s.masked > 0
 	for _, c := range g.cards {
-		c.steps <- s
+		c.parts <- part{step: s}
+	}
+	return nil
+}
+
+func (g *group) Masks() []uint32 {
+	return unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(g.masks))), len(g.masks)/4)
+}
+
+func (g *group) ApplyMasks() error {
+	if !g.masksDue || len(g.running) > 1 {
+		return device.ErrMasksNotDue
+	}
+	g.masksDue = false
+	for _, c := range g.cards {
+		c.parts <- part{step: g.running[0], sampling: true}
 	}
 	return nil
 }
@@ -215,6 +249,9 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 	if len(g.running) == 0 {
 		return nil, errors.New("no step is running")
+	}
+	if g.masksDue && len(g.running) == 1 {
+		return nil, device.ErrMasksDue
 	}
 	s := g.running[0]
 	if err := g.await(ctx, s.finished, "a step"); err != nil {
@@ -271,8 +308,8 @@ func (g *group) abort(cause error) {
 // a peer that will never come, and only the process's exit is sure to end that.
 func (g *group) Close() error {
 	for _, c := range g.cards {
-		if c.steps != nil {
-			close(c.steps)
+		if c.parts != nil {
+			close(c.parts)
 		}
 	}
 	if g.failed {
@@ -280,8 +317,8 @@ func (g *group) Close() error {
 		g.cards = nil
 		return nil
 	}
-	// Steps in flight run to their end, since a card that stopped short would leave the others in a
-	// collective. But another machine may have gone already.
+	// Steps in flight run to their end, or all to their logits, since a card that stopped short would leave
+	// the others in a collective. But another machine may have gone already.
 	timer := stall.AfterFunc(abortGrace, func() { g.abort(errClosed) })
 	g.background.Wait()
 	timer.Stop()

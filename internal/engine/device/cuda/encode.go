@@ -13,7 +13,7 @@ import (
 type (
 	stepToken  struct{ id, slot, position, longRotary int32 }
 	stepOutput struct {
-		row, slot, target, top, firstBias, biases, topK, whole         int32
+		row, slot, target, top, firstBias, biases, mask, topK, whole   int32
 		repetition, frequency, presence, temperature, minP, topP, draw float32
 	}
 	stepHistory struct{ slot, first, prompt, output int32 }
@@ -49,10 +49,11 @@ type encoder struct {
 	historyTokens []int32
 	pagings       []paging // By cache group.
 	wholeRows     int      // How many of the outputs need a whole row of logits.
+	masks         int32    // How many are masked.
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, 0}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, 0, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -93,7 +94,7 @@ func (e *encoder) addTokens(seq *device.Seq, ids []int) {
 func (e *encoder) addOutput(o *device.Output) {
 	s := &o.Sampling
 	output := stepOutput{
-		row: int32(o.Row), slot: int32(o.Slot), target: -1, top: -1, whole: -1,
+		row: int32(o.Row), slot: int32(o.Slot), target: -1, top: -1, mask: -1, whole: -1,
 		firstBias: int32(len(e.biases)), biases: int32(len(s.Bias)), topK: int32(min(s.TopK, layout.MaxVocab)),
 		repetition: s.Repetition, frequency: s.Frequency, presence: s.Presence,
 		temperature: s.Temperature, minP: s.MinP, topP: s.TopP, draw: s.Draw,
@@ -103,6 +104,10 @@ func (e *encoder) addOutput(o *device.Output) {
 	}
 	if o.Logprobs {
 		output.top = int32(o.Top)
+	}
+	if o.Masked {
+		output.mask = e.masks
+		e.masks++
 	}
 	if o.Score || o.Logprobs || s.Temperature != 0 {
 		output.whole = int32(e.wholeRows)
@@ -154,6 +159,7 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 // shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.
 type shape struct {
 	replayed  bool
+	masked    bool   // The sampling is queued by itself, once the masks are there.
 	rows      [2]int // By layout.Extent.
 	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
 	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
@@ -173,10 +179,13 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 		mayReplay, decodes = mayReplay && len(e.pagings[i].prefills) == 0, max(decodes, len(e.pagings[i].decodes))
 	}
 	if !mayReplay || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
-		return shape{rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
+		return shape{masked: e.masks > 0, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
 	rows = min(powerOfTwo(max(rows, 2)), roundUp(rows, 16), mostRows)
-	return shape{replayed: true, rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows)}
+	return shape{
+		replayed: true, masked: e.masks > 0,
+		rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows),
+	}
 }
 
 // powerOfTwo gives the least power of two that is at least n, or 0 for 0.

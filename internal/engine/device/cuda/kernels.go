@@ -63,7 +63,7 @@ type kernels struct {
 	skinny, finish                   *nvidia.Kernel
 	swiglu                           *nvidia.Kernel // Only on Hopper.
 	bestOfShare, packShare, commit   *nvidia.Kernel
-	setHistory, sample               *nvidia.Kernel
+	setHistory, sample, sampleMasked *nvidia.Kernel
 }
 
 // attentionKernels is the kernels that are compiled for one head size.
@@ -91,6 +91,7 @@ func (k *kernels) modules(v variant) []module {
 		{"sample.cu", 0, named{
 			"setHistory": &k.setHistory, "sample": &k.sample, "bestOfShare": &k.bestOfShare, "packShare": &k.packShare, "commit": &k.commit,
 		}},
+		{"sample_masked.cu", 0, named{"sampleMasked": &k.sampleMasked}},
 	}
 	if v.hopper() {
 		modules = append(modules, module{"hopper_swiglu.cu", swigluShared, named{"swiglu": &k.swiglu}})

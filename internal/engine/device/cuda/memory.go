@@ -97,6 +97,10 @@ type rank struct {
 	index    int // In the group.
 	onCard   int // Its index among the card's ranks.
 	rotaries []*rotary
+
+	// The arguments of Sample, which are the same in every step.
+	logits *buffer
+	shares []layout.Span
 }
 
 // allocate charges the rank's budget, and then calls take with the card's context current.

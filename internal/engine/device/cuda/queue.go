@@ -9,13 +9,16 @@ import (
 
 // queue is what a card needs to put steps on its stream.
 type queue struct {
-	steps     chan *step
+	parts     chan part
 	mailboxes [stepsInFlight]mailbox
 
 	// input is the kernels' copy of what the encoder wrote. It moves when it grows, but
 	// graphs hold the address of its headers, so those are also kept where it first was.
 	input   nvidia.Region
 	headers nvidia.Address
+
+	maskStream  *nvidia.Stream // Copies a step's masks while its forward pass runs.
+	masksCopied *nvidia.Event
 
 	graphs     map[shape]nvidia.Graph
 	rehearsed  map[rowCount]bool
@@ -55,6 +58,22 @@ func (c *card) allocMailboxes() (err error) {
 	return err
 }
 
+// allocMasks readies the way that masks take to the card. Pinning their room takes milliseconds, so it runs beside the loading.
+func (c *card) allocMasks() (err error) {
+	if c.index == 0 {
+		if c.group.masks, err = c.context.Pin(c.group.config.Plan.MaxSeqs * c.maskBytes()); err != nil {
+			return err
+		}
+	}
+	if c.maskStream, err = c.context.Stream(); err != nil {
+		return err
+	}
+	c.masksCopied, err = c.context.Event(false)
+	return err
+}
+
+func (c *card) maskBytes() int { return 4 * layout.MaskWords(c.vocab()) }
+
 // allocInput makes room for a step's input at both ends. The old room stays, since a step in flight may be using it.
 func (c *card) allocInput(bytes int) (err error) {
 	for i := range c.mailboxes {
@@ -71,17 +90,21 @@ func (c *card) allocInput(bytes int) (err error) {
 // waits for it, so that the next can be queued meanwhile.
 func (c *card) start() {
 	c.context.Seal(true)
-	c.steps = make(chan *step, stepsInFlight)
+	c.parts = make(chan part, 2*stepsInFlight)
 	c.graphs, c.rehearsed, c.products = map[shape]nvidia.Graph{}, map[rowCount]bool{}, map[nvidia.Product]bool{}
 	queued := make(chan *step, stepsInFlight)
 	c.group.background.Go(func() {
 		defer close(queued)
-		for s := range c.steps {
-			if err := c.context.Do(func() error { return c.enqueue(s) }); err != nil {
-				s.finished <- outcome{c, err}
+		for p := range c.parts {
+			enqueue := c.enqueue
+			if p.sampling {
+				enqueue = c.enqueueSampling
+			}
+			if err := c.context.Do(func() error { return enqueue(p.step) }); err != nil {
+				p.finished <- outcome{c, err}
 				c.group.abort(c.annotate(err))
-			} else {
-				queued <- s
+			} else if p.sampling || p.masked == 0 {
+				queued <- p.step
 			}
 		}
 	})
@@ -92,7 +115,7 @@ func (c *card) start() {
 	})
 }
 
-// enqueue puts one step on the stream, as a graph if it can.
+// enqueue puts one step on the stream, as a graph if it can. One with masked outputs ends at its logits.
 func (c *card) enqueue(s *step) error {
 	g, box := c.group, &c.mailboxes[s.turn]
 	c.encoder.encode(s.batch, g.limits)
@@ -114,7 +137,23 @@ func (c *card) enqueue(s *step) error {
 	} else {
 		c.forward(s)
 	}
-	c.stream.Mark(box.done)
+	if s.masked == 0 {
+		c.stream.Mark(box.done)
+	}
+	return c.stream.Err()
+}
+
+// enqueueSampling finishes the step that enqueue left at its logits. The step before has been
+// collected, so nothing is reading the card's masks. The few kernels are queued well ahead, so they need no graph.
+func (c *card) enqueueSampling(s *step) error {
+	c.maskStream.Copy(c.scratch[layout.Masks].At, nvidia.AddressOf(c.group.masks), s.masked*c.maskBytes())
+	c.maskStream.Mark(c.masksCopied)
+	c.stream.Fail(c.maskStream.Err())
+	c.stream.After(c.masksCopied)
+	if c.stream.Err() == nil {
+		c.inTurns(func(o *ops) { o.sample() })
+	}
+	c.stream.Mark(c.mailboxes[s.turn].done)
 	return c.stream.Err()
 }
 
@@ -159,19 +198,23 @@ func (c *card) meetIdle() {
 	}
 }
 
-// forward queues the model. Each rank runs, as a coroutine, up to its next
-// collective operation. When all have reached it, the card carries it out once.
+// forward queues the model.
 func (c *card) forward(s *step) {
+	c.inTurns(func(o *ops) {
+		o.launchAngles()
+		s.forward(o.index, o)
+		o.flushSum()
+	})
+}
+
+// inTurns queues the operations of all the card's ranks. Each rank runs, as a coroutine, up to
+// its next collective operation. When all have reached it, the card carries it out once.
+func (c *card) inTurns(issue func(*ops)) {
 	// Every kernel reads the step early, so the first must wait for all of its copy.
 	c.stream.Overlap = false
 	resume := make([]func() (func(), bool), len(c.ranks))
 	for i, r := range c.ranks {
-		next, stop := iter.Pull(func(barrier func(func()) bool) {
-			o := &ops{rank: r, barrier: barrier}
-			o.launchAngles()
-			s.forward(r.index, o)
-			o.flushSum()
-		})
+		next, stop := iter.Pull(func(barrier func(func()) bool) { issue(&ops{rank: r, barrier: barrier}) })
 		defer stop()
 		resume[i] = next
 	}

@@ -8,7 +8,14 @@ import (
 
 func (o *ops) Sample(logits device.Buffer, shares []layout.Span) {
 	o.flushSum()
-	c, mine := o.card, logits.(*buffer)
+	o.logits, o.shares = logits.(*buffer), shares
+	if !o.card.shape.masked {
+		o.sample()
+	}
+}
+
+func (o *ops) sample() {
+	c, mine, shares := o.card, o.logits, o.shares
 	rows, share := o.rows(mine), shares[c.group.config.Local.Start+o.index]
 	switch all := mine.at; {
 	case rows == 0:
@@ -26,8 +33,12 @@ func (o *ops) Sample(logits device.Buffer, shares []layout.Span) {
 // launchSample answers every output, if results is 0. Otherwise logits holds only
 // this card's range of the whole rows, and their answers go to results.
 func (c *card) launchSample(logits, results nvidia.Address, wholeRows layout.Span) {
-	c.launch(c.sample, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Threads: sampleThreads}, logits, layout.Padded(c.vocab()), c.vocab(),
-		c.scratch[layout.Histories].At, c.scratch[layout.LastTokens].At, results, wholeRows.Start, wholeRows.Len)
+	kernel := c.sample
+	if c.shape.masked {
+		kernel = c.sampleMasked
+	}
+	c.launch(kernel, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Threads: sampleThreads}, logits, layout.Padded(c.vocab()), c.vocab(),
+		c.scratch[layout.Histories].At, c.scratch[layout.Masks].At, c.scratch[layout.LastTokens].At, results, wholeRows.Start, wholeRows.Len)
 }
 
 // sampleAcrossCards samples where each card has only a share of the vocabulary.
@@ -45,7 +56,8 @@ func (o *ops) sampleAcrossCards(logits *buffer, share layout.Span, shares []layo
 	messageBytes := layout.ChoicesBytes(rows, x.perCard)
 	messages := c.scratchFor(layout.Choices, x.cards*messageBytes)
 	own := messages.Plus(x.me * messageBytes)
-	c.launch(c.bestOfShare, nvidia.Grid{X: rows, Threads: sampleThreads}, logits.at, logits.stride, share.Start, share.Len, histories, stride, own, o.onCard > 0)
+	c.launch(c.bestOfShare, nvidia.Grid{X: rows, Threads: sampleThreads}, logits.at, logits.stride, share.Start, share.Len,
+		histories, stride, c.scratch[layout.Masks].At, vocab, own, o.onCard > 0)
 
 	columns, incomingBytes := x.columns(x.me), roundUp(x.perCard*vocab*4, 256)
 	x.incoming = c.scratchFor(layout.AllLogits, incomingBytes+4*max(c.shape.wholeRows*columns.Len, x.perCard*stride))

@@ -41,6 +41,8 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Pending", s.pending)
 			if i == 0 { // Logits are float32 whatever the dtype.
 				t.Run("Sample", s.sample)
+				t.Run("Sample-masks", s.masks)
+				t.Run("Pending-masks", s.pendingMasks)
 			}
 			if dt == dtype.Float32 {
 				t.Run("Invariance", s.invariance)

@@ -53,6 +53,9 @@ func (s *sampler) odds() odds {
 	if s.Penalized() || s.Bias != nil {
 		ranked = byLikelihood(logits)
 	}
+	if s.mask != nil {
+		ranked = slices.DeleteFunc(slices.Clone(ranked), func(token int) bool { return s.mask[token/32]&(1<<(token%32)) == 0 })
+	}
 	return odds{s.kept(logits, ranked, -slack), s.kept(logits, ranked, slack)}
 }
 

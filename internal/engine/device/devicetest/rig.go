@@ -156,9 +156,19 @@ func (r *rig) collect(batch *device.Batch) []device.Result {
 	return results
 }
 
-func (r *rig) step(batch *device.Batch) []device.Result {
+// applyMasks gives the latest step its masks, if it has any.
+func (r *rig) applyMasks(masks []device.Mask) {
+	r.t.Helper()
+	if len(masks) > 0 {
+		copy(r.group.Masks(), slices.Concat(masks...))
+		r.must(r.group.ApplyMasks())
+	}
+}
+
+func (r *rig) step(batch *device.Batch, masks ...device.Mask) []device.Result {
 	r.t.Helper()
 	r.submit(batch)
+	r.applyMasks(masks)
 	return r.collect(batch)
 }
 

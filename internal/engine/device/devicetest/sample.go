@@ -11,12 +11,16 @@ import (
 )
 
 func (s suite) sample(t *testing.T) {
-	s.each(t, []shape{
+	s.each(t, s.vocabularies(), func(r *rig) { testSample(r, false) })
+}
+
+func (s suite) vocabularies() []shape {
+	return []shape{
 		{model: llama(64, 64, 13), ranks: 2},
 		{model: llama(64, 64, sized(s, 300, 32003)), ranks: 2},
 		{model: llama(64, 64, sized(s, 1501, 50257)), ranks: 3},
 		{model: llama(64, 64, sized(s, 2048, 128256)), ranks: 1},
-	}, testSample)
+	}
 }
 
 // rule is a way to sample, and the logits that would show it done wrong.
@@ -65,6 +69,7 @@ type sampler struct {
 	ranked []int // The tokens, likeliest first.
 	prompt map[int]bool
 	counts map[int]int // Of the output.
+	mask   device.Mask // Of the step, or nil.
 }
 
 func (r *rig) newSampler(rule rule) *sampler {
@@ -108,7 +113,7 @@ func (r *rig) restart(s *sampler, slot int) device.History {
 	return h
 }
 
-func testSample(r *rig) {
+func testSample(r *rig, masked bool) {
 	r.ready()
 	samplers := make([]*sampler, sized(r.suite, len(rules), 2*len(rules)))
 	for slot := range samplers {
@@ -127,6 +132,9 @@ func testSample(r *rig) {
 			batch.Seqs[i].Slot, batch.Outputs[i].Slot, batch.Outputs[i].Sampling = slot, slot, s.Sampling
 			if s.Penalized() && (s.counts == nil || step == 9) {
 				batch.Histories = append(batch.Histories, r.restart(s, slot))
+			}
+			if s.mask = nil; masked && step != 7 && (n == 1 || r.random.IntN(5) > 0) {
+				s.mask, batch.Outputs[i].Masked = r.newMask(s), true
 			}
 			of = append(of, s)
 		}
@@ -148,8 +156,12 @@ func (r *rig) sampleStep(batch *device.Batch, of []*sampler, logprobs bool) {
 			odds[i] = of[i].odds()
 		}
 	})
+	var masks []device.Mask
 	for i := range batch.Outputs {
 		out := &batch.Outputs[i]
+		if out.Masked {
+			masks = append(masks, of[i].mask)
+		}
 		if logprobs && (out.Score || r.random.IntN(3) > 0) {
 			out.Logprobs, out.Top = true, min([]int{0, 1, 5, device.MaxTop}[r.random.IntN(4)], r.model.Vocab)
 		}
@@ -159,7 +171,7 @@ func (r *rig) sampleStep(batch *device.Batch, of []*sampler, logprobs bool) {
 	}
 	r.write(r.logits, compute(len(of), r.model.Vocab, func(i int, row []float32) { copy(row, of[i].logits) }))
 
-	for i, result := range r.step(batch) {
+	for i, result := range r.step(batch, masks...) {
 		out, s := batch.Outputs[i], of[i]
 		op := "Sample with Score"
 		if !out.Score {

@@ -11,10 +11,17 @@ import (
 
 // pending tests Pending tokens, with two steps in flight.
 func (s suite) pending(t *testing.T) {
-	s.each(t, []shape{{model: llama(256, 64, 301), ranks: 1}, {model: llama(256, 64, 301), ranks: 3}}, testPending)
+	s.each(t, pendingShapes, func(r *rig) { testPending(r, false) })
 }
 
-func testPending(r *rig) {
+// pendingMasks does so with masks in most steps, which come as the engine gives them: after the step before is collected.
+func (s suite) pendingMasks(t *testing.T) {
+	s.each(t, pendingShapes, func(r *rig) { testPending(r, true) })
+}
+
+var pendingShapes = []shape{{model: llama(256, 64, 301), ranks: 1}, {model: llama(256, 64, 301), ranks: 3}}
+
+func testPending(r *rig, masked bool) {
 	// The head's row for a token's successor is that token's embedding, which is
 	// nearly orthogonal to all the others. So a step's greedy tokens say what it was fed.
 	m, all := r.model, r.whole(r.model.Hidden)
@@ -35,6 +42,7 @@ func testPending(r *rig) {
 		// Slots come in any order, and some sit a step out.
 		batch, slots := r.batch(lengths...), r.random.Perm(min(len(lengths)+1, maxSeqs))
 		var want []int
+		var masks []device.Mask
 		for i := range batch.Seqs {
 			slot, out := slots[i], &batch.Outputs[i]
 			batch.Seqs[i].Slot, out.Slot = slot, slot
@@ -43,12 +51,18 @@ func testPending(r *rig) {
 				fed, batch.Tokens[out.Row] = last[slot], device.Pending
 			}
 			last[slot] = successor[fed]
+			if out.Masked = masked && step%5 != 2 && r.random.IntN(3) > 0; out.Masked {
+				// Half of the masks force another token, and half leave the logits to choose.
+				allowed := []int{r.random.IntN(m.Vocab), last[slot]}[:1+r.random.IntN(2)]
+				last[slot], masks = allowed[len(allowed)-1], append(masks, r.maskOf(allowed...))
+			}
 			want = append(want, last[slot])
 		}
 		r.submit(batch)
 		if ahead != nil {
 			ahead()
 		}
+		r.applyMasks(masks)
 		ahead = func() {
 			for i, result := range r.collect(batch) {
 				if result.Token != want[i] {

@@ -17,6 +17,7 @@ struct Output {
   int target; // The token to score, or -1 to sample one.
   int top;    // How many alternatives to report, or -1 for no logprobs.
   int firstBias, biases;
+  int mask; // Its place among the masked outputs, or -1.
   int topK;
   int whole; // Its place among the outputs that need a whole row of logits, or -1 if it is plainly greedy.
   float repetition, frequency, presence, temperature, minP, topP, draw;
