@@ -52,6 +52,11 @@ func TestSurfaceOfReplies(t *testing.T) {
 	call("POST /v1/completions", "(refused)", `{"prompt": "a", "top_p": 7}`, 400)
 	call("POST /v1/chat/completions", "", "{"+chat+"}", 200)
 	call("POST /v1/chat/completions", "(stream)", "{"+chat+","+stream+"}", 200)
+	const input, messages = `"input": "a", "max_output_tokens": 2`, `"messages": [{"role": "user", "content": "a"}], "max_tokens": 2`
+	call("POST /v1/responses", "", "{"+input+`, "temperature": 0}`, 200)
+	call("POST /v1/messages", "", "{"+messages+`, "temperature": 0}`, 200)
+	call("POST /v1/messages", "(refused)", "{}", 400)
+	call("POST /v1/messages/count_tokens", "", "{"+messages+"}", 200)
 	call("POST /generate", "", `{"prompt": "a", `+short+"}", 200)
 	call("POST /generate", "(stream)", `{"prompt": "a", "stream": true, `+short+"}", 200)
 	call("POST /generate", "(refused)", "{}", 400)

@@ -116,7 +116,7 @@ func (r *run) answer(ctx context.Context, l line) (*result, error) {
 	if err != nil && !isRefusal(err) {
 		return nil, err
 	}
-	return newResult(l, request.CustomID, reply, err), nil
+	return newResult(l, request, reply, err), nil
 }
 
 // isRefusal reports whether err is the request's own fault. A result is final, so what may pass must not become one.

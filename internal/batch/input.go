@@ -17,7 +17,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 // line is a line of the input that isn't blank.
@@ -116,7 +118,7 @@ func readLine(reader *bufio.Reader) (text []byte, size int64, err error) {
 }
 
 // routes are the values of a request's url.
-var routes = []string{"/v1/chat/completions", "/v1/completions", "/tokenize", "/detokenize"}
+var routes = []string{"/v1/chat/completions", "/v1/completions", responses.Route, anthropic.Route, anthropic.CountRoute, "/tokenize", "/detokenize"}
 
 type request struct {
 	CustomID json.RawMessage `json:"custom_id"`

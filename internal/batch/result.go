@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -26,12 +27,12 @@ type result struct {
 	Error *openai.Error `json:"error"`
 }
 
-func newResult(l line, customID, reply json.RawMessage, err error) *result {
-	r := &result{ID: fmt.Sprintf(idFormat, l.hash, l.number), CustomID: customID}
+func newResult(l line, asked *request, reply json.RawMessage, err error) *result {
+	r := &result{ID: fmt.Sprintf(idFormat, l.hash, l.number), CustomID: asked.CustomID}
 	r.Response.StatusCode, r.Response.RequestID, r.Response.Body = http.StatusOK, r.ID, reply
 	if err != nil {
 		r.Error = openai.AsError(fmt.Errorf("line %d: %w", l.number, err))
-		r.Response.StatusCode, r.Response.Body = r.Error.Status, openai.ErrorBody{Error: r.Error}
+		r.Response.StatusCode, r.Response.Body = r.Error.Status, anthropic.ErrorBodyFor(asked.URL, r.Error)
 	}
 	return r
 }

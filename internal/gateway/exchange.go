@@ -68,7 +68,11 @@ func (x *exchange) noteLines(lines []byte) []byte {
 			x.tally, _ = openai.ParseTally(counts)
 			continue
 		}
-		if event := bytes.TrimPrefix(line, []byte("data: ")); bytes.HasPrefix(event, []byte(`{"error"`)) || bytes.HasPrefix(event, []byte(`{"detail"`)) {
+		var event []byte
+		if event, x.inEvent = bytes.CutPrefix(line, []byte("data: ")); x.inEvent {
+			x.events++
+		}
+		if bytes.HasPrefix(event, []byte(`{"error"`)) || bytes.HasPrefix(event, []byte(`{"type":"error"`)) || bytes.HasPrefix(event, []byte(`{"detail"`)) {
 			x.failure = cmp.Or(x.failure, readFailure(event, 0))
 		}
 		kept = append(kept, line...)
@@ -76,7 +80,7 @@ func (x *exchange) noteLines(lines []byte) []byte {
 	return kept
 }
 
-// readFailure reads an error in OpenAI's shape or in that of /generate. A stream's has a status of 0, and states its own.
+// readFailure reads an error in OpenAI's shape, Anthropic's, or that of /generate. A stream's has a status of 0, and may state its own.
 func readFailure(text []byte, status int) *openai.Error {
 	var body struct {
 		Error  openai.Error

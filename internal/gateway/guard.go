@@ -9,30 +9,41 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 // Each allow method reports whether a request may go on, and answers it if not.
 
-// allowKey wants one of the API keys, if there are any.
+// allowKey wants one of the API keys, if there are any: as a bearer token, or in the header that Anthropic's clients use.
 func (g *Gateway) allowKey(w http.ResponseWriter, r *http.Request) bool {
 	if len(g.config.APIKeys) == 0 {
 		return true
 	}
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	// Hashes are compared, so that the time tells nothing of a key, even its length.
-	given, matches := sha256.Sum256([]byte(key)), 0
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if key := r.Header.Get("X-Api-Key"); g.isKey(token) && strings.EqualFold(scheme, "Bearer") || key != "" && g.isKey(key) {
+		return true
+	}
+	refusal := openai.Errorf(http.StatusUnauthorized, "the request has none of the API keys")
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	if _, route := splitRoute(r.URL.Path); route == responses.Route || anthropic.IsRoute(route) {
+		g.refuse(w, r, refusal)
+		return false
+	}
+	g.logRefusal(w, r, refusal)
+	openai.WriteJSON(w, http.StatusUnauthorized, map[string]string{"error": "Unauthorized"}) // vLLM's shape.
+	return false
+}
+
+// isKey compares hashes, so that the time tells nothing of a key, even its length.
+func (g *Gateway) isKey(text string) bool {
+	given, matches := sha256.Sum256([]byte(text)), 0
 	for _, key := range g.config.APIKeys {
 		wanted := sha256.Sum256([]byte(key))
 		matches |= subtle.ConstantTimeCompare(given[:], wanted[:])
 	}
-	if matches == 1 && strings.EqualFold(scheme, "Bearer") {
-		return true
-	}
-	g.logRefusal(w, r, openai.Errorf(http.StatusUnauthorized, "the request has none of the API keys"))
-	w.Header().Set("WWW-Authenticate", "Bearer")
-	openai.WriteJSON(w, http.StatusUnauthorized, map[string]string{"error": "Unauthorized"}) // vLLM's shape.
-	return false
+	return matches == 1
 }
 
 // allowOrigin lets in pages of the allowed origins, and answers their preflights.

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 const (
@@ -31,6 +33,10 @@ type peer struct {
 	control *http.ResponseController
 	begun   bool      // The status has been written.
 	renewed time.Time // When the write deadline was last moved.
+
+	// An error must fit into a stream that has begun.
+	events  int  // How many events have been sent.
+	inEvent bool // The last line was an event's data, and the blank line that ends the event hasn't come.
 }
 
 func newPeer(w http.ResponseWriter) *peer {
@@ -106,8 +112,14 @@ func (p *peer) renew() {
 // reply or, if a stream has begun, as the end of it.
 func (p *peer) fail(route string, f *openai.Error) {
 	var body any = openai.ErrorBody{Error: f}
-	if route == "/generate" {
+	before, after := "data: ", "\ndata: [DONE]\n\n"
+	switch {
+	case route == "/generate":
 		body = map[string]string{"detail": f.Message}
+	case anthropic.IsRoute(route):
+		body, before, after = anthropic.NewErrorBody(f), "event: error\ndata: ", "\n"
+	case route == responses.Route && p.begun:
+		body, before, after = responses.NewErrorEvent(f, p.events), "event: error\ndata: ", "\n"
 	}
 	if !p.begun {
 		if f.Status == http.StatusServiceUnavailable {
@@ -118,9 +130,12 @@ func (p *peer) fail(route string, f *openai.Error) {
 	}
 
 	var line bytes.Buffer
-	_ = openai.NewEncoder(&line).Encode(body) // Strings and an integer always encode.
+	_ = openai.NewEncoder(&line).Encode(body) // Strings and integers always encode.
 	if strings.HasPrefix(p.Header().Get("Content-Type"), "text/event-stream") {
-		_ = p.send(slices.Concat([]byte("data: "), line.Bytes(), []byte("\ndata: [DONE]\n\n")))
+		if p.inEvent {
+			before = "\n" + before
+		}
+		_ = p.send(slices.Concat([]byte(before), line.Bytes(), []byte(after)))
 		return
 	}
 	// Other streams have no form for an error, so this one must not seem to end well.

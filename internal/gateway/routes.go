@@ -3,19 +3,25 @@ package gateway
 import (
 	"math"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 // forwarded are the routes that a replica answers, and the method of each.
 var forwarded = map[string]string{
 	"/v1/completions":      http.MethodPost,
 	"/v1/chat/completions": http.MethodPost,
+	responses.Route:        http.MethodPost,
+	anthropic.Route:        http.MethodPost,
+	anthropic.CountRoute:   http.MethodPost,
 	"/tokenize":            http.MethodPost,
 	"/detokenize":          http.MethodPost,
 	"/generate":            http.MethodPost,
@@ -41,7 +47,13 @@ func splitRoute(path string) (prefix, route string) {
 
 func noRoute(r *http.Request) error {
 	advice := ""
-	if _, route := splitRoute(r.URL.Path); route == "" && (strings.HasSuffix(r.URL.Path, "/completions") || strings.HasSuffix(r.URL.Path, "/models")) {
+	switch prefix, route := splitRoute(r.URL.Path); {
+	case anthropic.IsRoute(route) && strings.HasSuffix(prefix, "/v1"):
+		advice = ": an Anthropic client's base URL must not end in /v1"
+	case route != "":
+	case strings.Contains(r.URL.Path, responses.Route+"/"):
+		advice = ": " + responses.Stateless
+	case slices.Contains([]string{"completions", "models", "responses"}, path.Base(r.URL.Path)):
 		advice = ": an OpenAI client's base URL must end in /v1"
 	}
 	return openai.Errorf(http.StatusNotFound, "there is no route %s %.200s%s", r.Method, r.URL.Path, advice)

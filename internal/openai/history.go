@@ -55,7 +55,7 @@ func (h *History) Call(id, name, arguments string) {
 // Result adds what a call gave. It has the function's name too, which some templates print.
 func (h *History) Result(id, text string) {
 	fields := map[string]json.RawMessage{"tool_call_id": mustMarshal(id)}
-	if name, ok := h.names[id]; ok {
+	if name := h.names[id]; name != "" && len(name) <= MaxToolNameBytes { // Any number of results may repeat it.
 		fields["name"] = mustMarshal(name)
 	}
 	h.add(Message{Role: RoleTool, Content: text, Extra: fields})

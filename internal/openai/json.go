@@ -66,10 +66,11 @@ func Unmarshal(data []byte, v any) error {
 	if err := checkShape(data); err != nil {
 		return err
 	}
-	return decode(data, v)
+	return Decode(data, v)
 }
 
-func decode(data []byte, v any) error {
+// Decode parses a value from a request that Unmarshal has accepted, with errors of the same kind.
+func Decode(data []byte, v any) error {
 	err := json.Unmarshal(data, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return Invalid("", "the request is not valid JSON: %v, at byte %d", syntax, syntax.Offset)
@@ -77,9 +78,9 @@ func decode(data []byte, v any) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		field := wireName(mismatch.Field)
 		if respelt := respell(data, field, mismatch.Type); respelt != nil {
-			return decode(respelt, v)
+			return Decode(respelt, v)
 		}
-		return Invalid(field, "%s: expected %s, got %s", field, describe(mismatch.Type), mismatch.Value)
+		return Invalid(field, "%s: expected %s, got %s", cmp.Or(field, "the value"), describe(mismatch.Type), mismatch.Value)
 	}
 	return err
 }

@@ -20,6 +20,8 @@ var limitedFields = []field{
 	{"logit_bias", MaxTokenList, false},
 	{"stop", MaxStops, false},
 	{"messages", MaxMessages, false},
+	{"input", MaxMessages, false},
+	{"stop_sequences", MaxStops, false},
 	{"body", MaxValues, true}, // A line of a batch file holds a request here, which is checked by itself.
 }
 
@@ -84,7 +86,7 @@ func checkShape(data []byte) error {
 		if c != '"' && (depth == 1 || !current.ids) {
 			values++
 		}
-		if current.name == "messages" && depth == 4 && c != '"' {
+		if (current.name == "messages" || current.name == "input") && depth == 4 && c != '"' {
 			parts++
 		}
 		listed := entries[2]
@@ -98,7 +100,7 @@ func checkShape(data []byte) error {
 		case depth > 1 && listed > current.maxEntries && current.name != "":
 			return Invalid(current.name, "%s has too many entries: the limit is %d", current.name, current.maxEntries)
 		case parts > MaxParts:
-			return Invalid("messages", "messages have too many content parts and tool calls: the limit is %d", MaxParts)
+			return Invalid(current.name, "messages have too many content parts and tool calls: the limit is %d", MaxParts)
 		case entries[depth] > MaxIDs:
 			return Invalid(current.name, "%s has a list with too many entries: the limit is %d", current.name, MaxIDs)
 		case values > MaxValues:

@@ -16,9 +16,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 const module = "github.com/hotseat/hotseat"
@@ -112,6 +114,8 @@ func TestSurfaceOfRequests(t *testing.T) {
 	}
 	walk("/v1/completions ", reflect.TypeFor[openai.CompletionRequest]())
 	walk("/v1/chat/completions ", reflect.TypeFor[openai.ChatRequest]())
+	walk("/v1/responses ", reflect.TypeFor[responses.Request]())
+	walk("/v1/messages ", reflect.TypeFor[anthropic.Request]())
 	walk("/tokenize ", reflect.TypeFor[openai.TokenizeRequest]())
 	walk("/detokenize ", reflect.TypeFor[openai.DetokenizeRequest]())
 	walk("/generate ", reflect.TypeFor[openai.GenerateRequest]())

@@ -14,9 +14,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -77,6 +79,9 @@ func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/completions", post(s.complete, writeError))
 	mux.Handle("POST /v1/chat/completions", post(s.chat, writeError))
+	mux.Handle("POST "+responses.Route, post(s.responses, writeError))
+	mux.Handle("POST "+anthropic.Route, post(s.messages, writeAnthropicError))
+	mux.Handle("POST "+anthropic.CountRoute, post(s.countMessageTokens, writeAnthropicError))
 	mux.Handle("POST /generate", post(s.generate, writeDetail))
 	mux.Handle("POST /tokenize", post(s.tokenize, writeError))
 	mux.Handle("POST /detokenize", post(s.detokenize, writeError))

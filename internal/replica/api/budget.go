@@ -38,7 +38,7 @@ func (s *server) admit(ctx context.Context, spec *generationSpec, prompts []prom
 		return nil, openai.Invalid("n", "%d prompt and listed tokens with n = %d make more than %d: split the request", ids, n, openai.MaxPromptTokens)
 	}
 	reply := n * (ofPrompts + generated)
-	if n*ofPrompts > openai.MaxReplyBytes || reply > openai.MaxReplyBytes && !spec.Stream { // A stream doesn't hold what it has sent.
+	if n*ofPrompts > openai.MaxReplyBytes || reply > openai.MaxReplyBytes && spec.holdsReply() {
 		return nil, spec.tooLarge(reply)
 	}
 
@@ -93,8 +93,12 @@ func (t *Text) textBytes(ids []int) (size int) {
 // hold counts bytes of the reply that wait to be sent. If that makes too many, it fails the generation.
 func (g *generation) hold(size int) {
 	switch unsent := g.unsent.Add(int64(size)); {
-	case !g.Stream && unsent > openai.MaxReplyBytes:
-		g.cancel(openai.Invalid("max_tokens", "the reply has grown past the limit of %d MiB: stream it, or split the request", openai.MaxReplyBytes>>20))
+	case g.holdsReply() && unsent > openai.MaxReplyBytes:
+		advice := "stream it, or split the request"
+		if g.keepsSent {
+			advice = "ask for fewer tokens or logprobs"
+		}
+		g.cancel(openai.Invalid("max_tokens", "the reply has grown past the limit of %d MiB: %s", openai.MaxReplyBytes>>20, advice))
 	case unsent > openai.MaxUnreadBytes:
 		g.cancel(openai.Invalid("stream", "more than %d MiB of the stream is unread: read it faster, or split the request", openai.MaxUnreadBytes>>20))
 	}

@@ -10,10 +10,7 @@ import (
 // chatSpec checks a chat request, renders its prompt, and settles how its replies are read. A request that
 // is translated from another API has its reasoning split off by default, which /v1/chat/completions doesn't.
 func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*generationSpec, error) {
-	if err := request.Validate(); err != nil {
-		return nil, err
-	}
-	text, err := s.text.render(&request.Conversation)
+	text, err := s.chatPrompt(request, translated)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +29,19 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 		spec.syntax = &turn.Syntax{}
 	}
 	return spec, nil
+}
+
+// chatPrompt checks a chat request and renders it. The other APIs take instructions anywhere in a conversation.
+// Those stay in place if the template allows, which keeps the prefix cache of use, and otherwise move to the start.
+func (s *server) chatPrompt(request *openai.ChatRequest, translated bool) (string, error) {
+	if err := request.Validate(); err != nil {
+		return "", err
+	}
+	text, err := s.text.render(&request.Conversation)
+	if err != nil && translated && request.MergeInstructions() {
+		return s.text.render(&request.Conversation)
+	}
+	return text, err
 }
 
 func (s *server) chat(w http.ResponseWriter, r *http.Request, request *openai.ChatRequest) error {

@@ -29,7 +29,11 @@ type generationSpec struct {
 
 	cost                      openai.ReplyCost
 	wantsOffsets, wantsPieces bool // See delta.
+	keepsSent                 bool // Its stream builds the whole reply too, and so has a plain reply's limit.
 }
+
+// holdsReply reports whether the whole reply is in memory at the end.
+func (spec *generationSpec) holdsReply() bool { return !spec.Stream || spec.keepsSent }
 
 // finalOnly reports whether a stream sends each choice whole.
 func (spec *generationSpec) finalOnly() bool {

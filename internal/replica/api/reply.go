@@ -118,7 +118,9 @@ func (g *generation) stream(out *streamWriter, add func(*delta)) error {
 				}
 			}
 			add(d)
-			g.unsent.Add(-int64(d.size))
+			if !g.keepsSent {
+				g.unsent.Add(-int64(d.size))
+			}
 			deltas[i] = nil
 		}
 	}
@@ -146,6 +148,12 @@ func (s *streamWriter) add(v any) {
 	s.buffer.WriteString(s.prefix)
 	_ = s.encoder.Encode(v) // Only a number that isn't finite could fail, and finite removes those.
 	s.buffer.WriteString(s.suffix)
+}
+
+// addNamed adds a server-sent event that has a name.
+func (s *streamWriter) addNamed(name string, v any) {
+	s.buffer.WriteString("event: " + name + "\n")
+	s.add(v)
 }
 
 func (s *streamWriter) flush() error {

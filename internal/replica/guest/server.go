@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/stall"
 )
@@ -87,7 +88,8 @@ func (s *server) dropped(w http.ResponseWriter, r *http.Request, err error) {
 	if s.check(r.Context(), aliveTimeout) != nil {
 		panic(http.ErrAbortHandler)
 	}
-	openai.WriteError(w, openai.Errorf(http.StatusBadGateway, "the guest engine dropped the request: %v", err))
+	failure := openai.Errorf(http.StatusBadGateway, "the guest engine dropped the request: %v", err)
+	openai.WriteJSON(w, failure.Status, anthropic.ErrorBodyFor(r.URL.Path, failure))
 }
 
 // check asks whether the guest is healthy. A server with no health route is healthy if it answers at all.
