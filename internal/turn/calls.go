@@ -52,7 +52,7 @@ func (p *Parser) section(m *markup) {
 
 // call reads one call, and reports whether it was whole.
 func (p *Parser) call(m *markup) bool {
-	var name string
+	name, calls := "", p.calls
 	for i, step := range m.callPattern {
 		rest, ok := m.callPattern[i+1:], true
 		switch step.slot {
@@ -61,7 +61,7 @@ func (p *Parser) call(m *markup) bool {
 			name = p.word(notInName, rest.marker())
 			ok = p.callable(m, name)
 		case idSlot:
-			p.word(notInName, rest.marker())
+			p.word("\n{", rest.marker())
 		case objectSlot:
 			ok = p.object(m, cmp.Or(rest.marker(), m.close))
 		case jsonSlot:
@@ -72,7 +72,9 @@ func (p *Parser) call(m *markup) bool {
 		case eachSlot:
 			ok = p.arguments(m, name, rest.marker())
 		default:
-			ok = p.expect(step.words...)
+			if ok = p.expect(step.words...); !ok && p.calls > calls {
+				p.expect(step.words[0]) // The model left out the rest of the call's end.
+			}
 		}
 		if !ok {
 			return false

@@ -1,6 +1,7 @@
 package turn
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 )
@@ -23,6 +24,10 @@ type Parser struct {
 	trimming bool   // Markup came last, so white space is dropped.
 	answered bool   // The content has begun.
 	thinking bool   // The text so far ends inside the reasoning.
+
+	// These are for a response template.
+	given  int           // How much of the text is the prompt's.
+	joined map[Kind]bool // The kinds that have had a region.
 }
 
 // NewParser starts on a reply.
@@ -30,7 +35,11 @@ func (s *Syntax) NewParser() *Parser {
 	p := &Parser{syntax: s}
 	p.resume, p.stop = iter.Pull(func(pause func(struct{}) bool) {
 		p.wait = func() bool { return pause(struct{}{}) }
-		p.turn()
+		if t := s.responseTemplate(); t != nil {
+			t.read(p)
+		} else {
+			p.turn()
+		}
 	})
 	p.resume()
 	return p
@@ -58,7 +67,7 @@ func (p *Parser) InReasoning() bool { return p.thinking }
 
 // turn reads the whole reply.
 func (p *Parser) turn() {
-	reasoning, frames := p.syntax.Reasoning, p.syntax.frames()
+	reasoning := cmp.Or(p.syntax.Reasoning, &ReasoningFormat{})
 	switch p.syntax.opening() {
 	case inReasoning:
 		p.reasoning()
@@ -70,11 +79,11 @@ func (p *Parser) turn() {
 		switch {
 		case p.answered && p.syntax.CallsFirst:
 			p.say(Content, p.next())
-		case reasoning != nil && (!p.answered || frames != nil) && p.accept(reasoning.open...):
+		case (!p.answered || reasoning.frames != nil) && p.accept(reasoning.open...):
 			p.reasoning()
-		case reasoning != nil && !p.answered && p.accept(reasoning.close...): // Some models close what they never opened.
+		case !p.answered && p.accept(reasoning.close...): // Some models close what they never opened.
 			p.markup()
-		case p.accept(frames...):
+		case p.accept(reasoning.frames...):
 		case !p.tryCalls(Content):
 			p.say(Content, p.next())
 		}
@@ -199,15 +208,4 @@ func (s *Syntax) opening() phase {
 		return afterReasoning
 	}
 	return beforeReasoning
-}
-
-// frames gives the markers that surround the content and mean nothing more.
-func (s *Syntax) frames() []string {
-	switch {
-	case s.Reasoning != nil && s.Reasoning.frames != nil:
-		return s.Reasoning.frames
-	case s.Calls != nil && s.Calls.reasoning != nil:
-		return s.Calls.reasoning.frames
-	}
-	return nil
 }

@@ -22,7 +22,7 @@ type slot string
 const (
 	objectSlot slot = "$object" // A JSON object that holds both the name and the arguments.
 	nameSlot   slot = "$name"
-	idSlot     slot = "$id"   // An id that the model made up. It is dropped.
+	idSlot     slot = "$id"   // An id that the model made up, or other text that is dropped.
 	jsonSlot   slot = "$json" // The arguments as a JSON object.
 	eachSlot   slot = "$each" // The arguments one by one, each in the spelling's pattern for an argument.
 )
@@ -37,7 +37,7 @@ const (
 
 var (
 	slotOrText = regexp.MustCompile(`\$(object|name|id|json|each|key|text|isString|literal)|[^$]+`)
-	wordOfText = regexp.MustCompile(`<?[^<\s]+`)
+	wordOfText = regexp.MustCompile(`<?[^<>\]\s]*[>\]]|<?[^<>\]\s]+`)
 )
 
 func compile(source string) (p pattern) {
@@ -73,7 +73,8 @@ type spelling struct {
 
 	argumentsKey string // For $object: the key of the arguments, if it isn't "arguments". The parser takes either.
 	quote        string // For $literal: what stands on both sides of a string, if it isn't a quotation mark.
-	sign         string // If the format has several spellings, a chat template that holds this text uses this one.
+	id           string // For $id: the regular expression of an id. A spelling that lacks it is only ever read.
+	single       bool   // The family's chat template takes one call in a turn, so the grammar allows no more.
 }
 
 // A markup is a compiled spelling.
@@ -96,3 +97,6 @@ func (s spelling) compile() *markup {
 // bare reports whether the calls begin like ordinary JSON. They then count only
 // at the start of the content, and only with the name of a tool that was offered.
 func (m *markup) bare() bool { return len(m.trigger) <= 1 }
+
+// writable reports whether the markup says all that it takes to write a call.
+func (m *markup) writable() bool { return m.id != "" || !strings.Contains(m.call, string(idSlot)) }

@@ -35,12 +35,8 @@ func typeOf(value []byte) typeSet {
 // convert gives the JSON for an argument that was written as plain text.
 // Text that is a value of no other allowed type is a string.
 func (allowed typeSet) convert(text string) []byte {
-	var value []byte
-	s := scanner{text: []byte(text)}
-	if s.literal(collect(&value), "", 0) {
-		if s.skipSpace(); !s.has(1) && typeOf(value)&allowed&^stringType != 0 {
-			return value
-		}
+	if value, ok := parseLiteral(text, ""); ok && typeOf(value)&allowed&^stringType != 0 {
+		return value
 	}
 	return appendString(nil, text)
 }
@@ -131,8 +127,11 @@ func (s *typeSearch) types(schema any) typeSet {
 	return allowed
 }
 
-// encode gives the JSON of a value that decode gave.
+// encode gives the JSON of a value that was made from JSON.
 func encode(value any) []byte {
-	data, _ := json.Marshal(value) // What came from JSON always encodes.
-	return data
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // What came from JSON always encodes.
+	return bytes.TrimSpace(data.Bytes())
 }

@@ -85,6 +85,14 @@ func (s *scanner) literal(out sink, quote string, depth int) bool {
 	return true
 }
 
+// parseLiteral gives the JSON for a text that is one literal, and reports whether it is.
+func parseLiteral(text, quote string) (value []byte, ok bool) {
+	s := scanner{text: []byte(text)}
+	ok = s.literal(collect(&value), quote, 0)
+	s.skipSpace()
+	return value, ok && !s.has(1)
+}
+
 // items reads the items of a list or an object, whose opening bracket has been read.
 func (s *scanner) items(out sink, opening, closing string, item func() bool) bool {
 	out(opening[0])

@@ -18,6 +18,7 @@ import (
 type Template struct {
 	plain, toolUse *program // Either may be nil.
 	names          []string // of all the model's templates
+	source         string   // of plain and toolUse
 	special        map[string]string
 	now            func() time.Time
 }
@@ -41,6 +42,7 @@ func Load(dir, override string, special map[string]string) (*Template, error) {
 	t := &Template{names: slices.Sorted(maps.Keys(sources)), special: special, now: time.Now}
 	for name, place := range map[string]**program{"default": &t.plain, "tool_use": &t.toolUse} {
 		if s, ok := sources[name]; ok {
+			t.source += s.text
 			var err error
 			if *place, err = t.compile(s.text); err != nil {
 				return nil, fault.Errorf("the chat template in %s can't be used: %w; give another with %s", s.origin, err, fault.Option("chat_template"))
@@ -49,6 +51,9 @@ func Load(dir, override string, special map[string]string) (*Template, error) {
 	}
 	return t, nil
 }
+
+// Source gives the template's Jinja. If the model has another for tools, it gives both.
+func (t *Template) Source() string { return t.source }
 
 func (t *Template) choose(hasTools bool) (*program, error) {
 	if hasTools && t.toolUse != nil {
