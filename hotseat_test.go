@@ -311,7 +311,7 @@ func TestOpenRefuses(t *testing.T) {
 func TestEveryOptionIsPassedOn(t *testing.T) {
 	internal := reflect.TypeOf(Options{}.internal())
 	for field := range internal.Fields() {
-		if field.Name == "TrustRequestChatTemplate" || field.Name == "Guest" { // Both are for a server alone.
+		if field.Name == "TrustRequestChatTemplate" || field.Name == "DefaultChatTemplateKwargs" || field.Name == "Guest" { // These are for a server alone.
 			continue
 		}
 		var opts Options

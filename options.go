@@ -24,6 +24,16 @@ type Options struct {
 	ChatTemplateContentFormat string
 	// ChatTemplateKwargs are further variables for the template, such as enable_thinking.
 	ChatTemplateKwargs map[string]any
+	// ToolCallParser names the format of tool calls, such as "hermes". By default it is read from the chat template.
+	ToolCallParser string
+	// ReasoningParser moves a chat's reasoning from [Output.Text] to [Output.Reasoning].
+	// It is "auto" for the format that the chat template shows, or a name such as "qwen3".
+	ReasoningParser string
+	// ToolStrictLevel is "auto", "function" to constrain the markup and the name
+	// of every call, or "parameter" to treat every tool as [Tool.Strict].
+	ToolStrictLevel string
+	// ExcludeToolsWhenToolChoiceNone keeps the tools out of the prompt when [SamplingParams.ToolChoice] is "none".
+	ExcludeToolsWhenToolChoiceNone bool
 	// DownloadDir is a Hub cache to use in place of the standard one.
 	DownloadDir string
 	// HFToken is a Hub token to use in place of HF_TOKEN.
@@ -96,6 +106,8 @@ func (o Options) internal() options.Options {
 		ChatTemplateContentFormat: o.ChatTemplateContentFormat, DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
 		Quantization: o.Quantization, Devices: o.Devices, TensorParallelSize: o.TensorParallelSize, NumGPUs: o.NumGPUs,
 		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, KVCacheDType: o.KVCacheDType,
+		ToolCallParser: o.ToolCallParser, ReasoningParser: o.ReasoningParser,
+		ToolStrictLevel: o.ToolStrictLevel, ExcludeToolsWhenToolChoiceNone: o.ExcludeToolsWhenToolChoiceNone,
 		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,
 		DisablePrefixCaching: o.DisablePrefixCaching, EnforceEager: o.EnforceEager,

@@ -8,7 +8,7 @@ import (
 )
 
 // Output is one continuation of one prompt. In a stream it is a piece of one:
-// Text, TokenIDs and Logprobs hold only what is new, the first piece of each Index
+// Text, Reasoning, TokenIDs and Logprobs hold only what is new, the first piece of each Index
 // has what concerns the prompt, and the last has the FinishReason.
 type Output struct {
 	// Index tells apart the N outputs of one prompt. It counts from 0.
@@ -20,7 +20,12 @@ type Output struct {
 	// them: that token, and then its alternatives from the likeliest down.
 	Logprobs [][]Logprob
 
-	// FinishReason is "stop" or "length".
+	// Reasoning is what the model thought before it wrote Text, if [Options.ReasoningParser] splits that off.
+	Reasoning string
+	// ToolCalls are the model's calls of [SamplingParams.Tools]. In a stream, all of them come whole, in the last piece.
+	ToolCalls []ToolCall
+
+	// FinishReason is "stop", "length", or "tool_calls" if the model chose to call tools.
 	FinishReason string
 	// StopString is the one of SamplingParams.Stop that ended it, if any did.
 	StopString string
@@ -62,7 +67,10 @@ func completionOutputs(reply *openai.Completion) []Output {
 
 // chatReader reads one reply, whole or chunk by chunk. The reply describes its
 // prompt only once, and each choice gets a copy.
-type chatReader struct{ prompt openai.PromptInfo }
+type chatReader struct {
+	prompt openai.PromptInfo
+	calls  map[int][]ToolCall // Those of each choice so far.
+}
 
 func (r *chatReader) outputs(reply *openai.ChatCompletion) []Output {
 	if reply.PromptTokenIDs != nil {
@@ -77,7 +85,13 @@ func (r *chatReader) outputs(reply *openai.ChatCompletion) []Output {
 		} else if c.Delta != nil && c.Delta.Role != "" {
 			continue // The chunk that opens a choice has nothing else.
 		}
-		outputs = append(outputs, newOutput(c.Choice, cmp.Or(c.Message, c.Delta, &openai.Answer{}).Text(), prompt))
+		answer := cmp.Or(c.Message, c.Delta, &openai.Answer{})
+		out := newOutput(c.Choice, answer.Text(), prompt)
+		out.Reasoning = answer.Reasoning
+		if r.gather(c.Index, answer.ToolCalls); out.FinishReason != "" {
+			out.ToolCalls = r.calls[c.Index]
+		}
+		outputs = append(outputs, out)
 	}
 	return outputs
 }

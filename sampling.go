@@ -60,6 +60,17 @@ type SamplingParams struct {
 	Logprobs *int
 	// PromptLogprobs asks the same for each token of the prompt.
 	PromptLogprobs *int
+
+	// The rest are read only in a chat.
+
+	// Tools are the functions that the model may call.
+	Tools []Tool
+	// ToolChoice is "auto", which is the default, "none", "required", or the name of the one tool that must be called.
+	ToolChoice string
+	// SingleToolCall allows one call in a turn. It is vLLM's parallel_tool_calls, negated.
+	SingleToolCall bool
+	// ThinkingTokenBudget ends the reasoning after this many tokens, and splits it off as [Options.ReasoningParser] does.
+	ThinkingTokenBudget *int
 }
 
 func (s SamplingParams) wire() openai.Params {

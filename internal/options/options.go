@@ -22,6 +22,16 @@ type Options struct {
 	ChatTemplateContentFormat string
 	// TrustRequestChatTemplate lets a request bring a chat template of its own.
 	TrustRequestChatTemplate bool
+	// DefaultChatTemplateKwargs is a JSON object of variables for the template. A request's own win.
+	DefaultChatTemplateKwargs string
+	// ToolCallParser names the format of tool calls. By default, or with auto, it is read from the chat template.
+	ToolCallParser string
+	// ReasoningParser names the format of reasoning, or is auto for the chat template's. With it, chat splits the reasoning off.
+	ReasoningParser string
+	// ToolStrictLevel is auto, function to constrain the markup and the name of every call, or parameter to make every tool strict.
+	ToolStrictLevel string
+	// ExcludeToolsWhenToolChoiceNone keeps tools that can't be called out of the prompt.
+	ExcludeToolsWhenToolChoiceNone bool
 	// DownloadDir is a Hub cache to use in place of the standard one.
 	DownloadDir string
 	// HFToken is a Hub token to use in place of the environment's.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/quant"
+	"github.com/hotseat/hotseat/internal/turn"
 )
 
 // DefaultTimeout is LoadStallTimeout and StepTimeout where they are zero.
@@ -22,6 +23,8 @@ func (o Options) Validate() error {
 		o.checkQuantization(),
 		oneOf("load_format", o.LoadFormat, "auto", "safetensors", "pt", "dummy"),
 		oneOf("chat_template_content_format", o.ChatTemplateContentFormat, "auto", "string", "openai"),
+		o.checkParsers(),
+		oneOf("tool_strict_level", o.ToolStrictLevel, "auto", "function", "parameter"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
 		within("tensor_parallel_size", o.TensorParallelSize, Auto, math.MaxInt32, "1 or more, or auto"),
 		within("max_model_len", o.MaxModelLen, Auto, math.MaxInt32, "1 or more, or auto"),
@@ -49,6 +52,19 @@ func (o Options) checkQuantization() error {
 		return nil
 	}
 	return fault.OptionErrorf("quantization", "quantization: %.40s is not supported: use one of %s", o.Quantization, quant.Methods)
+}
+
+func (o Options) checkParsers() error {
+	named := func(parser string) bool { return parser != "" && parser != "auto" }
+	if named(o.ToolCallParser) && named(o.ReasoningParser) && (o.ToolCallParser == "hf") != (o.ReasoningParser == "hf") {
+		return fault.OptionErrorf("tool_call_parser", "tool_call_parser is %.40q and reasoning_parser is %.40q, but hf reads the whole reply: use it for both or for neither",
+			o.ToolCallParser, o.ReasoningParser)
+	}
+	calls, reasoning := turn.Names()
+	return cmp.Or(
+		oneOf("tool_call_parser", o.ToolCallParser, append([]string{"auto", "hf"}, calls...)...),
+		oneOf("reasoning_parser", o.ReasoningParser, append([]string{"auto", "hf"}, reasoning...)...),
+	)
 }
 
 func within[T cmp.Ordered](name string, value, least, most T, want string) error {

@@ -10,7 +10,7 @@ from ._args import AsyncEngineArgs, EngineArgs
 from ._async_llm import AsyncLLM, AsyncLLMEngine
 from ._inputs import TextPrompt, TokensPrompt
 from ._llm import LLM
-from ._outputs import CompletionOutput, Logprob, RequestOutput
+from ._outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from ._sampling import RequestOutputKind, SamplingParams
 from ._tokenizer import Tokenizer
 from .errors import (
@@ -50,4 +50,5 @@ __all__ = [
     "TextPrompt",
     "Tokenizer",
     "TokensPrompt",
+    "ToolCall",
 ]

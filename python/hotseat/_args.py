@@ -20,6 +20,12 @@ class EngineArgs:
     tokenizer_revision: str | None = None
     chat_template: str | os.PathLike[str] | None = None
     chat_template_content_format: str = "auto"
+    default_chat_template_kwargs: dict[str, Any] | None = None
+    tool_call_parser: str | None = None
+    reasoning_parser: str | None = None
+    tool_strict_level: str = "auto"
+    exclude_tools_when_tool_choice_none: bool = False
+    enable_auto_tool_choice: bool = False  # It is always on.
     download_dir: str | os.PathLike[str] | None = None
     hf_token: str | bool | None = dataclasses.field(default=None, repr=False)
     load_format: str = "auto"

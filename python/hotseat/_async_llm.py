@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import _child, _inputs
 from ._args import EngineArgs
 from ._child import Message
-from ._inputs import PromptType
+from ._inputs import Conversation, PromptType
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
 from ._sampling import RequestOutputKind, SamplingParams, to_request
@@ -81,20 +81,36 @@ class AsyncLLMEngine:
         body |= {"prompt": [parsed.content], "cache_salt": parsed.cache_salt}
         assembly = Assembly(request_id, prompt_text or parsed.text, sampling_params)
 
-        await self._check_unused(request_id)
-        stream = {"path": "/v1/completions", "body": body, "choices": sampling_params.n}
-        call = self._start({"op": "stream", **stream})
-        self._requests[request_id] = call
-        try:
-            while not await _gather(call, assembly):
-                if kind is not RequestOutputKind.FINAL_ONLY:
-                    yield _output(assembly, kind)
-        finally:
-            call.close()
-            if self._requests.get(request_id) is call:
-                self._requests.pop(request_id, None)
-        # By now nothing is held, for callers who stop reading at the output that is finished.
-        yield _output(assembly, kind)
+        stream = self._stream("/v1/completions", body, request_id, assembly, kind)
+        async with contextlib.aclosing(stream):
+            async for output in stream:
+                yield output
+
+    async def chat(
+        self,
+        messages: Conversation,
+        sampling_params: SamplingParams,
+        request_id: str,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] = "auto",
+        parallel_tool_calls: bool = True,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        """As `generate`, for the assistant's next turn in one conversation."""
+        if not isinstance(sampling_params, SamplingParams):
+            raise TypeError("chat needs messages, hotseat's SamplingParams and a request_id")
+        kind = sampling_params.output_kind
+        body = to_request(sampling_params, final_only=kind is RequestOutputKind.FINAL_ONLY)
+        body |= _inputs.chat_fields(chat_template_kwargs, tools=tools)
+        body |= {"messages": messages, "tool_choice": tool_choice}
+        body |= {"parallel_tool_calls": parallel_tool_calls}
+        assembly = Assembly(request_id, None, sampling_params)
+
+        stream = self._stream("/v1/chat/completions", body, request_id, assembly, kind)
+        async with contextlib.aclosing(stream):
+            async for output in stream:
+                yield output
 
     async def abort(self, request_id: str | Iterable[str]) -> None:
         """Cancels requests. Each yields a last output, whose `finish_reason` is "abort"."""
@@ -148,6 +164,23 @@ class AsyncLLMEngine:
     def shutdown(self, timeout: float | None = None) -> None:
         """Returns once all the model's memory is free. Requests under way raise `ClosedError`."""
         self._model.close()
+
+    async def _stream(
+        self, path: str, body: Message, request_id: str, assembly: Assembly, kind: RequestOutputKind
+    ) -> AsyncGenerator[RequestOutput, None]:
+        await self._check_unused(request_id)
+        call = self._start({"op": "stream", "path": path, "body": body, "choices": body["n"]})
+        self._requests[request_id] = call
+        try:
+            while not await _gather(call, assembly):
+                if kind is not RequestOutputKind.FINAL_ONLY:
+                    yield _output(assembly, kind)
+        finally:
+            call.close()
+            if self._requests.get(request_id) is call:
+                self._requests.pop(request_id, None)
+        # By now nothing is held, for callers who stop reading at the output that is finished.
+        yield _output(assembly, kind)
 
     async def _check_unused(self, request_id: str) -> None:
         import asyncio

@@ -77,6 +77,13 @@ def conversations(messages: Any) -> tuple[list[Any], bool]:
     return items, False
 
 
+def chat_fields(chat_template_kwargs: Mapping[str, Any] | None, **arguments: object) -> Message:
+    """Gives a chat request's fields. As in vLLM, a variable wins over the argument of its name."""
+    variables = dict(chat_template_kwargs or {})
+    fields: Message = {name: variables.pop(name, value) for name, value in arguments.items()}
+    return fields | {"chat_template_kwargs": variables, "return_prompt_text": True}
+
+
 def refuse(**arguments: object) -> None:
     """Raises for the first of these unsupported arguments that is set."""
     for name, value in arguments.items():

@@ -52,6 +52,7 @@ class LLM:
             max_model_len=max_model_len,
         )
         self._model = Model(self, model, kwargs)
+        self._default_tool_choice = "auto" if kwargs.get("tool_call_parser") else "none"
         self._request_ids = itertools.count()
         self.llm_engine = EngineView(self._model)
 
@@ -97,24 +98,27 @@ class LLM:
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
+        *,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
     ) -> list[RequestOutput]:
-        """Gives the assistant's next turn in one conversation, or in each of several."""
+        """Gives the assistant's next turn in one conversation, or in each of several.
+
+        With a `tool_choice` such as "auto", calls of `tools` come back in `tool_calls`. That is the
+        default if the model has a `tool_call_parser`. Otherwise, as in vLLM, they stay in the text.
+        """
         _inputs.refuse(lora_request=lora_request)
         conversations, _ = _inputs.conversations(messages)
         params = self._params_for_each(sampling_params, len(conversations))
-        variables = dict(chat_template_kwargs or {})
-        common = _inputs.tokenization(tokenization_kwargs) | {
-            # As in vLLM, a variable wins over the argument of its name.
-            "chat_template": variables.pop("chat_template", chat_template),
-            "add_generation_prompt": variables.pop("add_generation_prompt", add_generation_prompt),
-            "continue_final_message": variables.pop(
-                "continue_final_message", continue_final_message
-            ),
-            "tools": variables.pop("tools", tools),
-            "chat_template_kwargs": variables,
-            "tool_choice": "none",  # They go into the prompt, and the reply stays text.
-            "return_prompt_text": True,
-        }
+        common = _inputs.tokenization(tokenization_kwargs) | _inputs.chat_fields(
+            chat_template_kwargs,
+            chat_template=chat_template,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            tools=tools,
+        )
+        common["tool_choice"] = tool_choice or self._default_tool_choice
+        common["parallel_tool_calls"] = parallel_tool_calls
         if chat_template_content_format != "auto":  # Otherwise the model's own option holds.
             common["chat_template_content_format"] = chat_template_content_format
         streams = []

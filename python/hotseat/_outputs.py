@@ -19,6 +19,16 @@ class Logprob:
 
 
 @dataclasses.dataclass
+class ToolCall:
+    """The model's call of a tool. In a delta, only its first piece has the id and the name."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str  # The text of a JSON object.
+
+
+@dataclasses.dataclass
 class CompletionOutput:
     """One continuation of a prompt."""
 
@@ -30,9 +40,20 @@ class CompletionOutput:
     finish_reason: str | None = None
     stop_reason: int | str | None = None
     lora_request: None = None
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = dataclasses.field(default_factory=list)
 
     def finished(self) -> bool:
         return self.finish_reason is not None
+
+    def to_message(self) -> dict[str, Any]:
+        """Gives a whole output as the assistant's turn, to go on with the chat."""
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in self.tool_calls
+        ]
+        extras = {"reasoning": self.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": self.text} | {k: v for k, v in extras.items() if v}
 
 
 @dataclasses.dataclass
@@ -70,13 +91,17 @@ class Assembly:
 
     def add(self, chunk: Message, choice: Message) -> None:
         """Takes one choice of a chunk, whether of a completion or of a chat."""
+        if "role" in choice.get("delta", {}) and choice.get("num_cached_tokens") is None:
+            return  # The chunk that opens a choice has nothing else.
         self._describe(chunk if "delta" in choice else choice)
         if self._output.num_cached_tokens is None:
             self._output.num_cached_tokens = choice.get("num_cached_tokens")
 
         output = self._touch(choice["index"] % self._n)
-        if self._detokenize:
-            output.text += choice["delta"]["content"] if "delta" in choice else choice["text"]
+        if self._detokenize and "delta" in choice:
+            _add_turn(output, choice["delta"])
+        elif self._detokenize:
+            output.text += choice["text"]
         output.token_ids += choice["token_ids"]
         if output.logprobs is not None:
             positions = [_scores(scores) for scores in choice["output_logprobs"]]
@@ -108,6 +133,7 @@ class Assembly:
         output = dataclasses.replace(self._output, outputs=[_copy(choice) for choice in choices])
         for choice in choices:
             choice.text, choice.token_ids, choice.logprobs = "", [], [] if self._scored else None
+            choice.reasoning, choice.tool_calls = "", []
         self._changed.clear()
         self._output.prompt_logprobs = None
         return output
@@ -129,10 +155,24 @@ class Assembly:
         return self._choices[index]
 
 
+def _add_turn(output: CompletionOutput, delta: Message) -> None:
+    output.text += delta.get("content") or ""
+    output.reasoning += delta.get("reasoning", "")
+    for piece in delta.get("tool_calls", []):
+        index, function = piece["index"], piece["function"]
+        if not output.tool_calls or output.tool_calls[-1].index != index:
+            name = function.get("name", "")
+            output.tool_calls.append(ToolCall(index, piece.get("id", ""), name, ""))
+        output.tool_calls[-1].arguments += function["arguments"]
+
+
 def _scores(position: Message) -> dict[int, Logprob]:
     return {int(token): Logprob(**score) for token, score in position.items()}
 
 
 def _copy(choice: CompletionOutput) -> CompletionOutput:
     logprobs = None if choice.logprobs is None else list(choice.logprobs)
-    return dataclasses.replace(choice, token_ids=list(choice.token_ids), logprobs=logprobs)
+    calls = [dataclasses.replace(call) for call in choice.tool_calls]
+    return dataclasses.replace(
+        choice, token_ids=list(choice.token_ids), logprobs=logprobs, tool_calls=calls
+    )

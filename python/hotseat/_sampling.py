@@ -47,6 +47,7 @@ class SamplingParams:
     detokenize: bool = True
     skip_special_tokens: bool = True
     truncate_prompt_tokens: int | None = None
+    thinking_token_budget: int | None = None  # Only for a chat.
     output_kind: RequestOutputKind = RequestOutputKind.CUMULATIVE
 
     # These have no effect. The last two only ever applied to beam search.
@@ -64,7 +65,6 @@ class SamplingParams:
     logprob_token_ids: list[int] | None = None
     structured_outputs: Any = None
     guided_decoding: Any = None
-    thinking_token_budget: int | None = None
     repetition_detection: Any = None
 
     def __post_init__(self) -> None:
