@@ -59,6 +59,11 @@ func (s *Survey) Calls() *CallFormat {
 	return hermes
 }
 
+// Assumed reports whether the template shows nothing of a format, or of any other, so that the model must be told of it.
+func (s *Survey) Assumed(f *CallFormat) bool {
+	return !s.ShowsCalls && !slices.ContainsFunc(f.markups, s.mentions)
+}
+
 // Fit gives a format that writes in the template's spelling, if that is one of its own.
 func (s *Survey) Fit(f *CallFormat) *CallFormat {
 	if fitted := s.find([]*CallFormat{f}); fitted != nil {

@@ -14,6 +14,9 @@ type ToolCall struct {
 	Arguments json.RawMessage // A JSON object.
 }
 
+// Writable reports whether Write and a grammar can use the format. They can't use nil, or a response template alone.
+func (f *CallFormat) Writable() bool { return f != nil && len(f.markups) > 0 }
+
 // Write gives calls as the model would write them. It serves a chat template that can't.
 func (f *CallFormat) Write(calls ...ToolCall) string { return f.markups[0].write(calls) }
 

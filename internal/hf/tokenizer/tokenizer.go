@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -146,6 +147,9 @@ func (t *Tokenizer) Bytes(id int) []byte {
 
 // Size is one more than the largest id. A model's vocabulary may be padded beyond it.
 func (t *Tokenizer) Size() int { return len(t.tokens) }
+
+// SpecialIDs lists, in order, the tokens that skipSpecial leaves out.
+func (t *Tokenizer) SpecialIDs() []int { return slices.Sorted(maps.Keys(t.special)) }
 
 // EOS gives the id of eos_token, if there is one.
 func (t *Tokenizer) EOS() (int, bool) { return t.eos, t.eos >= 0 }

@@ -25,7 +25,12 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 	if request.Logprobs {
 		spec.top = &request.TopLogprobs
 	}
-	if translated && spec.syntax == nil { // Those routes are written from spans alone.
+	if spec.syntax, err = s.text.syntaxOf(request, text, translated); err != nil {
+		return nil, err
+	}
+	if spec.syntax != nil {
+		spec.markers = s.text.specialsIn(spec.syntax.Markup())
+	} else if translated { // Those routes are written from spans alone.
 		spec.syntax = &turn.Syntax{}
 	}
 	return spec, nil
@@ -37,9 +42,9 @@ func (s *server) chatPrompt(request *openai.ChatRequest, translated bool) (strin
 	if err := request.Validate(); err != nil {
 		return "", err
 	}
-	text, err := s.text.render(&request.Conversation)
+	text, err := s.text.renderChat(request)
 	if err != nil && translated && request.MergeInstructions() {
-		return s.text.render(&request.Conversation)
+		return s.text.renderChat(request)
 	}
 	return text, err
 }

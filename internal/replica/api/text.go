@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"strconv"
+	"sync"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
@@ -23,8 +24,12 @@ type Text struct {
 	tokenizer *tokenizer.Tokenizer
 	template  *chat.Template // Nil if there is none, or if broken is set.
 	broken    error          // Why the model's own template can't be used.
-	trusting  bool           // Whether a request may bring a template.
-	format    string         // The option chat_template_content_format.
+	options   options.Options
+
+	defaults        map[string]json.RawMessage // The option default_chat_template_kwargs.
+	specials        []int                      // The ids of the special tokens.
+	splitsReasoning bool                       // Whether every chat has its reasoning split off.
+	ownMarkup       func() (*markup, error)    // That of template. It is found on first use, which most models never have.
 }
 
 // LoadText reads the tokenizer and the chat template. A fault in the model's
@@ -34,13 +39,26 @@ func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Te
 	if err != nil {
 		return nil, err
 	}
-	t := &Text{dir: manifest.TokenizerDir, trusting: opts.TrustRequestChatTemplate, format: opts.ChatTemplateContentFormat}
+	t := &Text{dir: manifest.TokenizerDir, options: opts}
+	if opts.DefaultChatTemplateKwargs != "" {
+		if err := json.Unmarshal([]byte(opts.DefaultChatTemplateKwargs), &t.defaults); err != nil {
+			return nil, fault.OptionErrorf("default_chat_template_kwargs", "default_chat_template_kwargs: %w", err)
+		}
+	}
 	if t.tokenizer, err = tokenizer.Load(t.dir); err != nil {
 		return nil, err
 	}
 	t.template, t.broken = chat.Load(t.dir, override, t.tokenizer.Special())
 	if t.broken != nil && override != "" {
 		return nil, fault.OptionErrorf("chat_template", "chat_template: %w", t.broken)
+	}
+	t.specials = t.tokenizer.SpecialIDs()
+	t.splitsReasoning = opts.ReasoningParser != "" || !keepReasoningInContent[manifest.Config.Name]
+	t.ownMarkup = sync.OnceValues(func() (*markup, error) { return t.newMarkup(t.template) })
+	if t.template != nil && t.wantsResponseTemplate() {
+		if _, err := t.ownMarkup(); err != nil {
+			return nil, fault.BadOption.Mark(err)
+		}
 	}
 	return t, nil
 }
@@ -65,7 +83,7 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 		return "", err
 	}
 	input := chat.Input{
-		ContentFormat:        cmp.Or(c.ContentFormat, t.format),
+		ContentFormat:        cmp.Or(c.ContentFormat, t.options.ChatTemplateContentFormat),
 		AddGenerationPrompt:  orDefault(c.AddGenerationPrompt, !c.ContinueFinalMessage),
 		ContinueFinalMessage: c.ContinueFinalMessage,
 	}
@@ -78,7 +96,7 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 	if input.Messages, err = json.Marshal(c.Messages); err != nil {
 		return "", err
 	}
-	if input.Kwargs, err = json.Marshal(variables(c)); err != nil {
+	if input.Kwargs, err = json.Marshal(t.variables(c)); err != nil {
 		return "", err
 	}
 	prompt, err := template.Render(input)
@@ -90,7 +108,7 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 
 func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 	switch {
-	case c.ChatTemplate != "" && !t.trusting:
+	case c.ChatTemplate != "" && !t.options.TrustRequestChatTemplate:
 		return nil, openai.Invalid("chat_template",
 			"a request may bring its own chat_template only if the model is served with %s", fault.Option("trust_request_chat_template"))
 	case c.ChatTemplate != "":
@@ -109,8 +127,10 @@ func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 
 // variables gives what a template can read besides the messages and the tools.
 // As in vLLM, the request's own fields win over chat_template_kwargs, which wins over what they imply.
-func variables(c *openai.Conversation) map[string]json.RawMessage {
+// The model's defaults give way to all of those.
+func (t *Text) variables(c *openai.Conversation) map[string]json.RawMessage {
 	vars := map[string]json.RawMessage{}
+	maps.Copy(vars, t.defaults)
 	if c.ReasoningEffort != "" {
 		vars["enable_thinking"] = strconv.AppendBool(nil, c.ReasoningEffort != "none")
 	}
