@@ -33,6 +33,9 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"worker_use_ray", []any{true}, Options{DistributedExecutorBackend: "ray"}},
 		{"engine_use_ray", []any{false, nil}, Options{}},
 		{"hf_token", []any{true}, Options{}},
+		{"default_chat_template_kwargs", []any{`{"a":false}`, map[string]any{"a": false}}, Options{DefaultChatTemplateKwargs: `{"a":false}`}},
+		{"enable-auto-tool-choice", []any{true, "false"}, Options{}},
+		{"tool-call-parser", []any{"qwen3_xml"}, Options{ToolCallParser: "qwen3_xml"}},
 		{"quantization", []any{nil, "None"}, Options{}},
 		{"quantization", []any{"gptq_marlin"}, Options{Quantization: "gptq_marlin"}},
 		{"pipeline_parallel_size", []any{1, 1.0}, Options{}},
@@ -68,6 +71,10 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"wait": "-1s"}, "not a duration"},
 		{settings{"dtype": "int8"}, `dtype is "int8": use one of auto, bfloat16`},
 		{settings{"kv_cache_dtype": "fp8_e5m2"}, `kv_cache_dtype is "fp8_e5m2": use one of auto, fp8, fp8_e4m3`},
+		{settings{"tool_call_parser": "xlam"}, `tool_call_parser is "xlam": use one of auto, hf, deepseek_v3`},
+		{settings{"reasoning_parser": "hermes"}, `reasoning_parser is "hermes"`},
+		{settings{"reasoning_parser": "hf", "tool_call_parser": "hermes"}, "for both or for neither"},
+		{settings{"default_chat_template_kwargs": "[1]"}, "not a JSON object"},
 		{settings{"dtype": []any{}}, "a single value"},
 		{settings{"quantization": "hqq"}, "quantization: hqq is not supported"},
 		{settings{"enable_lora": true}, "enable_lora: true is not supported"},
@@ -95,6 +102,7 @@ func TestEveryFieldHasAKey(t *testing.T) {
 	for _, key := range Keys() {
 		_, _ = o.Set(key, "1") // It is a count, a share, a size, a duration and true.
 	}
+	_, _ = o.Set("default_chat_template_kwargs", "{}")
 	_, _ = o.Set("enable_prefix_caching", false)
 	for field, value := range reflect.ValueOf(o).Fields() {
 		if keyless := field.Name == "Guest"; value.IsZero() != keyless {
