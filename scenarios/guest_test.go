@@ -92,6 +92,8 @@ func TestAGuestTakesTurns(t *testing.T) {
 
 	before := v.askStandIn("hello")
 	v.expect("POST /v1/completions", toGuest("drop"), 502, "dropped the request")
+	v.expect("POST /v1/responses", toGuest("hello"), 200, `"Model":"org/other"`)
+	v.expect("POST /v1/messages", toGuest("drop"), 502, `{"type":"error"`, "dropped the request")
 	v.expect("PUT /admin/apps/guest", `{"args": {"command": "true {port}"}}`, 400, "only in the config file")
 	v.signal(syscall.SIGHUP)
 	v.await("config applied")

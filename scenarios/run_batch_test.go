@@ -66,6 +66,17 @@ func TestRunBatchLoadsTheModelsThatItsLinesName(t *testing.T) {
 	s.awaitEmpty()
 }
 
+func TestRunBatchTakesTheResponsesAndMessagesRoutes(t *testing.T) {
+	const (
+		line     = `{"custom_id": "%d", "url": "/v1/%s", "body": {%s, "stream": true, "logit_bias": {"97": 100}}}` + "\n"
+		messages = `"messages": [{"role": "user", "content": "x"}], "max_tokens": 3`
+	)
+	in, _ := batchFiles(t, fmt.Sprintf(line+line+line+line, 1, "responses", `"input": "x", "max_output_tokens": 2`,
+		2, "messages", messages, 3, "messages/count_tokens", messages, 4, "messages", `"messages": []`))
+	newSandbox(t).run("run-batch", "-i", in, "-o", "-", "--model", hftest.Write(t, hftest.Model{})).succeeded(
+		`"type":"output_text","text":"aa"`, `"type":"text","text":"aaa"`, `"body":{"input_tokens":19}`, `"body":{"type":"error"`)
+}
+
 func TestRunBatchResumesAfterAKill(t *testing.T) {
 	const requests = 3000 // More than it keeps in flight.
 	var lines, want []string

@@ -59,7 +59,9 @@ func standIn(args []string) error {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
-	http.HandleFunc("/v1/completions", func(w http.ResponseWriter, r *http.Request) { obey(w, r, &sick) })
+	for _, route := range []string{"/v1/completions", "/v1/responses", "/v1/messages"} {
+		http.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) { obey(w, r, &sick) })
+	}
 	return http.ListenAndServe("127.0.0.1:"+port, nil)
 }
 
