@@ -195,7 +195,7 @@ func (p *Parser) argument(m *markup, types func(key string) typeSet, begin func(
 			key = strings.Trim(p.word("\n<>{}", rest.marker()), spaces+`"`)
 			allowed, ok = types(key), key != ""
 		case isStringSlot:
-			if allowed = anyType &^ stringType; p.word(notInName, rest.marker()) == "true" {
+			if allowed = anyType | quotedType; p.word(notInName, rest.marker()) == "true" {
 				allowed = stringType
 			}
 		case textSlot, literalSlot:

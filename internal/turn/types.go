@@ -16,7 +16,8 @@ const (
 	nullType
 	arrayType
 	objectType
-	anyType = 1<<iota - 1
+	quotedType // A string as JSON writes it, where plain text would keep its quotation marks.
+	anyType    = quotedType - 1
 )
 
 var typesByName = map[string]typeSet{
@@ -35,7 +36,7 @@ func typeOf(value []byte) typeSet {
 // convert gives the JSON for an argument that was written as plain text.
 // Text that is a value of no other allowed type is a string.
 func (allowed typeSet) convert(text string) []byte {
-	if value, ok := parseLiteral(text, ""); ok && typeOf(value)&allowed&^stringType != 0 {
+	if value, ok := parseLiteral(text, ""); ok && (typeOf(value)&allowed&^stringType != 0 || allowed&quotedType != 0) {
 		return value
 	}
 	return appendString(nil, text)
@@ -90,7 +91,7 @@ func (s *typeSearch) types(schema any) typeSet {
 	if s.steps++; s.steps > maxDepth {
 		return anyType
 	}
-	allowed := typeSet(anyType)
+	allowed := anyType
 	// narrow keeps the types that one of a keyword's alternatives has.
 	narrow := func(keyword string, types func(any) typeSet) {
 		alternatives, isList := at(schema, keyword).([]any)
