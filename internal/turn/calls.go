@@ -116,7 +116,7 @@ func (p *Parser) object(m *markup, end string) bool {
 		case m.bare() && name == "" && key != "type": // This is an answer in JSON, which must not be held back.
 			ok = false
 		default:
-			ok = p.copyJSON(func(...byte) {}, end)
+			ok = p.copyJSON(discard, end)
 		}
 		if !ok {
 			if announced {
@@ -195,7 +195,7 @@ func (p *Parser) argument(m *markup, types func(key string) typeSet, begin func(
 			key = strings.Trim(p.word("\n<>{}", rest.marker()), spaces+`"`)
 			allowed, ok = types(key), key != ""
 		case isStringSlot:
-			if allowed = anyType | quotedType; p.word(notInName, rest.marker()) == "true" {
+			if allowed = anyType&^stringType | quotedType; p.word(notInName, rest.marker()) == "true" {
 				allowed = stringType
 			}
 		case textSlot, literalSlot:
@@ -226,6 +226,9 @@ func (p *Parser) plainValue(allowed typeSet, before, after step) bool {
 	start, streams := p.at, allowed == stringType
 	if streams {
 		p.argue('"')
+	}
+	if allowed&stringType == 0 { // The strings within such a value may hold the marker.
+		p.literal(discard, "", 0)
 	}
 	var escaped [6]byte
 	for p.has(1) && !p.sees(trail+end) && !p.sees(end) {

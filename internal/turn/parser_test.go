@@ -105,7 +105,7 @@ func TestPlainTextIsTypedByTheSchema(t *testing.T) {
 		{"days", "12", "12"}, {"days", "soon", `"soon"`}, {"days", "true", `"true"`},
 		{"exact", "True", "true"}, {"tags", `['a\'\x41\d', None]`, `["a'\u0041\\d", null]`}, {"near", "[]", `"[]"`},
 		{"note", "None", "null"}, {"note", "12", `"12"`}, {"note", `"a"`, `"\"a\""`}, {"unit", "2", `"2"`},
-		{"unknown", "12", "12"}, {"unknown", "a b", `"a b"`},
+		{"tags", `["</parameter>"]`, `["</parameter>"]`}, {"unknown", "12", "12"}, {"unknown", "a b", `"a b"`},
 		{"tags", strings.Repeat("[", 65) + strings.Repeat("]", 65), `"` + strings.Repeat("[", 65) + strings.Repeat("]", 65) + `"`},
 	} {
 		reply := "<tool_call>\n<function=find>\n<parameter=" + c[0] + ">\n" + c[1] + "\n</parameter>\n</function>\n</tool_call>"
@@ -152,9 +152,12 @@ func TestTimeIsLinear(t *testing.T) {
 		{"hermes", "<tool_call>", " "}, {"mistral", "", `[TOOL_CALLS][{"a": "`}, {"openai", "", "<|channel|>"},
 		{"qwen3_coder", "<function=find><parameter=city>", "\n</paramete"}, {"gemma4", "", "<|tool_call>call:find{a:[["},
 	} {
-		start := time.Now()
-		pieces := append([]string{c[1]}, strings.SplitAfter(strings.Repeat(c[2], 256<<10/len(c[2])), c[2])...)
-		if parse(t, syntaxOf(c[0], "qwen3"), pieces...); time.Since(start) > 10*time.Second {
+		p, start := syntaxOf(c[0], "qwen3").NewParser(), time.Now()
+		p.Feed(c[1])
+		for range 256 << 10 / len(c[2]) {
+			p.Feed(c[2])
+		}
+		if p.Finish(); time.Since(start) > 10*time.Second {
 			t.Errorf("%q took %v", c, time.Since(start))
 		}
 	}

@@ -10,6 +10,8 @@ import (
 // A sink takes text as it is read.
 type sink func(text ...byte)
 
+func discard(...byte) {}
+
 func collect(into *[]byte) sink {
 	return func(text ...byte) { *into = append(*into, text...) }
 }
