@@ -1,6 +1,7 @@
 package hotseat
 
 import (
+	"encoding/json"
 	"strconv"
 
 	"github.com/hotseat/hotseat/internal/openai"
@@ -45,6 +46,11 @@ type SamplingParams struct {
 	// Seed makes the draws repeatable, whatever else is in the batch.
 	Seed *int64
 
+	// StructuredOutputs restricts each output to a format.
+	StructuredOutputs StructuredOutputs
+	// BadWords keeps the model from completing these words, as its tokenizer spells them.
+	BadWords []string
+
 	// Stop ends an output at any of these strings.
 	Stop []string
 	// IncludeStopStrInOutput keeps that string in the text.
@@ -73,6 +79,43 @@ type SamplingParams struct {
 	ThinkingTokenBudget *int
 }
 
+// StructuredOutputs is a format for outputs. Set one of its first five fields, or none for free text.
+// An output that ends by itself is in the format, but MaxTokens and Stop can cut one short.
+type StructuredOutputs struct {
+	// JSON is the text of a JSON Schema. A keyword that can't be enforced is a [RequestError].
+	JSON string
+	// JSONObject asks for any JSON object.
+	JSONObject bool
+	// Regex is a regular expression that the whole output matches.
+	Regex string
+	// Choice lists the texts that the output may be.
+	Choice []string
+	// Grammar is a grammar in GBNF, which starts at the rule named root.
+	Grammar string
+
+	// DisableAnyWhitespace makes JSON compact.
+	DisableAnyWhitespace bool
+	// DisableAdditionalProperties gives a schema's objects only the properties that it names, unless it says otherwise.
+	DisableAdditionalProperties bool
+}
+
+func (s StructuredOutputs) wire() *openai.StructuredOutputs {
+	w := &openai.StructuredOutputs{
+		JSONObject: s.JSONObject, Choice: s.Choice,
+		DisableAnyWhitespace: s.DisableAnyWhitespace, DisableAdditionalProperties: s.DisableAdditionalProperties,
+	}
+	if s.JSON != "" {
+		w.JSON, _ = json.Marshal(s.JSON) // As a string, so that the model says what is wrong with a broken one.
+	}
+	if s.Regex != "" {
+		w.Regex = &s.Regex
+	}
+	if s.Grammar != "" {
+		w.Grammar = &s.Grammar
+	}
+	return w
+}
+
 func (s SamplingParams) wire() openai.Params {
 	p := openai.Params{
 		MinTokens: s.MinTokens, ClipMaxTokens: true,
@@ -80,7 +123,7 @@ func (s SamplingParams) wire() openai.Params {
 		RepetitionPenalty: s.RepetitionPenalty, PresencePenalty: s.PresencePenalty, FrequencyPenalty: s.FrequencyPenalty,
 		Stop: s.Stop, IncludeStopStrInOutput: s.IncludeStopStrInOutput, StopTokenIDs: s.StopTokenIDs, IgnoreEOS: s.IgnoreEOS,
 		SkipSpecialTokens: new(!s.KeepSpecialTokens), OutputLogprobs: s.Logprobs, PromptLogprobs: s.PromptLogprobs,
-		LogitBias: map[string]float64{},
+		LogitBias: map[string]float64{}, StructuredOutputs: s.StructuredOutputs.wire(), BadWords: s.BadWords,
 	}
 	if s.MaxTokens == Unlimited {
 		p.MaxTokens = openai.Unlimited()

@@ -39,3 +39,8 @@ func TestBenchTimesEveryWayInAndLeavesNothing(t *testing.T) {
 		t.Errorf("a load that is too long gave %q", refusal)
 	}
 }
+
+func TestBenchComparesStructuredOutputWithFreeText(t *testing.T) {
+	newSandbox(t).run("bench", hftest.Write(t, hftest.Model{}), "--devices", "cpu", "--structured", "--runs", "1", "--loads", "1x8/1000,3x8/40").
+		succeeded("free text, 1 x 8 in, 1000 out", "JSON Schema, 3 x 8 in, 40 out", "rate kept")
+}

@@ -119,3 +119,13 @@ func TestRunBatchSparesFilesWhenItCannotStart(t *testing.T) {
 	checkBatch(t, in, "1 0  []")
 	checkBatch(t, earlier, "kept 0  []")
 }
+
+func TestRunBatchEnforcesFormats(t *testing.T) {
+	line := func(id, fields string) string {
+		return `{"custom_id": "` + id + `", "method": "POST", "url": "/v1/completions", "body": {"model": "m", "prompt": "x", ` + fields + "}}\n"
+	}
+	in, out := batchFiles(t, line("1", `"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": 12}}}`)+
+		line("2", `"guided_choice": ["yes"]`)+line("3", `"structured_outputs": {"regex": "("}`))
+	newSandbox(t).run("run-batch", "--model", hftest.Write(t, hftest.Model{}), "--served-model-name", "m", "--guided-decoding-backend", "outlines", "-i", in, "-o", out)
+	checkBatch(t, out, "1 200 m [{12}]", "2 200 m [{yes}]", "3 400  []")
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ func spellOut(args []string) []string {
 		"-dp": "--data-parallel-size",
 		"-q":  "--quantization",
 	}
-	args = slices.Clone(args)
+	args = joinDotted(args)
 	for i, arg := range args {
 		if arg == "--" {
 			break
@@ -36,6 +37,29 @@ func spellOut(args []string) []string {
 		}
 	}
 	return args
+}
+
+// joinDotted rewrites vLLM's --structured-outputs-config.KEY VALUE as that flag with a JSON object. Without a value, KEY is true.
+func joinDotted(args []string) (joined []string) {
+	const flag = "--structured-outputs-config"
+	for i := 0; i < len(args); i++ {
+		name, setting, dotted := strings.Cut(args[i], ".")
+		if args[i] == "--" {
+			return append(joined, args[i:]...)
+		} else if !dotted || strings.ReplaceAll(name, "_", "-") != flag {
+			joined = append(joined, args[i])
+			continue
+		}
+		key, value, given := strings.Cut(setting, "=")
+		if !given && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			i, value = i+1, args[i+1]
+		} else if !given {
+			value = "true"
+		}
+		object, _ := json.Marshal(map[string]string{strings.ReplaceAll(key, "-", "_"): value}) // Strings always encode.
+		joined = append(joined, flag+"="+string(object))
+	}
+	return joined
 }
 
 // repeatLists rewrites vLLM's "serve MODEL --api-key A B" to repeat the flag, or

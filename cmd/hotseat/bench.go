@@ -26,10 +26,11 @@ import (
 
 // bencher is the bench command: its flags, what it learns of the model, and its results.
 type bencher struct {
-	options options.Options
-	loads   []string
-	runs    int
-	json    bool
+	options    options.Options
+	loads      []string
+	runs       int
+	json       bool
+	structured bool
 
 	model   string
 	config  *arch.Config
@@ -75,6 +76,7 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 	flags := cmd.Flags()
 	flags.StringSliceVar(&b.loads, "loads", nil, "`LIST` of REQUESTSxIN/OUT (default 1x128/256,1x8000/128,2048x128/128,256x2048/128, or less on the CPU)")
 	flags.IntVar(&b.runs, "runs", 3, "take the median of `N` runs for the start and for single requests")
+	flags.BoolVar(&b.structured, "structured", false, "time only the loads, each without and with a JSON Schema (default loads 1x128/128,256x32/128, or less on the CPU)")
 	flags.BoolVar(&b.json, "json", false, "print JSON")
 	b.options.Flags(flags)
 	return cmd
@@ -84,7 +86,7 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 func modelFlags(flags *pflag.FlagSet) (args []string) {
 	// They were parsed once already, so there is no error.
 	_ = flags.ParseAll(spellOut(os.Args[1:]), func(flag *pflag.Flag, value string) error {
-		if !slices.Contains([]string{"loads", "runs", "json"}, flag.Name) {
+		if !slices.Contains([]string{"loads", "runs", "json", "structured"}, flag.Name) {
 			args = append(args, "--"+flag.Name+"="+value)
 		}
 		return nil
@@ -96,6 +98,9 @@ func (b *bencher) run(ctx context.Context) error {
 	loads, err := b.prepare(ctx)
 	if err != nil {
 		return err
+	}
+	if b.structured {
+		return b.compareStructured(ctx, loads)
 	}
 	if err := b.library(ctx, loads); err != nil {
 		return err
@@ -128,6 +133,9 @@ func (b *bencher) prepare(ctx context.Context) (loads []bench.Load, err error) {
 		b.loads = []string{"1x128/64", "16x128/64"}
 		if b.plan.Ranks[0].Device.Kind == plan.CUDA {
 			b.loads = []string{"1x128/256", "1x8000/128", "2048x128/128", "256x2048/128"}
+			if b.structured {
+				b.loads = []string{"1x128/128", "256x32/128"}
+			}
 		}
 	}
 	for _, text := range b.loads {
@@ -150,16 +158,41 @@ func (b *bencher) measure(f figure, runs int, once func() (float64, error)) (err
 	return err
 }
 
-// library runs the loads through the Go library, and then times Close.
-func (b *bencher) library(ctx context.Context, loads []bench.Load) error {
+func (b *bencher) open(ctx context.Context) (*hotseat.LLM, error) {
 	public := hotseat.Options{Progress: func(p hotseat.Progress) {
 		b.report(progress.Event{Stage: progress.Stage(p.Stage), Text: p.Text, Done: p.Done, Total: p.Total})
 	}}
 	fields, _ := json.Marshal(b.options) // The two structs name their fields alike.
 	if err := json.Unmarshal(fields, &public); err != nil {
+		return nil, err
+	}
+	return hotseat.Open(ctx, b.model, public)
+}
+
+// compareStructured runs the loads through the Go library, without and with a schema.
+func (b *bencher) compareStructured(ctx context.Context, loads []bench.Load) error {
+	llm, err := b.open(ctx)
+	if err != nil {
 		return err
 	}
-	llm, err := hotseat.Open(ctx, b.model, public)
+	defer llm.Close()
+	for _, l := range loads {
+		b.report(progress.Event{Stage: progress.Note, Text: "timing " + l.String()})
+		free, constrained, err := bench.Structured(ctx, llm, b.config.Vocab, l, b.runs)
+		if err != nil {
+			return err
+		}
+		b.figures = append(b.figures,
+			figure{Measure: "free text, " + l.String(), Value: free, Unit: "tokens/s"},
+			figure{Measure: "JSON Schema, " + l.String(), Value: constrained, Unit: "tokens/s"},
+			figure{Measure: "rate kept, " + l.String(), Value: 100 * constrained / free, Unit: "%"})
+	}
+	return nil
+}
+
+// library runs the loads through the Go library, and then times Close.
+func (b *bencher) library(ctx context.Context, loads []bench.Load) error {
+	llm, err := b.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -171,7 +204,7 @@ func (b *bencher) library(ctx context.Context, loads []bench.Load) error {
 		}
 		if l.Requests > 1 {
 			f := figure{Measure: "offline, " + l.String(), Unit: "tokens/s", limit: func(m bench.Limit) float64 { return m.Offline(l) }}
-			err = b.measure(f, 1, func() (float64, error) { return bench.Offline(ctx, llm, b.config.Vocab, l) })
+			err = b.measure(f, 1, func() (float64, error) { return bench.Offline(ctx, llm, b.config.Vocab, l, bench.Greedy()) })
 		} else if err = decode("decode", bench.Greedy()); err == nil && i == 0 {
 			err = decode("decode with top-p", bench.Sampled())
 		}

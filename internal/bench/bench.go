@@ -77,8 +77,8 @@ func Decode(ctx context.Context, llm *hotseat.LLM, vocab int, l Load, params hot
 }
 
 // Offline gives output tokens a second for a load in one call, its prompts' time included.
-func Offline(ctx context.Context, llm *hotseat.LLM, vocab int, l Load) (float64, error) {
-	params, prompts := Greedy(), l.prompts(vocab)
+func Offline(ctx context.Context, llm *hotseat.LLM, vocab int, l Load, params hotseat.SamplingParams) (float64, error) {
+	prompts := l.prompts(vocab)
 	params.MaxTokens, params.IgnoreEOS = l.Out, true
 	start := time.Now()
 	outputs, err := llm.GenerateFromTokens(ctx, prompts, params)
@@ -100,6 +100,7 @@ func Median(runs int, measure func() (float64, error)) (_ float64, err error) {
 			return 0, err
 		}
 	}
-	slices.Sort(values)
-	return values[runs/2], nil
+	return median(values), nil
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

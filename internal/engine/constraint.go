@@ -20,12 +20,12 @@ type Constraint interface {
 	// mask[i/32], and mask covers the model's vocabulary. Some bits may be clear already.
 	Restrict(mask []uint32)
 
-	// Advance takes the token that was sampled, which the latest Restrict allowed. It hears
-	// each token once, in order, and never the prompt or the request's last token.
+	// Advance takes the token that was sampled, which the latest Restrict allowed. It hears each
+	// token of the reply once, in order. A request finishes only once it has accepted the last.
 	Advance(token int) error
 }
 
-// ConstraintError is why a request's constraints ended it.
+// ConstraintError says that a request's constraints refused a token, or left none.
 type ConstraintError struct {
 	Tokens int // How many the reply had by then.
 	Err    error
@@ -92,7 +92,7 @@ func (m *masker) compute(s *step, room []uint32) []uint32 {
 			if mask.AllowAll(m.vocab); row.state.over {
 				continue
 			}
-			if row.err = row.state.restrict(mask); row.err != nil {
+			if row.err = row.state.constrain(mask); row.err != nil {
 				mask.AllowAll(m.vocab)
 			}
 		}
@@ -106,26 +106,30 @@ func (m *masker) compute(s *step, room []uint32) []uint32 {
 	return room[:len(m.rows)*words]
 }
 
-// restrict brings a request's constraints up to its latest token, and leaves in mask the tokens that may follow.
-func (state *requestState) restrict(mask device.Mask) (err error) {
+// constrain brings a request's constraints up to its latest token, and leaves
+// in mask the tokens that may follow. mask is nil if that token was the last.
+func (state *requestState) constrain(mask device.Mask) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
+			err = fmt.Errorf("the request's constraint panicked: %v", cause)
 		}
 	}()
 	reply := state.seq.Tokens[state.prompt:]
 	for ; state.advanced < len(reply); state.advanced++ {
 		for _, c := range state.constraints {
 			if err := c.Advance(reply[state.advanced]); err != nil {
-				return err
+				return &ConstraintError{Tokens: len(reply), Err: err}
 			}
 		}
+	}
+	if mask == nil {
+		return nil
 	}
 	for _, c := range state.constraints {
 		c.Restrict(mask)
 	}
 	if mask.Empty() {
-		return errNoToken
+		return &ConstraintError{Tokens: len(reply), Err: errNoToken}
 	}
 	if len(reply) < state.minTokens {
 		holdOff(mask, state.stop)

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -87,7 +86,8 @@ func TestHowConstrainedRequestsEnd(t *testing.T) {
 		"with no token left":         {Request{}, scripted{allowed: twice}, []int{9, 9}, "after 2 tokens: they allow no token"},
 		"against its allowed tokens": {Request{Allowed: []int{7, 8}}, scripted{allowed: [][]int{{8, 9}, {9}}}, []int{8}, "allow no token"},
 		"by an error":                {Request{}, scripted{allowed: twice, onAdvance: func() error { return errGone }}, []int{9}, errGone.Error()},
-		"by a panic":                 {Request{}, scripted{onRestrict: func() { panic("a bug") }}, nil, "after 0 tokens: panic: a bug"},
+		"by a panic":                 {Request{}, scripted{onRestrict: func() { panic("a bug") }}, nil, "panicked: a bug"},
+		"by an error at its last":    {Request{Stop: []int{9}}, scripted{allowed: twice, onAdvance: func() error { return errGone }}, nil, errGone.Error()},
 	} {
 		r := test.request
 		r.Prompt, r.MaxTokens, r.Constraint = prompt(3), 9, &test.constraint
@@ -95,7 +95,7 @@ func TestHowConstrainedRequestsEnd(t *testing.T) {
 		streams, err := e.Submit(r, plain)
 		must(t, err)
 		got, err := readAll(t, streams[0])
-		if _, failed := errors.AsType[*ConstraintError](err); !slices.Equal(ids(got.Tokens), test.tokens) || failed != (test.err != "") ||
+		if failed := err != nil; !slices.Equal(ids(got.Tokens), test.tokens) || failed != (test.err != "") ||
 			failed && !strings.Contains(err.Error(), test.err) || !failed && got.Finish != Stopped {
 			t.Errorf("%s: got %v, finish %d and %v", name, ids(got.Tokens), got.Finish, err)
 		}
@@ -126,7 +126,7 @@ func TestMasksAreComputedWhileTheirStepIsOnTheDevice(t *testing.T) {
 		}
 	}}
 	generate(t, f.start(t), Request{Prompt: prompt(3), MaxTokens: 20, Constraint: constraint})
-	if calls != 20 || f.masked != 20 || len(constraint.heard) != 19 || f.starved != 1 {
+	if calls != 20 || f.masked != 20 || len(constraint.heard) != 20 || f.starved != 1 {
 		t.Errorf("%d masks for %d steps, after %d tokens; %d steps had none behind them", calls, f.masked, len(constraint.heard), f.starved)
 	}
 }

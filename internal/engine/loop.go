@@ -165,6 +165,12 @@ func (l *loop) record(s *step, results []device.Result) {
 			state.scores = nil
 		}
 		if n.finish != Unfinished {
+			if state.sample.Masked {
+				if err := state.constrain(nil); err != nil {
+					l.fail(state, err)
+					continue
+				}
+			}
 			l.end(state)
 		}
 		l.news = append(l.news, n)
@@ -177,14 +183,19 @@ func (l *loop) applyMasks(s *step) error {
 		return err
 	}
 	for _, row := range l.masker.rows {
-		if state := row.state; row.err != nil {
-			l.end(state)
-			l.postStats()
-			state.stream.fail(&ConstraintError{Tokens: len(state.seq.Tokens) - state.prompt, Err: row.err})
-			l.inbox.forget(state.seq.ID)
+		if row.err != nil {
+			l.fail(row.state, row.err)
 		}
 	}
 	return nil
+}
+
+// fail ends one request with an error.
+func (l *loop) fail(state *requestState, err error) {
+	l.end(state)
+	l.postStats()
+	state.stream.fail(err)
+	l.inbox.forget(state.seq.ID)
 }
 
 func (l *loop) deliver() {

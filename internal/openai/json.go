@@ -113,7 +113,7 @@ func respell(object []byte, field string, wanted reflect.Type) []byte {
 func wireName(path string) string {
 	for {
 		first, rest, found := strings.Cut(path, ".")
-		if !found || (first != "unsupported" && !strings.ContainsFunc(first, unicode.IsUpper)) {
+		if !found || (first != "unsupported" && first != "guided" && !strings.ContainsFunc(first, unicode.IsUpper)) {
 			return path
 		}
 		path = rest

@@ -35,6 +35,13 @@ type Params struct {
 	AllowedTokenIDs   IDs                `json:"allowed_token_ids,omitempty"`
 	Seed              *int64             `json:"seed,omitempty"` // -1 is no seed.
 
+	// At most one of these restricts the reply to a format. Params.Format gives it, whatever its spelling.
+	ResponseFormat    *ResponseFormat    `json:"response_format,omitempty"`
+	StructuredOutputs *StructuredOutputs `json:"structured_outputs,omitempty"`
+	guided
+
+	BadWords Strings `json:"bad_words,omitempty"`
+
 	Stop                   Strings `json:"stop,omitempty"`
 	StopTokenIDs           IDs     `json:"stop_token_ids,omitempty"`
 	IgnoreEOS              bool    `json:"ignore_eos,omitempty"`

@@ -19,6 +19,7 @@ var limitedFields = []field{
 	{"stop_token_ids", MaxTokenList, true},
 	{"logit_bias", MaxTokenList, false},
 	{"stop", MaxStops, false},
+	{"bad_words", MaxBadWords, false},
 	{"messages", MaxMessages, false},
 	{"input", MaxMessages, false},
 	{"stop_sequences", MaxStops, false},

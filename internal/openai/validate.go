@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // The limits of one request, all well above real use. checkShape enforces those on lists.
@@ -23,29 +24,23 @@ const (
 	MaxStops        = 256     // Stop strings.
 	MaxStopBytes    = 16384   // In all of them together.
 	MaxTokenList    = 1024    // Entries in logit_bias, and in stop_token_ids.
+	MaxBadWords     = 1024    // Entries in bad_words.
+	MaxBadWordBytes = 16384   // In all of them together.
+	MaxChoiceTexts  = 1 << 16 // Entries in structured_outputs.choice.
 	MaxTopLogprobs  = 20      // Alternatives at each position.
 )
 
 // unsupported holds the fields that would change the output and aren't built.
 // They are parsed only to be refused by name.
 type unsupported struct {
-	BestOf         *int `json:"best_of,omitempty"`
-	ResponseFormat *struct {
-		Type string `json:"type"`
-	} `json:"response_format,omitempty"`
+	BestOf *int `json:"best_of,omitempty"`
 
 	Audio               present `json:"audio,omitempty"`
-	BadWords            present `json:"bad_words,omitempty"`
 	Functions           present `json:"functions,omitempty"`
-	GuidedChoice        present `json:"guided_choice,omitempty"`
-	GuidedGrammar       present `json:"guided_grammar,omitempty"`
-	GuidedJSON          present `json:"guided_json,omitempty"`
-	GuidedRegex         present `json:"guided_regex,omitempty"`
 	LogitsProcessors    present `json:"logits_processors,omitempty"`
 	LogprobTokenIDs     present `json:"logprob_token_ids,omitempty"`
 	PromptEmbeds        present `json:"prompt_embeds,omitempty"`
 	RepetitionDetection present `json:"repetition_detection,omitempty"`
-	StructuredOutputs   present `json:"structured_outputs,omitempty"`
 	Suffix              present `json:"suffix,omitempty"`
 	UseBeamSearch       present `json:"use_beam_search,omitempty"`
 }
@@ -155,6 +150,7 @@ func (c *checker) params(p *Params, maxTokens *int) {
 	c.that(len(p.CacheSalt) <= MaxLabelBytes, "cache_salt", "cache_salt has %d bytes, and the limit is %d", len(p.CacheSalt), MaxLabelBytes)
 	c.sampling(p)
 	c.stops(p)
+	c.format(p)
 	c.unsupported(p)
 }
 
@@ -184,6 +180,13 @@ func (c *checker) stops(p *Params) {
 		size += len(stop)
 	}
 	c.that(size <= MaxStopBytes, "stop", "stop has %d bytes in all, and the limit is %d", size, MaxStopBytes)
+
+	size = 0
+	for _, word := range p.BadWords {
+		c.that(strings.TrimSpace(word) != "", "bad_words", "bad_words can't hold an empty or blank string")
+		size += len(word)
+	}
+	c.that(size <= MaxBadWordBytes, "bad_words", "bad_words has %d bytes in all, and the limit is %d", size, MaxBadWordBytes)
 }
 
 func (c *checker) unsupported(p *Params) {
@@ -192,19 +195,12 @@ func (c *checker) unsupported(p *Params) {
 		asked present
 	}{
 		{"best_of", present(p.BestOf != nil && *p.BestOf != 1 && *p.BestOf != p.Choices())},
-		{"response_format", p.ResponseFormat != nil && p.ResponseFormat.Type != "text"},
 		{"audio", p.Audio},
-		{"bad_words", p.BadWords},
 		{"functions", p.Functions},
-		{"guided_choice", p.GuidedChoice},
-		{"guided_grammar", p.GuidedGrammar},
-		{"guided_json", p.GuidedJSON},
-		{"guided_regex", p.GuidedRegex},
 		{"logits_processors", p.LogitsProcessors},
 		{"logprob_token_ids", p.LogprobTokenIDs},
 		{"prompt_embeds", p.PromptEmbeds},
 		{"repetition_detection", p.RepetitionDetection},
-		{"structured_outputs", p.StructuredOutputs},
 		{"suffix", p.Suffix},
 		{"use_beam_search", p.UseBeamSearch},
 	} {

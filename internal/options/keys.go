@@ -13,7 +13,7 @@ type key struct {
 	kind string // What its flag's help calls its value. A "bool" flag needs none.
 	help string // Empty for the keys that are known only to be ignored or refused.
 
-	// set stores a value, which is not nil. A key without it has no effect.
+	// set stores a value, which is not nil. A key without it has no effect, and so has the part that a noEffect error names.
 	set func(o *Options, value any) error
 }
 
@@ -108,6 +108,7 @@ func keys() []key {
 			func(o *Options) *string { return &o.ToolStrictLevel }),
 		{"exclude_tools_when_tool_choice_none", "bool", "keep tools that can't be called out of the prompt",
 			field(readBool, func(o *Options) *bool { return &o.ExcludeToolsWhenToolChoiceNone })},
+		{structuredConfig, "JSON", "disable_any_whitespace and disable_additional_properties, for every request's JSON", setStructuredConfig},
 		text("download_dir", "DIR", "Hub cache to use in place of the standard one",
 			func(o *Options) *string { return &o.DownloadDir }),
 		{"hf_token", "TOKEN", "Hub token (default HF_TOKEN, or the saved login)",
@@ -189,6 +190,7 @@ func keys() []key {
 	), ignored("string",
 		"swap_space", "max_parallel_loading_workers", "max_paddings", "block_size", "max_log_len",
 		"max_seq_len_to_capture", "max_context_len_to_capture", "num_scheduler_steps", "compilation_config",
+		"guided_decoding_backend",
 	))
 }
 

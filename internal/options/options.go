@@ -32,6 +32,8 @@ type Options struct {
 	ToolStrictLevel string
 	// ExcludeToolsWhenToolChoiceNone keeps tools that can't be called out of the prompt.
 	ExcludeToolsWhenToolChoiceNone bool
+	// DisableAnyWhitespace and DisableAdditionalProperties turn on those options of structured outputs for every request.
+	DisableAnyWhitespace, DisableAdditionalProperties bool
 	// DownloadDir is a Hub cache to use in place of the standard one.
 	DownloadDir string
 	// HFToken is a Hub token to use in place of the environment's.

@@ -39,6 +39,7 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"quantization", []any{nil, "None"}, Options{}},
 		{"quantization", []any{"gptq_marlin"}, Options{Quantization: "gptq_marlin"}},
 		{"pipeline_parallel_size", []any{1, 1.0}, Options{}},
+		{"structured-outputs-config", []any{`{"disable_any_whitespace": true}`, map[string]any{"disable_any_whitespace": "yes", "enable_in_reasoning": false}}, Options{DisableAnyWhitespace: true}},
 		{"hf_overrides", []any{map[string]any{}}, Options{}},
 	} {
 		for _, value := range test.values {
@@ -77,6 +78,8 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"default_chat_template_kwargs": "[1]"}, "not a JSON object"},
 		{settings{"dtype": []any{}}, "a single value"},
 		{settings{"quantization": "hqq"}, "quantization: hqq is not supported"},
+		{settings{"structured_outputs_config": "xgrammar"}, "not a JSON object"},
+		{settings{"structured_outputs_config": `{"backend": "auto", "enable_in_reasoning": true}`}, "enable_in_reasoning: true is not supported"},
 		{settings{"enable_lora": true}, "enable_lora: true is not supported"},
 	} {
 		var o Options
@@ -104,6 +107,10 @@ func TestEveryFieldHasAKey(t *testing.T) {
 	}
 	_, _ = o.Set("default_chat_template_kwargs", "{}")
 	_, _ = o.Set("enable_prefix_caching", false)
+	note, _ := o.Set("structured_outputs_config", `{"backend": "guidance", "disable_any_whitespace": true, "disable_additional_properties": true}`)
+	if want := "structured_outputs_config.backend has no effect in hotseat"; note != want {
+		t.Errorf("the note is %q, want %q", note, want)
+	}
 	for field, value := range reflect.ValueOf(o).Fields() {
 		if keyless := field.Name == "Guest"; value.IsZero() != keyless {
 			t.Errorf("%s is %v after every key was set", field.Name, value)

@@ -1,6 +1,7 @@
 package options
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,11 +38,20 @@ func (o *Options) Set(name string, value any) (note string, err error) {
 	case table[i].set == nil:
 		return name + " has no effect in hotseat", nil
 	}
-	if err := table[i].set(o, value); err != nil {
+	err = table[i].set(o, value)
+	if part, ok := errors.AsType[noEffect](err); ok {
+		return name + "." + part.Error(), nil
+	}
+	if err != nil {
 		return "", fault.OptionErrorf(name, "%s: %w", name, err)
 	}
 	return "", nil
 }
+
+// noEffect names the part of an option that was ignored, when all the rest was stored.
+type noEffect string
+
+func (part noEffect) Error() string { return string(part) + " has no effect in hotseat" }
 
 // Flags adds a flag for each key, and a --no- form of each switch. Notes go to the set's output.
 func (o *Options) Flags(flags *pflag.FlagSet) {

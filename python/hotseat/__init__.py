@@ -12,6 +12,7 @@ from ._inputs import TextPrompt, TokensPrompt
 from ._llm import LLM
 from ._outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from ._sampling import RequestOutputKind, SamplingParams
+from ._structured import GuidedDecodingParams, StructuredOutputsParams
 from ._tokenizer import Tokenizer
 from .errors import (
     BusyError,
@@ -37,6 +38,7 @@ __all__ = [
     "CompletionOutput",
     "EngineArgs",
     "EngineDeadError",
+    "GuidedDecodingParams",
     "Holder",
     "HotseatError",
     "LoadError",
@@ -47,6 +49,7 @@ __all__ = [
     "RequestOutput",
     "RequestOutputKind",
     "SamplingParams",
+    "StructuredOutputsParams",
     "TextPrompt",
     "Tokenizer",
     "TokensPrompt",

@@ -39,6 +39,7 @@ class EngineArgs:
     max_num_seqs: int | None = None
     max_num_batched_tokens: int | None = None
     seed: int | None = 0
+    structured_outputs_config: dict[str, Any] | None = None
     enable_prefix_caching: bool | None = None
     enforce_eager: bool | None = False
     use_tqdm_on_load: bool = True
@@ -72,6 +73,7 @@ class EngineArgs:
     enable_sleep_mode: bool = False
     disable_custom_all_reduce: bool = False
     disable_log_stats: bool = False
+    guided_decoding_backend: str | None = None
 
     # These would change the output, and are refused unless they are off.
     pipeline_parallel_size: int = 1

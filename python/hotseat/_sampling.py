@@ -9,6 +9,7 @@ import numbers
 from typing import Any
 
 from ._child import Message
+from ._structured import StructuredOutputsParams, to_field
 from .errors import RequestError
 
 
@@ -35,6 +36,9 @@ class SamplingParams:
     repetition_penalty: float = 1.0
     logit_bias: dict[int, float] | None = None
     allowed_token_ids: list[int] | None = None
+    bad_words: list[str] | None = None
+    structured_outputs: StructuredOutputsParams | None = None
+    guided_decoding: StructuredOutputsParams | None = None  # Its older name.
     seed: int | None = None
     max_tokens: int | None = 16
     min_tokens: int = 0
@@ -60,11 +64,8 @@ class SamplingParams:
     # These would change the output, and are refused unless they are off.
     best_of: int | None = None
     use_beam_search: bool = False
-    bad_words: list[str] | None = None
     logits_processors: list[Any] | None = None
     logprob_token_ids: list[int] | None = None
-    structured_outputs: Any = None
-    guided_decoding: Any = None
     repetition_detection: Any = None
 
     def __post_init__(self) -> None:
@@ -85,13 +86,13 @@ class SamplingParams:
 _PLAIN = """
     n temperature top_p top_k min_p presence_penalty frequency_penalty repetition_penalty seed
     max_tokens min_tokens stop stop_token_ids ignore_eos include_stop_str_in_output
-    skip_special_tokens truncate_prompt_tokens allowed_token_ids best_of thinking_token_budget
+    skip_special_tokens truncate_prompt_tokens allowed_token_ids bad_words
+    best_of thinking_token_budget
 """.split()
 
 # It needs only to hear that one of these is on, and their values may not be JSON.
 _REFUSED = """
-    use_beam_search bad_words logits_processors logprob_token_ids
-    structured_outputs repetition_detection
+    use_beam_search logits_processors logprob_token_ids repetition_detection
 """.split()
 
 
@@ -100,8 +101,11 @@ def to_request(params: SamplingParams, *, final_only: bool) -> Message:
     _check(params)
     request = {name: getattr(params, name) for name in _PLAIN}
     request.update({name: True for name in _REFUSED if getattr(params, name)})
-    if params.guided_decoding:
-        request["structured_outputs"] = True
+    for name in ("structured_outputs", "guided_decoding"):
+        if structured := getattr(params, name):
+            if "structured_outputs" in request:
+                raise RequestError("give structured_outputs or guided_decoding, not both", name)
+            request["structured_outputs"] = to_field(structured, name)
     if params.logit_bias:
         request["logit_bias"] = {str(token): bias for token, bias in params.logit_bias.items()}
     return request | {

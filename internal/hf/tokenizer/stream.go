@@ -9,6 +9,9 @@ type StreamOptions struct {
 	SkipSpecial bool     // Leave out special tokens.
 	Keep        []int    // Special tokens that stay in the text all the same.
 	MinTokens   int      // A stop string completed within this many tokens doesn't count.
+
+	// Verbatim makes the text exactly its tokens' Bytes, whatever the prompt: no leading space is dropped.
+	Verbatim bool
 }
 
 // A Stream decodes generated ids as they arrive. What it returns is valid
@@ -27,6 +30,9 @@ type Stream struct {
 // whether a leading space is real, and may end in the middle of a character.
 func (t *Tokenizer) NewStream(prompt []int, options StreamOptions) *Stream {
 	s := &Stream{reader: reader{Tokenizer: t, skipSpecial: options.SkipSpecial, keep: options.Keep}, options: options}
+	if options.Verbatim {
+		prompt, s.reader.begun = nil, true
+	}
 	start := len(prompt)
 	for seen := 0; start > 0 && seen < utf8.UTFMax; start-- {
 		if s.reader.visible(prompt[start-1]) {

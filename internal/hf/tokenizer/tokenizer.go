@@ -145,6 +145,9 @@ func (t *Tokenizer) Bytes(id int) []byte {
 	return t.decoder.append(nil, t.Token(id))
 }
 
+// IsSpecial reports whether id is one of the tokens that skipSpecial leaves out.
+func (t *Tokenizer) IsSpecial(id int) bool { return t.special[id] }
+
 // Size is one more than the largest id. A model's vocabulary may be padded beyond it.
 func (t *Tokenizer) Size() int { return len(t.tokens) }
 

@@ -41,6 +41,7 @@ type server struct {
 	engine   runner
 	text     *Text
 	metrics  *metrics
+	grammars *grammars
 	budget   *semaphore.Weighted // Of budgetBytes.
 	models   openai.ModelList
 	name     string
@@ -62,6 +63,7 @@ func newServer(cfg Config, run runner) *server {
 		s.eos = append(s.eos, id)
 	}
 	s.eos = slices.DeleteFunc(s.eos, func(id int) bool { return id < 0 || id >= s.limits.Vocab })
+	s.grammars = newGrammars(s.vocabulary)
 
 	names := cfg.Names
 	if len(names) == 0 {

@@ -57,6 +57,7 @@ func (g *generation) newDecoder(p prompt) *decoder {
 		SkipSpecial: orDefault(g.SkipSpecialTokens, true),
 		Keep:        g.markers,
 		MinTokens:   g.MinTokens,
+		Verbatim:    g.language != nil,
 	})}
 	if g.syntax != nil {
 		c.splitter = &splitter{parser: g.syntax.NewParser()}

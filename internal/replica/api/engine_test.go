@@ -25,8 +25,15 @@ import (
 // served gives a client of a tiny random model with this context, and this many blocks of cache.
 func served(t *testing.T, contextLen, blocks int) *client.Client {
 	t.Helper()
-	opts := options.Options{DType: "float32", MaxModelLen: contextLen}
-	cfg := configFor(t, hftest.Write(t, hftest.Model{Layers: 1, Heads: 2, Vocab: testVocab, MaxPositions: contextLen}), opts)
+	dir := hftest.Write(t, hftest.Model{Layers: 1, Heads: 2, Vocab: testVocab, MaxPositions: contextLen})
+	return site{t, New(loaded(t, dir, options.Options{MaxModelLen: contextLen}, blocks))}.dial()
+}
+
+// loaded starts the engine of a model.
+func loaded(t *testing.T, dir string, opts options.Options, blocks int) Config {
+	t.Helper()
+	opts.DType = "float32"
+	cfg := configFor(t, dir, opts)
 	var err error
 	cfg.Plan, err = plan.Make(&cfg.Manifest.Config, opts, []plan.Device{{Name: "cpu", Kind: plan.CPU, Usable: 8 << 30}})
 	must(t, err)
@@ -34,7 +41,7 @@ func served(t *testing.T, contextLen, blocks int) *client.Client {
 	cfg.Engine, err = engine.Start(t.Context(), engine.Config{Manifest: cfg.Manifest, Plan: cfg.Plan, Options: opts})
 	must(t, err)
 	t.Cleanup(func() { must(t, cfg.Engine.Close()) })
-	return site{t, New(cfg)}.dial()
+	return cfg
 }
 
 func greedy(tokens int, prompts ...string) openai.CompletionRequest {

@@ -53,6 +53,9 @@ func (s *server) start(r *http.Request, spec *generationSpec) (*generation, erro
 		return nil, err
 	}
 	intakeOf(ctx).strings.release() // A long chat must not wait while this request waits for others' replies.
+	if err := s.constrain(ctx, spec); err != nil {
+		return nil, err
+	}
 	release, err := s.admit(ctx, spec, prompts)
 	if err != nil {
 		return nil, err
@@ -100,7 +103,7 @@ func (g *generation) follow(index int, seq sequence) {
 		update, err := seq.Next(g.ctx)
 		if err != nil {
 			watch.fail(g.ctx.Err() != nil)
-			g.cancel(err)
+			g.cancel(asHTTP(err))
 			return
 		}
 		if decoder == nil {

@@ -24,6 +24,11 @@ type generationSpec struct {
 	syntax  *turn.Syntax
 	markers []int // The special tokens in that syntax, which its parser must see.
 
+	// language is the texts that a reply may have, or nil for any. Each of constraints starts one choice's
+	// constraint of some kind. A route may set either, and server.constrain adds what the Params ask for.
+	language    *language
+	constraints []func() engine.Constraint
+
 	// How many alternatives the route's own form of logprobs needs, if it was asked for.
 	top, promptTop *int
 
@@ -56,7 +61,7 @@ func (s *server) request(spec *generationSpec) engine.Request {
 		PromptLogprobs: larger(spec.promptTop, spec.PromptLogprobs),
 		CacheSalt:      spec.CacheSalt,
 	}
-	if !spec.IgnoreEOS {
+	if !spec.IgnoreEOS || spec.language != nil {
 		request.Stop = slices.Concat(request.Stop, s.eos)
 	}
 	return request
@@ -71,6 +76,10 @@ func requests(spec *generationSpec, header http.Header, common engine.Request, p
 		for choice := range spec.Choices() {
 			request := common
 			request.Prompt, request.MaxTokens, request.MinTokens = p.ids, p.maxTokens, min(spec.MinTokens, p.maxTokens)
+			request.Constraint = spec.newConstraint()
+			if spec.IgnoreEOS && spec.language != nil { // The reply goes on for as long as its language lets it.
+				request.MinTokens = p.maxTokens
+			}
 			if spec.Seed != nil && *spec.Seed != -1 {
 				request.Seed = new(uint64(*spec.Seed) + uint64(choice))
 			} else if numbered {

@@ -98,5 +98,8 @@ func asHTTP(err error) error {
 	if refusal, ok := errors.AsType[*engine.RequestError](err); ok {
 		return openai.Invalid(refusal.Param, "%v", err)
 	}
+	if _, ok := errors.AsType[*engine.ConstraintError](err); ok {
+		return openai.Invalid("", "%v", err)
+	}
 	return err
 }
