@@ -29,7 +29,7 @@ type reader struct {
 func newReader(t *testing.T, p page) *reader {
 	r := &reader{sandbox: newSandbox(t), dir: t.TempDir()}
 	r.env = append(r.env, "HOTSEAT_DEVICES=cpu/8", "HF_HUB_OFFLINE=1", "HF_HOME="+t.TempDir(), "HOTSEAT_API_KEY=", "VLLM_API_KEY=")
-	model := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 256})
+	model := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1024})
 	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|facebook|openai-community)/[\w.-]+`)
 	for _, b := range p.blocks {
 		for _, name := range id.FindAllString(b.code, -1) {

@@ -39,14 +39,14 @@ func spellOut(args []string) []string {
 	return args
 }
 
-// joinDotted rewrites vLLM's --structured-outputs-config.KEY VALUE as that flag with a JSON object. Without a value, KEY is true.
+// joinDotted rewrites vLLM's --FLAG.KEY VALUE as that flag with a JSON object. Without a value, KEY is true.
 func joinDotted(args []string) (joined []string) {
-	const flag = "--structured-outputs-config"
 	for i := 0; i < len(args); i++ {
 		name, setting, dotted := strings.Cut(args[i], ".")
+		flag := strings.ReplaceAll(name, "_", "-")
 		if args[i] == "--" {
 			return append(joined, args[i:]...)
-		} else if !dotted || strings.ReplaceAll(name, "_", "-") != flag {
+		} else if !dotted || flag != "--structured-outputs-config" && flag != "--default-chat-template-kwargs" {
 			joined = append(joined, args[i])
 			continue
 		}
@@ -56,7 +56,11 @@ func joinDotted(args []string) (joined []string) {
 		} else if !given {
 			value = "true"
 		}
-		object, _ := json.Marshal(map[string]string{strings.ReplaceAll(key, "-", "_"): value}) // Strings always encode.
+		var typed any = value
+		if json.Valid([]byte(value)) {
+			typed = json.RawMessage(value)
+		}
+		object, _ := json.Marshal(map[string]any{strings.ReplaceAll(key, "-", "_"): typed}) // A string or valid JSON always encodes.
 		joined = append(joined, flag+"="+string(object))
 	}
 	return joined

@@ -28,8 +28,11 @@ func TestAListAfterTheModelTakesEveryWord(t *testing.T) {
 func TestADottedFlagBecomesJSON(t *testing.T) {
 	const flag = "--structured-outputs-config"
 	given := "serve m " + flag + ".backend auto " + flag + ".disable-any-whitespace --structured_outputs_config.a=b.c -- " + flag + ".d"
-	want := "serve m " + flag + `={"backend":"auto"} ` + flag + `={"disable_any_whitespace":"true"} ` + flag + `={"a":"b.c"} -- ` + flag + ".d"
+	want := "serve m " + flag + `={"backend":"auto"} ` + flag + `={"disable_any_whitespace":true} ` + flag + `={"a":"b.c"} -- ` + flag + ".d"
 	if got := strings.Join(spellOut(strings.Fields(given)), " "); got != want {
+		t.Errorf("got %s", got)
+	}
+	if got := spellOut([]string{"--default-chat-template-kwargs.enable_thinking=false"}); got[0] != `--default-chat-template-kwargs={"enable_thinking":false}` {
 		t.Errorf("got %s", got)
 	}
 }

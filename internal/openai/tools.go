@@ -11,6 +11,7 @@ import (
 const (
 	MaxTools         = 1024
 	MaxToolNameBytes = 256
+	MaxToolBytes     = 4 << 20 // Of all their JSON, which is about a million tokens.
 )
 
 // Tool is an entry of a chat request's tools.
@@ -128,6 +129,9 @@ func (r *ChatRequest) Callable() ([]Function, error) {
 func (v *Conversation) functions() ([]Function, error) {
 	if !v.HasTools() {
 		return nil, nil
+	}
+	if len(v.Tools) > MaxToolBytes {
+		return nil, Invalid("tools", "tools has %d bytes, and the limit is %d MiB", len(v.Tools), MaxToolBytes>>20)
 	}
 	var tools []Tool
 	if json.Unmarshal(v.Tools, &tools) != nil {

@@ -72,7 +72,7 @@ func (p *Parser) turn() {
 	case inReasoning:
 		p.reasoning()
 	case afterReasoning:
-		p.trimming = p.syntax.Prefill == ""
+		p.trimming = p.syntax.Prefill == "" && !p.syntax.CallsFirst
 	case beforeReasoning:
 	}
 	for p.has(1) {

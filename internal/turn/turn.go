@@ -53,7 +53,7 @@ type Syntax struct {
 
 	SingleCall    bool // Calls after the first are dropped.
 	HideReasoning bool // The reasoning is dropped.
-	CallsFirst    bool // Once the content has begun, nothing in it is markup.
+	CallsFirst    bool // The content is constrained, so once it has begun, nothing in it is markup.
 	PriorCalls    int  // The number of calls in the conversation so far, by which some formats number their ids.
 }
 

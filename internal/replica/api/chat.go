@@ -30,10 +30,11 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 	}
 	if spec.syntax != nil {
 		spec.markers = s.text.specialsIn(spec.syntax.Markup())
+		err = s.constrainTurn(spec, request)
 	} else if translated { // Those routes are written from spans alone.
 		spec.syntax = &turn.Syntax{}
 	}
-	return spec, nil
+	return spec, err
 }
 
 // chatPrompt checks a chat request and renders it. The other APIs take instructions anywhere in a conversation.

@@ -55,6 +55,8 @@ func (s *server) constrain(ctx context.Context, spec *generationSpec) error {
 	if spec.language == nil {
 		spec.language = s.formatLanguage(spec.Params)
 	}
+	own := spec.constraints // A route's own come last, so that they can give way to the others.
+	spec.constraints = nil
 	if spec.language != nil {
 		if len(s.eos) == 0 {
 			return openai.Invalid(spec.language.param, "%s needs a model with an end token, and this one names none", spec.language.param)
@@ -72,6 +74,7 @@ func (s *server) constrain(ctx context.Context, spec *generationSpec) error {
 		}
 		spec.constraints = append(spec.constraints, func() engine.Constraint { return new(words) })
 	}
+	spec.constraints = append(spec.constraints, own...)
 	return nil
 }
 

@@ -2,7 +2,10 @@ package api
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
+	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/turn"
@@ -52,4 +55,37 @@ func (t *Text) syntaxOf(request *openai.ChatRequest, prompt string, translated b
 		return nil, nil
 	}
 	return syntax, nil
+}
+
+// constrainTurn sets what restricts a chat's replies, which have a syntax: the language
+// that the request's tools and structured output make together, and its thinking budget.
+func (s *server) constrainTurn(spec *generationSpec, request *openai.ChatRequest) error {
+	syntax, answer := spec.syntax, s.formatLanguage(spec.Params)
+	demand := turn.Demand{Call: request.ToolChoice.Mode == openai.ToolsRequired, JSON: s.jsonOptions(), Specials: map[string]int{}}
+	l := &language{param: "tools", key: fmt.Sprintf("turn %v %q", demand.Call, syntax.GrammarKey())}
+	if answer != nil && !demand.Call { // A call that is required leaves no room for an answer.
+		demand.Answer, syntax.CallsFirst = &answer.expr, true
+		l.param, l.key = answer.param, l.key+answer.key
+	}
+	strict := slices.ContainsFunc(syntax.Tools, func(tool turn.Tool) bool { return tool.Strict })
+	if demand.Call || demand.Answer != nil || strict || syntax.Calls != nil && s.text.options.ToolStrictLevel == "function" {
+		for _, id := range spec.markers {
+			demand.Specials[s.text.tokenizer.Token(id)] = id
+		}
+		var err error
+		if l.expr, err = syntax.Grammar(demand); err != nil {
+			return openai.Invalid(l.param, "%s: %v", l.param, err)
+		}
+		spec.language = l
+	}
+
+	// A model that doesn't reason keeps within any budget.
+	if tokens, limited := request.ThinkingBudget(); limited && syntax.Reasoning != nil {
+		budget, err := syntax.NewBudget(tokens, s.text.tokenizer)
+		if err != nil {
+			return openai.Invalid("thinking_token_budget", "thinking_token_budget: %v", err)
+		}
+		spec.constraints = append(spec.constraints, func() engine.Constraint { return new(budget) })
+	}
+	return nil
 }
