@@ -2,6 +2,7 @@ package hotseat
 
 import (
 	"encoding/json"
+	"reflect"
 	"strconv"
 
 	"github.com/hotseat/hotseat/internal/openai"
@@ -100,6 +101,9 @@ type StructuredOutputs struct {
 }
 
 func (s StructuredOutputs) wire() *openai.StructuredOutputs {
+	if reflect.ValueOf(s).IsZero() {
+		return nil
+	}
 	w := &openai.StructuredOutputs{
 		JSONObject: s.JSONObject, Choice: s.Choice,
 		DisableAnyWhitespace: s.DisableAnyWhitespace, DisableAdditionalProperties: s.DisableAdditionalProperties,

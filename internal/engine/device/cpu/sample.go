@@ -134,10 +134,17 @@ func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
 	return best.Token
 }
 
+// allForbidden is the logits of a mask's word that allows no token.
+var allForbidden = slices.Repeat([]float32{minusInfinity}, 32)
+
 // chooseAmong picks one of a mask's tokens, even if none of their logits is a number. It overwrites logits.
 func chooseAmong(k *kernel.Set, logits []float32, s *device.Sampling, mask device.Mask) int {
 	for i, word := range mask {
 		some := logits[32*i : min(32*i+32, len(logits))]
+		if word == 0 { // As most are, outside free text.
+			copy(some, allForbidden)
+			continue
+		}
 		for forbidden := ^word & (math.MaxUint32 >> (32 - len(some))); forbidden != 0; forbidden &= forbidden - 1 {
 			some[bits.TrailingZeros32(forbidden)] = minusInfinity
 		}
