@@ -57,8 +57,24 @@ func (m *markup) describe(tools json.RawMessage) string {
 		_ = json.Compact(text, tool)
 		text.WriteByte('\n')
 	}
-	example := m.calls.Write(turn.ToolCall{ID: "0", Name: "function_name", Arguments: json.RawMessage(`{"argument_name": "value"}`)})
-	return text.String() + "</tools>\n\nTo call one, write its name and its arguments in this form:\n" + example
+	return text.String() + "</tools>\n\nTo call one, write its name and its arguments in this form:\n" + m.calls.Write(exampleCall(list[0]))
+}
+
+// exampleCall gives a call of a tool with its first required argument. A small model would copy names that were made up.
+func exampleCall(tool json.RawMessage) turn.ToolCall {
+	var t struct {
+		Function struct {
+			Name       string
+			Parameters struct{ Required []string }
+		}
+	}
+	_ = json.Unmarshal(tool, &t) // A schema of another shape gives no argument.
+	arguments := map[string]string{}
+	if required := t.Function.Parameters.Required; len(required) > 0 {
+		arguments[required[0]] = "value"
+	}
+	encoded, _ := json.Marshal(arguments) // Strings always encode.
+	return turn.ToolCall{ID: "0", Name: t.Function.Name, Arguments: encoded}
 }
 
 // instruct adds instructions to the system message or, if the template takes none, puts them before the first message's words.

@@ -122,12 +122,12 @@ func TestWhatATemplateLeavesOutIsWrittenIntoMessages(t *testing.T) {
 	const (
 		each     = `{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}`
 		noSystem = `{{ raise_exception("No") if messages[0].role == "system" }}` + each
-		tools    = `, "tools": [{"function": {"name": "add"}}]`
+		tools    = `, "tools": [{"function": {"name": "add", "parameters": {"required": ["a"]}}}]`
 		history  = `"messages": [{"role": "user", "content": "hi"},
 			{"role": "assistant", "content": "Hm.", "tool_calls": [{"id": "a", "function": {"name": "add", "arguments": "{\"a\":1}"}}]},
 			{"role": "tool", "content": "2"}, {"role": "tool", "content": "3"}, {"role": "user", "content": "So?"}]`
-		described = "You can call these functions:\n<tools>\n" + `{"function":{"name":"add"}}` + "\n</tools>\n\nTo call one, write its name and its arguments in this form:\n" +
-			"<tool_call>\n" + `{"name": "function_name", "arguments": {"argument_name": "value"}}` + "\n</tool_call>"
+		described = "You can call these functions:\n<tools>\n" + `{"function":{"name":"add","parameters":{"required":["a"]}}}` + "\n</tools>\n\nTo call one, write its name and its arguments in this form:\n" +
+			"<tool_call>\n" + `{"name": "add", "arguments": {"a": "value"}}` + "\n</tool_call>"
 	)
 	for _, c := range []struct {
 		opts         options.Options
