@@ -134,7 +134,7 @@ func TestDocsPython(t *testing.T) {
 		t.Skip("set HOTSEAT_TEST_PYTHON to a Python that has tqdm")
 	}
 	for _, p := range readPages(t, root) {
-		blocks := slices.DeleteFunc(p.code("python"), needsCluster)
+		blocks := slices.DeleteFunc(p.code("python"), func(code string) bool { return needsCluster(code) || p.name == "docs/agents.md" }) // Its recipes need a real model.
 		if len(blocks) == 0 {
 			continue
 		}

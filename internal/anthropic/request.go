@@ -146,6 +146,6 @@ func (r *Request) applyFormat(chat *openai.ChatRequest) error {
 	if format.Type != "json_schema" || format.Schema == nil {
 		return openai.Invalid("output_config", `output_config.format must be like {"type": "json_schema", "schema": {"type": "object"}}`)
 	}
-	data, _ := json.Marshal(map[string]any{"type": format.Type, "json_schema": format})
-	return json.Unmarshal(data, &chat.ResponseFormat)
+	chat.ResponseFormat = &openai.ResponseFormat{Type: format.Type, JSONSchema: &openai.JSONSchema{Schema: format.Schema}}
+	return nil
 }

@@ -89,6 +89,7 @@ func TestFieldsBecomeAChats(t *testing.T) {
 		`"thinking": {"type": "adaptive", "display": "omitted"}`:                       `"include_reasoning": false, "chat_template_kwargs": {"enable_thinking": true}`,
 		tools + `"tool_choice": {"type": "any", "disable_parallel_tool_use": true}`:    chatTools + `"tool_choice": "required", "parallel_tool_calls": false`,
 		tools + `"tool_choice": {"type": "tool", "name": "f"}`:                         chatTools + `"tool_choice": {"type": "function", "function": {"name": "f"}}, "parallel_tool_calls": true`,
+		`"output_format": {"type": "json_schema", "schema": {"type": "null"}}`:         `"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "null"}}}`,
 		`"top_k": 3, "system": null, "tools": [], "mcp_servers": [], "thinking": null`: `"top_k": 3`,
 	} {
 		sameChat(t, `{`+hello+`, `+fields+`}`, `{`+hello+`, `+want+`}`)

@@ -49,10 +49,8 @@ type textConfig struct {
 }
 
 type textFormat struct {
-	Type   string          `json:"type"`
-	Name   string          `json:"name,omitempty"`
-	Schema json.RawMessage `json:"schema,omitempty"`
-	Strict *bool           `json:"strict,omitempty"`
+	Type string `json:"type"`
+	openai.JSONSchema
 }
 
 type reasoningConfig struct {
@@ -108,12 +106,17 @@ func (r *Request) check() error {
 func (f textFormat) apply(chat *openai.ChatRequest) error {
 	switch f.Type {
 	case "", "text":
-		return nil
-	case "json_object", "json_schema":
-		data, _ := json.Marshal(map[string]any{"type": f.Type, "json_schema": f})
-		return json.Unmarshal(data, &chat.ResponseFormat)
+	case "json_object":
+		chat.ResponseFormat = &openai.ResponseFormat{Type: f.Type}
+	case "json_schema":
+		if f.Schema == nil {
+			return openai.Invalid("text.format", "text.format of type json_schema needs a schema")
+		}
+		chat.ResponseFormat = &openai.ResponseFormat{Type: f.Type, JSONSchema: &f.JSONSchema}
+	default:
+		return openai.Invalid("text.format", "the type of text.format must be text, json_object or json_schema, not %.40q", f.Type)
 	}
-	return openai.Invalid("text.format", "the type of text.format must be text, json_object or json_schema, not %.40q", f.Type)
+	return nil
 }
 
 // fields gives this API's name for each field of a chat request that it names otherwise.

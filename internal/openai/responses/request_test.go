@@ -93,6 +93,7 @@ func TestFieldsBecomeAChats(t *testing.T) {
 		tools + `"tool_choice": {"type": "function", "name": "f"}`:       chatTools + `"tool_choice": ` + chatF,
 		tools + `"tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"type": "function", "name": "f"}]}`: chatTools +
 			`"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [` + chatF + `]}}`,
+		`"text": {"format": {"type": "json_schema", "name": "a", "schema": {"type": "null"}}}`:                                   `"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "null"}}}`,
 		`"previous_response_id": null, "background": false, "tools": null, "tool_choice": null, "text": null, "reasoning": null`: `"n": null`,
 	} {
 		sameChat(t, `{"input": "hi", `+fields+`}`, `{"messages": [{"role": "user", "content": "hi"}], `+want+`}`)

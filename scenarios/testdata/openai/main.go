@@ -19,7 +19,7 @@ import (
 
 func main() {
 	client := openai.NewClient(option.WithBaseURL(os.Args[1]), option.WithAPIKey("none"), option.WithMaxRetries(0))
-	for _, check := range []func(context.Context, openai.Client, string) error{models, chat, completion, refusal} {
+	for _, check := range []func(context.Context, openai.Client, string) error{models, chat, toolLoop, completion, refusal} {
 		if err := check(context.Background(), client, os.Args[2]); err != nil {
 			log.Fatal(err)
 		}
@@ -62,6 +62,42 @@ func chat(ctx context.Context, client openai.Client, model string) error {
 		return fmt.Errorf("the chat streamed as %+v, and whole as %s", joined.ChatCompletion, plain.RawJSON())
 	}
 	return nil
+}
+
+// toolLoop names the tool, since the model is too weak to choose it. The answer must come from the tool's result.
+func toolLoop(ctx context.Context, client openai.Client, model string) error {
+	request := openai.ChatCompletionNewParams{
+		Model:               model,
+		Messages:            []openai.ChatCompletionMessageParamUnion{openai.UserMessage("What is the weather in Paris?")},
+		Temperature:         openai.Float(0),
+		MaxCompletionTokens: openai.Int(64),
+		ToolChoice:          openai.ToolChoiceOptionFunctionToolChoice(openai.ChatCompletionNamedToolChoiceFunctionParam{Name: "weather"}),
+		Tools: []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
+			Name: "weather", Strict: openai.Bool(true), Parameters: openai.FunctionParameters{
+				"type": "object", "required": []string{"city"}, "additionalProperties": false,
+				"properties": map[string]any{"city": map[string]any{"enum": []string{"Paris", "Tokyo"}}},
+			},
+		})},
+	}
+	var first openai.ChatCompletionAccumulator
+	stream := client.Chat.Completions.NewStreaming(ctx, request)
+	for stream.Next() {
+		first.AddChunk(stream.Current())
+	}
+	if err := stream.Err(); err != nil {
+		return err
+	}
+	asked := first.Choices[0].Message
+	if len(asked.ToolCalls) != 1 || strings.Join(strings.Fields(asked.ToolCalls[0].Function.Arguments), "") != `{"city":"Paris"}` {
+		return fmt.Errorf("the first turn is %+v", asked)
+	}
+	request.Messages = append(request.Messages, asked.ToParam(), openai.ToolMessage("It is snowing in Paris.", asked.ToolCalls[0].ID))
+	request.ToolChoice = openai.ChatCompletionToolChoiceOptionUnionParam{OfAuto: openai.String("none")}
+	second, err := client.Chat.Completions.New(ctx, request)
+	if err == nil && !strings.Contains(second.Choices[0].Message.Content, "snow") {
+		return fmt.Errorf("the second turn is %s", second.RawJSON())
+	}
+	return err
 }
 
 func completion(ctx context.Context, client openai.Client, model string) error {
