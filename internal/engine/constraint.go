@@ -25,7 +25,7 @@ type Constraint interface {
 	Advance(token int) error
 }
 
-// ConstraintError says that a request's constraints refused a token, or left none.
+// ConstraintError says that a request's constraints refused a token, left none, or took too long.
 type ConstraintError struct {
 	Tokens int // How many the reply had by then.
 	Err    error
@@ -67,6 +67,7 @@ const rowsPerWorker = 4
 type masker struct {
 	vocab int
 	rows  []maskRow
+	steps int64 // How many it has computed.
 }
 
 type maskRow struct {
@@ -78,10 +79,11 @@ type maskRow struct {
 // part that it used. A request that is over, or whose row has an error, gets every token, since its sample is dropped.
 func (m *masker) compute(s *step, room []uint32) []uint32 {
 	clear(m.rows)
-	m.rows = m.rows[:0]
+	m.rows, m.steps = m.rows[:0], m.steps+1
 	for i, state := range s.owners {
 		if s.batch.Outputs[i].Masked {
 			m.rows = append(m.rows, maskRow{state: state})
+			state.maskTime.earn(m.steps)
 		}
 	}
 	words := layout.MaskWords(m.vocab)
@@ -92,7 +94,7 @@ func (m *masker) compute(s *step, room []uint32) []uint32 {
 			if mask.AllowAll(m.vocab); row.state.over {
 				continue
 			}
-			if row.err = row.state.constrain(mask); row.err != nil {
+			if row.err = row.state.maskTime.spend(row.state, mask); row.err != nil {
 				mask.AllowAll(m.vocab)
 			}
 		}

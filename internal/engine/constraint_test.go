@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -150,4 +151,35 @@ func TestCancelingConstrainedRequestsLeavesTheRest(t *testing.T) {
 			t.Errorf("%d streams are still held", len(e.inbox.open))
 		}
 	})
+}
+
+func TestSlowMasksEndTheirOwnRequests(t *testing.T) {
+	const tokens = 200
+	for name, test := range map[string]struct {
+		choices int
+		each    time.Duration
+		want    error
+	}{
+		"one that is bearable": {1, 50 * time.Millisecond, nil},
+		"one that isn't":       {1, 400 * time.Millisecond, errSlowMasks},
+		"too many together":    {1000, 150 * time.Millisecond, errSlowMasks},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			e, requests, began := timed().start(t), distinct(test.choices, 1, tokens), time.Now()
+			for i := range requests {
+				requests[i].Constraint = &scripted{allowed: slices.Repeat([][]int{{0}}, tokens), onRestrict: func() { time.Sleep(test.each) }}
+			}
+			slow, err := e.Submit(requests...)
+			must(t, err)
+			generate(t, e, Request{Prompt: prompt(3), MaxTokens: tokens, Constraint: &hashed{}})
+			if took := time.Since(began); took > 15*time.Second {
+				t.Errorf("%s: a neighbour took %v", name, took)
+			}
+			for _, stream := range slow {
+				if _, err := readAll(t, stream); !errors.Is(err, test.want) {
+					t.Fatalf("%s: got %v, want %v", name, err, test.want)
+				}
+			}
+		})
+	}
 }

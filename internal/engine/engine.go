@@ -104,13 +104,14 @@ func newScheduler(config Config) *sched.Scheduler {
 // take turns with those of other calls. It keeps none of their memory. The error for a bad one is a *RequestError.
 func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 	states, streams := make([]*requestState, len(requests)), make([]*Stream, len(requests))
+	shared := new(maskTime)
 	for i := range requests {
 		if err := (Limits{Vocab: e.vocab, Context: e.contextLen}).Check(&requests[i]); err != nil {
 			return nil, err
 		}
 		states[i] = newRequestState(&requests[i], e.vocab, e.contextLen)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
-		states[i].stream = streams[i]
+		states[i].stream, states[i].maskTime = streams[i], shared
 	}
 	err := e.inbox.add(states, func(i, id int) {
 		states[i].seq.ID, streams[i].id, states[i].seed = id, id, mix(e.seed, id)

@@ -24,6 +24,7 @@ type requestState struct {
 
 	constraints []Constraint // All apply to each token.
 	advanced    int          // How many tokens of the reply they have heard.
+	maskTime    *maskTime    // Shared by the requests of one Submit.
 
 	started time.Time       // When it first left the queue.
 	scores  []device.Result // Of the prompt, until the first update takes them.

@@ -137,5 +137,10 @@ func (c *checker) format(p *Params) {
 		c.that(i == 0, f.Param, "%s and %s both ask for a format: give only one", formats[0].Param, f.Param)
 		c.that(f.Kind != FormatChoice || len(f.Choices) > 0, f.Param, "%s is empty: give at least one text", f.Param)
 		c.that(len(f.Choices) <= MaxChoiceTexts, f.Param, "%s has too many entries: the limit is %d", f.Param, MaxChoiceTexts)
+		size := 0
+		for _, text := range f.Choices {
+			size += len(text)
+		}
+		c.that(size <= MaxChoiceBytes, f.Param, "%s has %d bytes in all, and the limit is %d", f.Param, size, MaxChoiceBytes)
 	}
 }

@@ -27,6 +27,7 @@ const (
 	MaxBadWords     = 1024    // Entries in bad_words.
 	MaxBadWordBytes = 16384   // In all of them together.
 	MaxChoiceTexts  = 1 << 16 // Entries in structured_outputs.choice.
+	MaxChoiceBytes  = 1 << 20 // In all of them together.
 	MaxTopLogprobs  = 20      // Alternatives at each position.
 )
 

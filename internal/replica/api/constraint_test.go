@@ -131,6 +131,7 @@ func TestBadFormatsAreRefusedByName(t *testing.T) {
 		`"guided_regex": "a+", "allowed_token_ids": [0]`:                  {"", "allow no token"},
 
 		`"guided_choice": [` + strings.Repeat(`"a", `, openai.MaxChoiceTexts) + `"a"]`: {"guided_choice", "65536"},
+		`"guided_choice": ["` + strings.Repeat("a", openai.MaxChoiceBytes) + `", "b"]`: {"guided_choice", "1048576"},
 	} {
 		s.refuse(completions, `{"prompt": "a", `+fields+`}`, want[0], want...)
 	}
