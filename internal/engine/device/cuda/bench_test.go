@@ -34,7 +34,7 @@ func BenchmarkProducts(b *testing.B) {
 	} {
 		b.Run(f.name, func(b *testing.B) {
 			bench := newProductBench(b, inventory.Cards[0].UUID, f.Format)
-			for _, rows := range []int{1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, benchRows} {
+			for _, rows := range []int{1, 2, 4, 8, 16, 32, 64, 96, 128, 144, 192, 256, benchRows} {
 				b.Run(fmt.Sprint(rows), func(b *testing.B) { bench.time(b, rows) })
 			}
 		})

@@ -39,13 +39,15 @@ func tilingsFor(v variant, sharedBytes int) []tiling {
 	fp8 := f.FP8Inputs && v.fp8Cores && f.Group%layout.TileCols == 0
 	tiled := []tiling{
 		{tokens: 16, panels: 1}, {tokens: 32, panels: 1}, {tokens: 32, panels: 2}, {tokens: 64, panels: 1},
-		{tokens: 128, panels: 1, fp8Inputs: fp8},
+		{tokens: 96, panels: 1, fp8Inputs: fp8}, {tokens: 128, panels: 1, fp8Inputs: fp8},
 	}
 	if !fp8 || f.Group == 0 { // FP8 in groups needs sums for each tile too, and the registers hold only one panel's.
 		tiled = append(tiled, tiling{tokens: 128, panels: 2, fp8Inputs: fp8})
 	}
 	if fp8 {
 		tiled = append(tiled, tiling{tokens: 64, panels: 1, fp8Inputs: true})
+	} else if v.hopper() { // This one decodes each weight half as often.
+		tiled = append(tiled, tiling{tokens: 256, panels: 1})
 	}
 
 	// Past this many tokens, a skinny kernel would spend longer on reading them than on its weights.
@@ -104,14 +106,16 @@ func chooseTiling(tilings []tiling, p productSize, multiprocessors int) (chosen,
 }
 
 // estimate gives a product's nanoseconds, less what all tilings spend alike. The constants are
-// a least-squares fit to every tiling and split of Llama-3-8B's matrices on an H100, at 8 to 2,048 rows.
+// a least-squares fit to each tiling and split of Llama-3-8B's matrices in FP8 and INT4, on an H100, at 8 to 2,048 rows.
 func (t tiling) estimate(p productSize, splits, multiprocessors int) float64 {
 	size := float64(t.tokens * t.panels)
 	multiply, decode := 5*size, float64(170+150*t.panels)
 	if t.fp8Inputs {
 		multiply, decode = 3*size, 0
+	} else if p.format.Values == arch.E2M1 {
+		decode *= 1.5
 	}
-	tile := max(multiply, decode+0.44*multiply, float64(t.stageBytes(p.format))/82)
+	tile := max(multiply+0.1*decode, decode+0.44*multiply, float64(t.stageBytes(p.format))/82)
 	end := 14 * size
 	if splits > 1 {
 		end += 620 + 9*size*float64(splits)

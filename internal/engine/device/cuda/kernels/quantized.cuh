@@ -89,21 +89,26 @@ struct Factors {
   INLINE int zero(int half) const { return ZEROS ? zeros >> 8 * half & 0xff : 1 << (BITS - 1); }
 };
 
+// A float's bits are moved to where a narrow value has them, which leaves it 2^REBIAS times too small.
+constexpr int EXPONENT_BITS = VALUES == FP8 ? 4 : 2, REBIAS = EXPONENT_BIAS + 1 - (1 << (EXPONENT_BITS - 1));
+
+// A group's scale can make up for this much of that with no risk of overflow, which saves a product for each
+// pair. Outputs makes up for the rest. Beside FP4's scales, float16 has no range to spare.
+constexpr int FOLDABLE = VALUES == FP8 && GROUP ? REBIAS : VALUES == FP4 && BFLOAT16 ? 100 : 0;
+
+INLINE float widePowerOfTwo(int exponent) { return __int_as_float((127 + exponent) << 23); }
+
 // Turns one row's words into pairs of narrow values, within one group. They are exact, unless they are SCALED.
-//
 // An integer is put in the fraction of 2^FRACTION_BITS, whose last bit is worth 1, and that number is then subtracted.
-// A float's bits are moved to where a narrow value has them, and a power of two then makes up for the other bias.
 template <bool SCALED> struct Decoder {
   static constexpr unsigned BASE = powerOfTwo(FRACTION_BITS);
-  static constexpr int EXPONENT_BITS = VALUES == FP8 ? 4 : 2, REBIAS = EXPONENT_BIAS + 1 - (1 << (EXPONENT_BITS - 1));
   static constexpr bool TOO_LONG = VALUES == UINT8 && BFLOAT16; // The top bit doesn't fit the fraction.
-  static constexpr bool FOLDED =
-      VALUES == FP8 && SCALED && GROUP; // The scale is small enough to include the power of two.
+  static constexpr int FOLDED = SCALED ? FOLDABLE : 0;
 
   unsigned offset, scale;
 
   INLINE Decoder(const Factors &factors, int half) {
-    float zero = factors.zero(half), wide = factors.scale(half) * (FOLDED ? __int_as_float((127 + REBIAS) << 23) : 1);
+    float zero = factors.zero(half), wide = factors.scale(half) * widePowerOfTwo(FOLDED);
     offset = TOO_LONG ? narrowPair(-zero, -zero) : (twice(0x8000) | BASE) + twice(factors.zero(half));
     scale = SCALES == PLAIN ? __byte_perm(factors.scales[0], 0, half ? 0x3232 : 0x1010) : narrowPair(wide, wide);
   }
@@ -168,6 +173,7 @@ struct Outputs {
   INLINE Outputs(const Product &p, int row) : col(p.up ? row / 2 : row), scales{1, 1}, biases{0, 0} {
     int other = col + (p.up ? p.up : 1);
     if (p.rowScales) scales = make_float2(p.rowScales[col], p.rowScales[other]);
+    if (FOLDABLE) scales.x *= widePowerOfTwo(REBIAS - FOLDABLE), scales.y *= widePowerOfTwo(REBIAS - FOLDABLE);
     if (p.bias) biases = make_float2(widen(p.bias[col]), widen(p.bias[other]));
   }
 
