@@ -91,60 +91,6 @@ func (l *LLM) streamPrompt(ctx context.Context, prompt openai.Prompt, params Sam
 	})
 }
 
-// Message is one turn of a chat.
-type Message struct {
-	Role    string // Such as "system", "user", "assistant" or "tool".
-	Content string
-
-	// Reasoning and ToolCalls are an assistant's, as [Output.Message] gives them.
-	Reasoning string
-	ToolCalls []ToolCall
-	// ToolCallID, with the role "tool", is the ID of the call whose result Content is.
-	ToolCallID string
-}
-
-// Chat gives the assistant's next turn, by the model's chat template. There is
-// one output unless [SamplingParams.N] asks for more. To answer many
-// conversations as one batch, call it from many goroutines.
-func (l *LLM) Chat(ctx context.Context, messages []Message, params SamplingParams) (outputs []Output, err error) {
-	err = l.call(ctx, func(ctx context.Context) error {
-		request, err := l.chatRequest(messages, params)
-		if err != nil {
-			return err
-		}
-		reply, err := l.model.Client.Chat(l.numbered(ctx, params), request)
-		if err == nil {
-			outputs = new(chatReader).outputs(reply)
-		}
-		return err
-	})
-	return outputs, err
-}
-
-// ChatStream is to [LLM.Chat] as [LLM.Stream] is to [LLM.Generate].
-func (l *LLM) ChatStream(ctx context.Context, messages []Message, params SamplingParams) iter.Seq2[Output, error] {
-	request, err := l.chatRequest(messages, params)
-	return func(yield func(Output, error) bool) {
-		if err != nil {
-			yield(Output{}, l.call(ctx, func(context.Context) error { return err }))
-			return
-		}
-		stream(ctx, l, new(chatReader).outputs, func(ctx context.Context) iter.Seq2[*openai.ChatCompletion, error] {
-			return l.model.Client.ChatStream(l.numbered(ctx, params), request)
-		})(yield)
-	}
-}
-
-func (l *LLM) chatRequest(messages []Message, params SamplingParams) (openai.ChatRequest, error) {
-	request := openai.ChatRequest{Params: params.wire(), ThinkingTokenBudget: params.ThinkingTokenBudget}
-	request.ChatTemplateKwargs = l.kwargs
-	for _, m := range messages {
-		request.Messages = append(request.Messages, m.wire())
-	}
-	err := params.offerTools(&request)
-	return request, err
-}
-
 // stream makes a request when its loop begins, and yields the outputs of each chunk.
 func stream[Chunk any](ctx context.Context, l *LLM, outputs func(Chunk) []Output, send func(context.Context) iter.Seq2[Chunk, error]) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {

@@ -16,7 +16,7 @@ type Tool struct {
 	Strict bool
 }
 
-// ToolCall is the model's call of a [Tool]. Answer it with a [Message] whose role is "tool".
+// ToolCall is the model's call of a [Tool]. Answer it with a [Turn] whose role is "tool".
 type ToolCall struct {
 	ID   string
 	Name string
@@ -25,28 +25,28 @@ type ToolCall struct {
 	Arguments string
 }
 
-// Message gives a whole output as the assistant's turn, to go on with the chat.
-func (o Output) Message() Message {
-	return Message{Role: openai.RoleAssistant, Content: o.Text, Reasoning: o.Reasoning, ToolCalls: o.ToolCalls}
+// Turn gives a whole output as the assistant's turn, to go on with the chat.
+func (o Output) Turn() Turn {
+	return Turn{Role: openai.RoleAssistant, Content: o.Text, Reasoning: o.Reasoning, ToolCalls: o.ToolCalls}
 }
 
-func (m Message) wire() openai.Message {
+func (t Turn) wire() openai.Message {
 	extra := map[string]json.RawMessage{}
 	add := func(key string, value any) { extra[key], _ = json.Marshal(value) } // Strings always encode.
-	if m.Reasoning != "" {
-		add("reasoning", m.Reasoning)
+	if t.Reasoning != "" {
+		add("reasoning", t.Reasoning)
 	}
-	if m.ToolCallID != "" {
-		add("tool_call_id", m.ToolCallID)
+	if t.ToolCallID != "" {
+		add("tool_call_id", t.ToolCallID)
 	}
-	if len(m.ToolCalls) > 0 {
-		calls := make([]openai.ToolCall, len(m.ToolCalls))
-		for i, c := range m.ToolCalls {
+	if len(t.ToolCalls) > 0 {
+		calls := make([]openai.ToolCall, len(t.ToolCalls))
+		for i, c := range t.ToolCalls {
 			calls[i] = openai.ToolCall{ID: c.ID, Type: "function", Function: openai.FunctionCall{Name: c.Name, Arguments: c.Arguments}}
 		}
 		add("tool_calls", calls)
 	}
-	return openai.Message{Role: m.Role, Content: m.Content, Extra: extra}
+	return openai.Message{Role: t.Role, Content: t.Content, Extra: extra}
 }
 
 // offerTools puts the tools, and the choice among them, into a request.

@@ -12,14 +12,14 @@ import (
 func TestAToolLoop(t *testing.T) {
 	const template = `{% for m in messages %}{{ m.role }}: {{ m.reasoning }}{{ m.content }};{% endfor %}<think>`
 	llm := open(t, hftest.Model{Heads: 4, Layers: 1, MaxPositions: 1024}, Options{ChatTemplate: template})
-	messages, params := []Message{{Role: "user", Content: "Hi"}}, greedy(200)
+	messages, params := []Turn{{Role: "user", Content: "Hi"}}, greedy(200)
 	params.Tools = []Tool{{Name: "add", Strict: true, Parameters: []byte(`{"const": {"a": 1}}`)}}
 	params.ToolChoice, params.SingleToolCall = "required", true
 	params.ThinkingTokenBudget, params.LogitBias = new(3), map[int]float64{'z': 100}
 
-	whole := must(llm.Chat(t.Context(), messages, params))[0]
+	whole := must(llm.Converse(t.Context(), messages, params))[0]
 	var streamed Output
-	for piece, err := range llm.ChatStream(t.Context(), messages, params) {
+	for piece, err := range llm.ConverseStream(t.Context(), messages, params) {
 		piece.Reasoning = streamed.Reasoning + must(piece, err).Reasoning
 		streamed = piece
 	}
@@ -34,15 +34,18 @@ func TestAToolLoop(t *testing.T) {
 		}
 	}
 
-	messages = append(messages, whole.Message(), Message{Role: "tool", ToolCallID: whole.ToolCalls[0].ID, Content: "2"})
-	prompt := must(llm.Detokenize(t.Context(), must(llm.Chat(t.Context(), messages, greedy(1)))[0].PromptTokenIDs))
+	messages = append(messages, whole.Turn(), Turn{Role: "tool", ToolCallID: whole.ToolCalls[0].ID, Content: "2"})
+	prompt := must(llm.Detokenize(t.Context(), must(llm.Converse(t.Context(), messages, greedy(1)))[0].PromptTokenIDs))
 	want := "user: Hi;assistant: zzz<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n</tool_call>;user: <tool_response>\n2\n</tool_response>;<think>"
 	if prompt != want {
 		t.Errorf("the second prompt is %q", prompt)
 	}
 
 	params.Tools[0].Parameters = []byte("{")
-	if _, err := llm.Chat(t.Context(), messages, params); !errors.As(err, new(*RequestError)) {
+	if _, err := llm.Converse(t.Context(), messages, params); !errors.As(err, new(*RequestError)) {
 		t.Errorf("parameters that aren't JSON give %v", err)
 	}
 }
+
+// Programs write a Message without field names, and compare it, so it can never gain a field.
+var _ = Message{"user", "Hi"} == Message{}
