@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"flag"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"slices"
@@ -105,4 +106,26 @@ func TestCorpus(t *testing.T) {
 	if 100*passed < 80*len(cases) {
 		t.Error("fewer than 80% of the schemas pass")
 	}
+}
+
+func TestCorpusSamples(t *testing.T) {
+	const walks = 10
+	schemas, unchecked, finished := 0, 0, 0
+	for i, c := range readCorpus(t) {
+		g, err := Compile(t.Context(), JSONSchema(c.Schema, JSONOptions{}), testVocabulary)
+		if err != nil {
+			continue
+		}
+		validator, err := newValidator(c.Schema)
+		if err != nil {
+			t.Logf("%s: the validator refuses it: %.150q", c.Name, err)
+			unchecked++
+			continue
+		}
+		schemas++
+		t.Run(c.Name, func(t *testing.T) {
+			finished += checkSamples(t, g, validator, rand.New(rand.NewPCG(1, uint64(i))), walks, 3000)
+		})
+	}
+	t.Logf("%d of %d walks under %d schemas finished; the validator refuses %d more schemas", finished, walks*schemas, schemas, unchecked)
 }
