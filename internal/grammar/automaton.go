@@ -13,13 +13,19 @@ import (
 const (
 	// cacheBytes bounds the derivatives and masks that a grammar keeps.
 	cacheBytes = 32 << 20
-	// maxWork bounds the derivatives that one mask or token may compute, in the bytes that they take.
-	maxWork = 32 << 20
+
+	// Work is measured in the bytes of the derivatives that it computes. A sequence starts with a credit of maxWork,
+	// and each token earns back workPerToken. So a huge enum may have a few dear masks, but no grammar can slow every
+	// step of its batch.
+	maxWork, workPerToken = 128 << 20, 1 << 20
+	// maxExpansion bounds the work of one state, which can't be forgotten halfway, and maxDepth its recursion.
+	maxExpansion, maxDepth = 32 << 20, 10_000
 
 	termBytes, edgeBytes, stateBytes = 224, 16, 224 // These count the entries in the automaton's tables too.
 )
 
-var errWork = fmt.Errorf("the grammar is too ambiguous here: one token takes more than the limit of %d MiB of parser states", maxWork>>20)
+var errWork = fmt.Errorf("the grammar is too large or too ambiguous: its parser states pass the limit of %d MiB each, or of %d MiB and %d more a token",
+	maxExpansion>>20, maxWork>>20, workPerToken>>20)
 
 // An automaton makes and caches the derivatives of one grammar's terms.
 //
@@ -32,7 +38,8 @@ type automaton struct {
 	mu       sync.Mutex
 	limit    int // limit is cacheBytes, except in tests.
 	size     int // size is about how many bytes the cache holds.
-	work     int // work is what the current mask or token has spent.
+	work     int // work is what the current state has taken.
+	depth    int
 	lastID   uint64
 	visits   uint64
 	terms    map[form]*term
@@ -62,6 +69,8 @@ func (a *automaton) charge(bytes int) {
 	a.work += bytes
 }
 
+func (a *automaton) exhausted() bool { return a.work > maxExpansion }
+
 func (a *automaton) newTerm(f form) *term {
 	a.charge(termBytes)
 	a.lastID++
@@ -87,7 +96,7 @@ func (a *automaton) concat(head, tail *term) *term {
 		return tail
 	case tail == a.empty:
 		return head
-	case head.derived && head.op == opConcat && a.work <= maxWork:
+	case head.derived && head.op == opConcat && !a.exhausted():
 		head, tail = head.head, a.concat(head.tail, tail)
 	}
 	return a.intern(form{op: opConcat, head: head, tail: tail}, head.nullable && tail.nullable, head.absorbs)
@@ -102,7 +111,7 @@ func (a *automaton) choice(terms []*term) *term {
 	for _, t := range terms {
 		if !t.derived || t.op != opChoice {
 			flat = append(flat, t)
-		} else if a.work += edgeBytes * len(t.alternatives); a.work <= maxWork {
+		} else if a.work += edgeBytes * len(t.alternatives); !a.exhausted() {
 			flat = append(flat, t.alternatives...)
 		} else {
 			return t // The expansion is being abandoned.
@@ -147,10 +156,10 @@ func (s *state) next(lo, hi rune) *term {
 	return s.edges[i].to
 }
 
-// A cursor is one goroutine's way through the automaton, for one mask or token.
+// A cursor is one sequence's way through the automaton.
 type cursor struct {
 	automaton *automaton
-	work      int
+	work      int // work is how much of its credit the sequence has spent.
 }
 
 // deadEnd is every new state of a cursor that has run out of work.
@@ -166,6 +175,9 @@ func (c *cursor) state(t *term) *state {
 }
 
 func (c *cursor) newState(t *term) *state {
+	if c.exhausted() {
+		return &deadEnd
+	}
 	a := c.automaton
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -175,10 +187,11 @@ func (c *cursor) newState(t *term) *state {
 	if a.size > a.limit {
 		a.forget()
 	}
-	a.work = c.work
+	a.work = 0
 	edges := a.expand(t)
 	a.charge(stateBytes)
-	if c.work = a.work; c.exhausted() {
+	if c.work += a.work; a.exhausted() {
+		c.work += maxWork
 		return &deadEnd
 	}
 	s := &state{edges: edges, last: -1}

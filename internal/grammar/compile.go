@@ -27,7 +27,8 @@ func Compile(ctx context.Context, e Expr, vocabulary *Vocabulary) (*Grammar, err
 		vocabulary: vocabulary,
 		budget:     dfa.NewBudget(ctx),
 		built:      map[Expr]*term{},
-		sources:    map[*dfa.DFA][]bool{},
+		absorbing:  map[*dfa.DFA][]bool{},
+		unmarked:   map[unmarked]*dfa.DFA{},
 		documents:  map[string]*schema.Document{},
 		names:      map[*term]string{},
 	}
@@ -43,7 +44,13 @@ func Compile(ctx context.Context, e Expr, vocabulary *Vocabulary) (*Grammar, err
 	if err := c.checkLeftRecursion(); err != nil {
 		return nil, err
 	}
-	return &Grammar{vocabulary: vocabulary, root: root, automaton: newAutomaton(c.empty, uint64(len(c.terms)))}, nil
+	g := &Grammar{vocabulary: vocabulary, root: root, automaton: newAutomaton(c.empty, uint64(len(c.terms)))}
+	// The first mask is often the dearest, and here it delays no other sequence.
+	first := g.Start()
+	if first.Restrict(nil); first.cursor.exhausted() {
+		return nil, errWork
+	}
+	return g, nil
 }
 
 // A compiler makes the terms of one grammar. It keeps its first error, and front ends stop when they see one.
@@ -54,7 +61,8 @@ type compiler struct {
 	terms          []*term // terms is indexed by id.
 	empty, nothing *term
 	built          map[Expr]*term
-	sources        map[*dfa.DFA][]bool // sources holds each DFA's absorbing states.
+	absorbing      map[*dfa.DFA][]bool // absorbing says which states of each DFA read any plain text.
+	unmarked       map[unmarked]*dfa.DFA
 	documents      map[string]*schema.Document
 	names          map[*term]string // names holds the rules of GBNF grammars.
 }
@@ -117,10 +125,10 @@ func (c *compiler) automaton(language *dfa.DFA, most int, escaped bool) *term {
 	if language.Empty() || most != Unbounded && int(language.States[0].Distance) > most {
 		return c.nothing
 	}
-	if c.sources[language] == nil {
-		c.sources[language] = language.Absorbs(plain)
+	if c.absorbing[language] == nil {
+		c.absorbing[language] = language.Absorbs(plain)
 	}
-	t := c.add(form{op: opAutomaton, most: int32(most), source: &source{dfa: language, absorbs: c.sources[language], escaped: escaped}})
+	t := c.add(form{op: opAutomaton, most: int32(most), source: &source{dfa: language, absorbs: c.absorbing[language], escaped: escaped}})
 	t.absorbs = most == Unbounded && t.source.absorbs[0]
 	return t
 }

@@ -8,16 +8,19 @@ import (
 )
 
 // expand returns a term's derivatives by every symbol. The caller holds the lock, and must discard the result if the
-// work has passed maxWork.
+// automaton is exhausted.
 func (a *automaton) expand(t *term) []edge {
 	if t.expanded {
 		return t.edges
+	}
+	if a.depth++; a.depth > maxDepth {
+		a.work += maxExpansion
 	}
 	a.visits++
 	visit := a.visits
 	// Gather the edges of everything that t can begin with. They may overlap.
 	var edges []edge
-	for stack := []*term{t}; len(stack) > 0 && a.work <= maxWork; {
+	for stack := []*term{t}; len(stack) > 0 && !a.exhausted(); {
 		u := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
 		a.work += edgeBytes
@@ -48,10 +51,11 @@ func (a *automaton) expand(t *term) []edge {
 		}
 		a.work += edgeBytes * (len(edges) - before)
 	}
-	if edges = a.disjoint(edges); a.work <= maxWork {
+	if edges = a.disjoint(edges); !a.exhausted() {
 		a.charge(edgeBytes * (cap(edges) + 1))
 		t.expanded, t.edges, a.expanded = true, edges, append(a.expanded, t)
 	}
+	a.depth--
 	return edges
 }
 
@@ -135,12 +139,13 @@ func (a *automaton) appendAutomaton(edges []edge, t *term) []edge {
 // An escapeSet has bit i set for the character mustEscape[i].
 type escapeSet uint64
 
-// mustEscape lists the characters that a JSON string can't hold as they are, with what follows the backslash.
-var mustEscape = func() (list [0x22]struct {
+type escapedChar struct {
 	char     rune
 	spelling source
-},
-) {
+}
+
+// mustEscape lists the characters that a JSON string can't hold as they are, with what follows the backslash.
+var mustEscape = func() (list [0x22]escapedChar) {
 	for i := range rune(0x20) {
 		list[i].char, list[i].spelling.text = i, fmt.Sprintf("u%04x", i)
 	}
@@ -186,7 +191,7 @@ func (a *automaton) disjoint(edges []edge) []edge {
 	}
 	var pieces, open []edge
 	var targets []*term
-	for lo := rune(0); len(edges)+len(open) > 0 && a.work <= maxWork; {
+	for lo := rune(0); len(edges)+len(open) > 0 && !a.exhausted(); {
 		if len(open) == 0 {
 			lo = edges[0].lo
 		}

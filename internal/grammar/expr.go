@@ -10,7 +10,7 @@ import (
 	"github.com/hotseat/hotseat/internal/grammar/dfa"
 )
 
-// Unbounded, as the most times that something repeats, sets no limit.
+// Unbounded is the maximum count that sets no limit.
 const Unbounded = -1
 
 // An Expr describes a set of texts. Making one does no work and never fails: Compile parses it and reports what is
@@ -57,11 +57,18 @@ func Choice(alternatives ...Expr) Expr {
 
 // Choices matches any one of the texts.
 func Choices(texts ...string) Expr {
-	literals := make([]Expr, len(texts))
-	for i, text := range texts {
-		literals[i] = Literal(text)
+	texts = slices.Clone(texts)
+	return newExpr(func(c *compiler) *term { return c.automaton(c.words(texts), Unbounded, false) })
+}
+
+// words returns a trie of the texts, which reads a long list faster than a choice of literals does.
+func (c *compiler) words(texts []string) *dfa.DFA {
+	trie, err := dfa.Words(c.budget, texts)
+	if err != nil {
+		c.fail(err)
+		return &dfa.DFA{}
 	}
-	return Choice(literals...)
+	return trie
 }
 
 // Repeat matches e from least to most times. most may be Unbounded.
@@ -93,6 +100,12 @@ func TextUntil(markers ...string) Expr {
 	return newExpr(func(c *compiler) *term { return c.automaton(c.without(dfa.Anything, markers), Unbounded, false) })
 }
 
+// unmarked is the key of one result of without.
+type unmarked struct {
+	language *dfa.DFA
+	markers  string
+}
+
 // without returns the texts of a language that hold none of the markers.
 func (c *compiler) without(language *dfa.DFA, markers []string) *dfa.DFA {
 	if len(markers) == 0 {
@@ -102,15 +115,19 @@ func (c *compiler) without(language *dfa.DFA, markers []string) *dfa.DFA {
 	for i, marker := range markers {
 		quoted[i] = regexp.QuoteMeta(marker)
 	}
-	marked, err := dfa.Pattern(c.budget, strings.Join(quoted, "|"))
+	key := unmarked{language, strings.Join(quoted, "|")}
+	if c.unmarked[key] != nil {
+		return c.unmarked[key]
+	}
+	marked, err := dfa.Pattern(c.budget, key.markers)
 	if err == nil {
-		language, err = dfa.Subtract(c.budget, language, marked)
+		c.unmarked[key], err = dfa.Subtract(c.budget, language, marked)
 	}
 	if err != nil {
 		c.fail(fmt.Errorf("the text before a marker: %w", err))
 		return &dfa.DFA{}
 	}
-	return language
+	return c.unmarked[key]
 }
 
 // Regex matches the texts that a pattern in the syntax of Go's regexp matches as a whole.

@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"errors"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
@@ -56,7 +57,7 @@ func fullMask(v *Vocabulary) []uint32 { return slices.Repeat([]uint32{^uint32(0)
 
 // allowed lists the tokens of a matcher's mask.
 func allowed(m *Matcher) (tokens []int) {
-	mask := fullMask(m.grammar.vocabulary)
+	mask := fullMask(m.vocabulary)
 	m.Restrict(mask)
 	for i, word := range mask {
 		for ; word != 0; word &= word - 1 {
@@ -68,7 +69,7 @@ func allowed(m *Matcher) (tokens []int) {
 
 // tried lists the tokens that Advance takes, each by itself.
 func tried(m *Matcher) (tokens []int) {
-	for token := range m.grammar.vocabulary.Size() {
+	for token := range m.vocabulary.Size() {
 		if fork := *m; fork.Advance(token) == nil {
 			tokens = append(tokens, token)
 		}
@@ -83,13 +84,13 @@ func sample(t testing.TB, g *Grammar, random *rand.Rand, steps int) (text string
 	m := g.Start()
 	for step := range steps {
 		tokens := allowed(m)
-		if m.err != nil {
+		if m.cursor.exhausted() {
 			break
 		}
 		if len(tokens) == 0 {
 			t.Fatalf("a dead end after %q", text)
 		}
-		if random.IntN(32) == 0 && !slices.Equal(tokens, tried(m)) && m.err == nil {
+		if random.IntN(32) == 0 && !slices.Equal(tokens, tried(m)) {
 			t.Fatalf("after %q the mask is %v, but Advance takes %v", text, tokens, tried(m))
 		}
 		token := tokens[random.IntN(len(tokens))]
@@ -103,7 +104,9 @@ func sample(t testing.TB, g *Grammar, random *rand.Rand, steps int) (text string
 				token = closers[random.IntN(len(closers))]
 			}
 		}
-		if err := m.Advance(token); err != nil {
+		if err := m.Advance(token); errors.Is(err, errWork) {
+			break
+		} else if err != nil {
 			t.Fatalf("after %q: %v", text, err)
 		}
 		if token == endToken {

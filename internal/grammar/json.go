@@ -191,10 +191,15 @@ func (w *jsonWriter) alternatives(s schema.Schema, style stringStyle) []*term {
 		w.refuse(err)
 	}
 	var terms []*term
+	var texts []string
 	for i := 0; i < len(shapes) && w.err == nil; i++ {
 		switch shape := shapes[i].(type) {
 		case *schema.Value:
-			terms = append(terms, w.constant(shape, style))
+			if shape.Kind == schema.String {
+				texts = append(texts, shape.Text)
+			} else {
+				terms = append(terms, w.constant(shape))
+			}
 		case schema.Numbers:
 			terms = append(terms, w.automaton(shape.Language, shape.MaxLength, false))
 		case schema.Strings:
@@ -205,14 +210,17 @@ func (w *jsonWriter) alternatives(s schema.Schema, style stringStyle) []*term {
 			terms = append(terms, w.object(shape))
 		}
 	}
+	if len(texts) > 0 {
+		terms = append(terms, w.string(schema.Strings{Language: w.words(texts), MaxLength: Unbounded}, style))
+	}
 	return terms
 }
 
-func (w *jsonWriter) constant(v *schema.Value, style stringStyle) *term {
+func (w *jsonWriter) constant(v *schema.Value) *term {
 	opening, closing := "[", "]"
 	switch v.Kind {
 	case schema.String:
-		return w.text(v.Text, style)
+		return w.text(v.Text, w.strings)
 	case schema.Object:
 		opening, closing = "{", "}"
 	case schema.Array:
@@ -227,7 +235,7 @@ func (w *jsonWriter) constant(v *schema.Value, style stringStyle) *term {
 		if v.Kind == schema.Object {
 			parts = append(parts, w.text(v.Items[i].Key, w.keys), w.colon)
 		}
-		parts = append(parts, w.constant(v.Items[i], w.strings))
+		parts = append(parts, w.constant(v.Items[i]))
 	}
 	if len(v.Items) > 0 {
 		parts = append(parts, w.indent)
@@ -288,7 +296,7 @@ func (w *jsonWriter) array(a schema.Arrays) *term {
 	if a.MaxItems != n {
 		rest = w.repeat(w.sequence(w.comma, w.value(a.Rest)), max(0, a.MinItems-n), minus(a.MaxItems, n))
 	}
-	for i := n - 1; i > 0; i-- {
+	for i := n - 1; i > 0 && w.err == nil; i-- {
 		if rest = w.sequence(w.comma, w.value(a.Prefix[i]), rest); i >= a.MinItems {
 			rest = w.optional(rest)
 		}

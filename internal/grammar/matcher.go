@@ -8,14 +8,16 @@ import (
 // A Matcher follows one sequence through a grammar. One goroutine uses it at a time, and a copy of it goes on
 // independently from the same place.
 type Matcher struct {
-	grammar *Grammar
-	rest    *term  // rest is the text that is still to come.
-	partial string // partial holds the bytes of a character that the last token ended inside.
-	err     error
+	cursor     cursor
+	vocabulary *Vocabulary
+	rest       *term  // rest is the text that is still to come.
+	partial    string // partial holds the bytes of a character that the last token ended inside.
 }
 
 // Start returns a matcher at the start of the text.
-func (g *Grammar) Start() *Matcher { return &Matcher{grammar: g, rest: g.root} }
+func (g *Grammar) Start() *Matcher {
+	return &Matcher{cursor: cursor{automaton: g.automaton}, vocabulary: g.vocabulary, rest: g.root}
+}
 
 // Complete reports whether the text so far satisfies the grammar.
 func (m *Matcher) Complete() bool { return m.partial == "" && m.rest.nullable }
@@ -24,16 +26,7 @@ func (m *Matcher) Complete() bool { return m.partial == "" && m.rest.nullable }
 // where the text is complete. If the mask takes more work than its limit, Restrict leaves only ordinary tokens, so
 // that the reply can't finish, and Advance refuses each with an error that names the limit.
 func (m *Matcher) Restrict(mask []uint32) {
-	if m.err == nil {
-		m.restrict(mask)
-	}
-	if m.err != nil {
-		intersect(mask, m.grammar.vocabulary.slices[sliceLength])
-	}
-}
-
-func (m *Matcher) restrict(mask []uint32) {
-	c, v := cursor{automaton: m.grammar.automaton}, m.grammar.vocabulary
+	c, v := &m.cursor, m.vocabulary
 	s := c.state(m.rest)
 	if set := s.mask.Load(); set != nil && m.partial == "" {
 		set.restrict(mask)
@@ -55,7 +48,7 @@ func (m *Matcher) restrict(mask []uint32) {
 	}
 	switch {
 	case c.exhausted():
-		m.err = errWork
+		intersect(mask, v.slices[sliceLength])
 	case m.partial != "":
 		intersect(mask, allowed)
 	default:
@@ -68,10 +61,7 @@ func (m *Matcher) restrict(mask []uint32) {
 // Advance reads a token. If the token can't come next, it returns an error and stays where it was. After an end
 // token, only end tokens can follow.
 func (m *Matcher) Advance(token int) error {
-	if m.err != nil {
-		return m.err
-	}
-	c, v := cursor{automaton: m.grammar.automaton}, m.grammar.vocabulary
+	c, v := &m.cursor, m.vocabulary
 	var rest *term
 	var partial string
 	switch {
@@ -89,12 +79,11 @@ func (m *Matcher) Advance(token int) error {
 	}
 	switch {
 	case c.exhausted():
-		m.err = errWork
-		return m.err
+		return errWork
 	case rest == nil:
 		return fmt.Errorf("the grammar does not allow token %d here", token)
 	}
-	m.rest, m.partial = rest, partial
+	m.rest, m.partial, c.work = rest, partial, max(0, c.work-workPerToken)
 	return nil
 }
 

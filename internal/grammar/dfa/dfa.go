@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"unicode/utf8"
 )
 
 const (
@@ -234,11 +235,14 @@ func product(b *Budget, x, y *DFA, accept func(inX, inY bool) bool) (*DFA, error
 	})
 }
 
-// Words accepts exactly the given texts, which must be valid UTF-8.
+// Words accepts exactly the given texts.
 func Words(b *Budget, words []string) (*DFA, error) {
 	states := []State{{Distance: -1}}
 	for _, word := range slices.Sorted(slices.Values(words)) {
-		if err := b.Spend(8 * len(word)); err != nil {
+		if !utf8.ValidString(word) {
+			return nil, fmt.Errorf("the text %.40q is not valid UTF-8", word)
+		}
+		if err := b.Spend(1 + 16*len(word)); err != nil {
 			return nil, err
 		}
 		at := int32(0)

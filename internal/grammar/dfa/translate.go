@@ -3,6 +3,7 @@ package dfa
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -17,6 +18,11 @@ var irregular = []struct{ opening, name string }{
 	{"(?=", "lookahead"}, {"(?!", "lookahead"}, {"(?<=", "lookbehind"}, {"(?<!", "lookbehind"},
 	{"(?>", "an atomic group"}, {"(?(", "a conditional group"}, {"(?P=", "a backreference"},
 }
+
+var (
+	ignoresCase = regexp.MustCompile(`\(\?[msU-]*i`)
+	wideRange   = regexp.MustCompile(`-(?:\\x\{[[:xdigit:]]{4}|[^\x00-\x{FFF}])`)
+)
 
 // translate rewrites a pattern in Go's syntax, and refuses by name what that lacks. It reads \uXXXX in any pattern.
 // With ecma, the dot, \s and the corners of classes get the meanings that ECMAScript gives them.
@@ -59,7 +65,13 @@ func translate(b *Budget, pattern string, ecma bool) (string, error) {
 		out.WriteString(text)
 		rest = rest[n:]
 	}
-	return out.String(), nil
+	translated := out.String()
+	steps := len(translated)
+	if ignoresCase.MatchString(translated) {
+		// The parser folds the characters of a range one by one, and can't be interrupted.
+		steps += 200_000 * len(wideRange.FindAllStringIndex(translated, -1))
+	}
+	return translated, b.Spend(steps)
 }
 
 // translateEscape rewrites the escape that rest begins with, and returns how many bytes it took.

@@ -9,7 +9,7 @@ import (
 const (
 	// maxAlternatives is the most that the branches of one value may multiply out to.
 	maxAlternatives = 1024
-	factsSteps      = 40 // factsSteps is what a copy of some facts takes from the budget.
+	factsSteps      = 16 // factsSteps is what a copy of some facts takes from the budget, without their lists.
 )
 
 var errCycle = errors.New("a subschema is defined by itself")
@@ -48,10 +48,13 @@ func (d *Document) each(union []facts, at *Value, split func(facts) ([]facts, er
 		if err != nil {
 			return nil, err
 		}
-		if err := d.budget.Spend(factsSteps*(1+len(alternatives)) + len(f.values) + 2*len(f.required) + 4*(len(f.rules)+len(f.members))); err != nil {
+		if err := d.budget.Spend(factsSteps); err != nil {
 			return nil, err
 		}
 		for _, f := range alternatives {
+			if err := d.budget.Spend(f.size()); err != nil {
+				return nil, err
+			}
 			if f.settle() {
 				result = append(result, f)
 			}
@@ -121,6 +124,9 @@ func gather(values []*Value, union func(*Value) ([]facts, error)) ([]facts, erro
 
 // all narrows facts by several clauses.
 func (d *Document) all(f facts, clauses ...clause) (union []facts, err error) {
+	if err := d.budget.Spend(factsSteps + len(clauses)); err != nil {
+		return nil, err
+	}
 	union = []facts{f}
 	for _, c := range clauses {
 		if union, err = d.apply(union, c); err != nil {
@@ -134,6 +140,9 @@ func (d *Document) all(f facts, clauses ...clause) (union []facts, err error) {
 // that it can't prove disjoint from it.
 func (d *Document) exclude(union []facts, node, keyword *Value) ([]facts, error) {
 	return d.each(union, keyword, func(f facts) ([]facts, error) {
+		if f.values != nil && d.rejectsAll(node, f.values) {
+			return []facts{f}, nil
+		}
 		both, err := d.all(f, clause{node: node})
 		if err != nil {
 			return nil, err
@@ -158,7 +167,10 @@ func (d *Document) oneOf(f facts, keyword *Value) ([]facts, error) {
 	return gather(keyword.Items, func(branch *Value) ([]facts, error) {
 		union, err := d.all(f, clause{node: branch})
 		for _, other := range keyword.Items {
-			if other != branch && err == nil && len(union) > 0 {
+			if err != nil || len(union) == 0 {
+				break
+			}
+			if other != branch {
 				union, err = d.exclude(union, other, keyword)
 			}
 		}
@@ -196,6 +208,9 @@ func (d *Document) dependencies(f facts, keyword *Value) (union []facts, err err
 	union = []facts{f}
 	for _, dependency := range keyword.Items {
 		union, err = d.each(union, keyword, func(f facts) ([]facts, error) {
+			if err := d.budget.Spend(2 * len(dependency.Items)); err != nil {
+				return nil, err
+			}
 			without := f
 			without.absent = with(f.absent, dependency.Key)
 			f.kinds, f.required = f.kinds&Object, with(f.required, dependency.Key)

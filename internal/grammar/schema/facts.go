@@ -34,6 +34,12 @@ type facts struct {
 	names      Schema
 }
 
+// size is the steps that copying the facts takes.
+func (f facts) size() int {
+	return factsSteps + len(f.values) + len(f.excluded) + len(f.multiples) +
+		2*(len(f.required)+len(f.absent)+len(f.names)+len(f.tuples)+len(f.refusals)) + 4*(len(f.languages)+len(f.rules)+len(f.members))
+}
+
 func with[T any](list []T, more ...T) []T { return append(slices.Clip(list), more...) }
 
 // unlimited is above any count that a reply can reach.
@@ -85,18 +91,21 @@ func (f facts) refusal(kinds Kind) error {
 	return nil
 }
 
-// A language is a pattern or a format.
+// A language is a format, or a pattern, for which inner and outer are the same.
 type language struct {
-	*dfa.DFA
-	negated bool
-	from    *Value
+	inner, outer *dfa.DFA
+	negated      bool
+	from         *Value
 }
 
 // A tuple holds the subschemas that one schema has for an array's items. Either may be nil.
 type tuple struct{ prefix, rest *Value }
 
 // item returns the schema of an array's item.
-func (f facts) item(i int) (s Schema) {
+func (d *Document) item(f facts, i int) (s Schema) {
+	if d.budget.Spend(len(f.tuples)*len(f.tuples)) != nil {
+		return nil // The budget's next user reports the error.
+	}
 	for _, t := range f.tuples {
 		if prefix := t.prefix.list(); i < len(prefix) {
 			s = s.and(clause{node: prefix[i]})
@@ -107,11 +116,11 @@ func (f facts) item(i int) (s Schema) {
 	return s
 }
 
-func (f facts) arrays() Arrays {
-	arrays := Arrays{Rest: f.item(unlimited), MinItems: f.items.least, MaxItems: f.items.maximum()}
+func (d *Document) arrays(f facts) Arrays {
+	arrays := Arrays{Rest: d.item(f, unlimited), MinItems: f.items.least, MaxItems: f.items.maximum()}
 	for _, t := range f.tuples {
 		for len(arrays.Prefix) < len(t.prefix.list()) {
-			arrays.Prefix = append(arrays.Prefix, f.item(len(arrays.Prefix)))
+			arrays.Prefix = append(arrays.Prefix, d.item(f, len(arrays.Prefix)))
 		}
 	}
 	return arrays
@@ -139,7 +148,7 @@ func (f *facts) settle() bool {
 
 // allows reports whether a value satisfies the facts.
 func (d *Document) allows(f facts, v *Value) (bool, error) {
-	if err := d.budget.Spend(4 + len(f.excluded) + len(f.required) + len(v.Text)*(1+len(f.languages))/8); err != nil {
+	if err := d.budget.Spend(4 + len(f.excluded)*v.size + len(f.required) + len(f.refusals) + (1+len(v.Text)/4)*(1+len(f.languages))); err != nil {
 		return false, err
 	}
 	if f.kinds&v.Kind == 0 || slices.ContainsFunc(f.excluded, v.equal) {
@@ -148,10 +157,10 @@ func (d *Document) allows(f facts, v *Value) (bool, error) {
 	ok := true
 	switch v.Kind {
 	case Integer, Fraction:
-		ok = f.allowsNumber(v.number)
+		ok = d.allowsNumber(f, v.number)
 	case String:
 		ok = f.length.holds(utf8.RuneCountInString(v.Text)) &&
-			!slices.ContainsFunc(f.languages, func(l language) bool { return l.Matches(v.Text) == l.negated })
+			!slices.ContainsFunc(f.languages, func(l language) bool { return d.approximate(l).Matches(v.Text) == l.negated })
 	case Array:
 		ok = f.items.holds(len(v.Items))
 	case Object:
@@ -180,11 +189,11 @@ func (d *Document) allowsItem(f facts, v *Value, i int) (bool, error) {
 		return d.validate(s, item)
 	}
 	if f.unique != nil {
-		if err := d.budget.Spend(i); err != nil || slices.ContainsFunc(v.Items[:i], item.equal) {
+		if err := d.budget.Spend(i * item.size); err != nil || slices.ContainsFunc(v.Items[:i], item.equal) {
 			return false, err
 		}
 	}
-	return d.validate(f.item(i), item)
+	return d.validate(d.item(f, i), item)
 }
 
 // validate reports whether a value satisfies a schema.
@@ -194,7 +203,7 @@ func (d *Document) validate(s Schema, v *Value) (bool, error) {
 		return false, err
 	}
 	for _, f := range union {
-		if err := d.budget.Spend(len(f.values)); err != nil {
+		if err := d.budget.Spend(1 + len(f.values)*v.size); err != nil {
 			return false, err
 		}
 		if f.values == nil || slices.ContainsFunc(f.values, v.equal) {
@@ -211,6 +220,8 @@ const proofDepth = 3
 
 // impossible reports whether it can prove that no value satisfies any facts of a union. An error only ends the proof.
 func (d *Document) impossible(union []facts, depth int) bool {
+	defer func(was bool) { d.proving = was }(d.proving)
+	d.proving = true
 	for _, f := range union {
 		if d.budget.Spend(factsSteps) != nil {
 			return false
@@ -221,12 +232,20 @@ func (d *Document) impossible(union []facts, depth int) bool {
 			}
 		} else if f.kinds&^(String|Array|Object) != 0 ||
 			f.kinds&String != 0 && !d.noString(f) ||
-			f.kinds&Array != 0 && (f.items.least == 0 || !d.unsatisfiable(f.item(0), depth)) ||
+			f.kinds&Array != 0 && (f.items.least == 0 || !d.unsatisfiable(d.item(f, 0), depth)) ||
 			f.kinds&Object != 0 && !d.noObject(f, depth) {
 			return false
 		}
 	}
 	return true
+}
+
+// rejectsAll reports whether it can prove that none of the values satisfies a subschema. It is the quick proof for a
+// oneOf of hundreds of constants.
+func (d *Document) rejectsAll(node *Value, values []*Value) bool {
+	defer func(was bool) { d.proving = was }(d.proving)
+	d.proving = true
+	return !slices.ContainsFunc(values, func(v *Value) bool { ok, err := d.validate(Schema{{node: node}}, v); return ok || err != nil })
 }
 
 func (d *Document) unsatisfiable(s Schema, depth int) bool {

@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -76,6 +75,9 @@ func (d *Document) keywordsOf(node *Value) []*Value {
 
 // satisfy narrows facts to the values that satisfy a keyword.
 func (d *Document) satisfy(f facts, v *Value) ([]facts, error) {
+	if err := d.budget.Spend(len(v.Items)); err != nil {
+		return nil, err
+	}
 	about := keywords[v.Key].about
 	if f.kinds&about == 0 {
 		return []facts{f}, nil
@@ -106,7 +108,7 @@ func (d *Document) satisfy(f facts, v *Value) ([]facts, error) {
 		f.kinds &= kinds
 	case "enum", "const":
 		values := listed(v)
-		if err = d.budget.Spend(len(values) * len(f.values)); f.values != nil && err == nil {
+		if err = d.budget.Spend(v.size * len(f.values)); f.values != nil && err == nil {
 			values = slices.DeleteFunc(slices.Clone(values), func(v *Value) bool { return !slices.ContainsFunc(f.values, v.equal) })
 		}
 		if f.values = values; len(values) == 0 {
@@ -123,7 +125,7 @@ func (d *Document) satisfy(f facts, v *Value) ([]facts, error) {
 	case "pattern", "format":
 		d.match(&f, v, false)
 	case "items", "prefixItems":
-		f.tuples = with(f.tuples, tupleOf(v.parent))
+		f.tuples = with(f.tuples, d.tupleOf(v))
 	case "uniqueItems":
 		if v.Kind == True {
 			f.unique = v
@@ -148,6 +150,9 @@ func (d *Document) satisfy(f facts, v *Value) ([]facts, error) {
 
 // violate narrows facts to the values that fail a keyword, for the sake of the keyword by.
 func (d *Document) violate(f facts, v, by *Value) ([]facts, error) {
+	if err := d.budget.Spend(len(v.Items)); err != nil {
+		return nil, err
+	}
 	about := keywords[v.Key].about
 	if f.kinds &= about; f.kinds == 0 {
 		return nil, nil
@@ -183,7 +188,7 @@ func (d *Document) violate(f facts, v, by *Value) ([]facts, error) {
 		if f.excluded = with(f.excluded, listed(v)...); f.values == nil {
 			f.refuseNegation(containers, v, by)
 		}
-		err = d.budget.Spend(len(f.excluded))
+		err = d.budget.Spend(f.size())
 	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
 		if v.Kind&boolean != 0 {
 			return nil, nil
@@ -191,19 +196,16 @@ func (d *Document) violate(f facts, v, by *Value) ([]facts, error) {
 		f.limit(v, true)
 	case "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties":
 		err = f.span(about).limit(v, true)
-	case "pattern":
-		d.match(&f, v, true)
-	case "format":
-		// A format's language is narrower than its standard, so a string outside it might still be valid.
-		if _, known := formats[v.Text]; !known {
+	case "pattern", "format":
+		if _, known := formats[v.Text]; !known && v.Key == "format" {
 			return nil, nil
 		}
-		f.refuseNegation(String, v, by)
+		d.match(&f, v, true)
 	case "required":
 		return gather(v.Items, func(name *Value) ([]facts, error) {
 			f := f
 			f.absent = with(f.absent, name.Text)
-			return []facts{f}, d.budget.Spend(factsSteps + 2*len(f.absent))
+			return []facts{f}, d.budget.Spend(f.size())
 		})
 	case "properties":
 		return gather(v.Items, func(property *Value) ([]facts, error) { return d.violateMember(f, property.Key, property, by) })
@@ -235,8 +237,7 @@ func (d *Document) notOneOf(f facts, v, by *Value) ([]facts, error) {
 	}
 	two, err := gather(v.Items, func(first *Value) ([]facts, error) {
 		return gather(v.Items[:slices.Index(v.Items, first)], func(second *Value) ([]facts, error) {
-			both, err := d.all(f, clause{node: first}, clause{node: second})
-			return both, cmp.Or(err, d.budget.Spend(factsSteps))
+			return d.all(f, clause{node: first}, clause{node: second})
 		})
 	})
 	return append(none, two...), err
@@ -273,11 +274,16 @@ func typeOf(v *Value) (kinds Kind, err error) {
 }
 
 // tupleOf reads both spellings of a tuple: prefixItems and items, or before 2020, items and additionalItems.
-func tupleOf(node *Value) tuple {
-	if items := node.get("items"); items != nil && items.Kind == Array {
-		return tuple{items, node.get("additionalItems")}
+func (d *Document) tupleOf(v *Value) tuple {
+	switch {
+	case v.Key == "prefixItems":
+		return tuple{prefix: v}
+	case v.Kind == Array:
+		return tuple{v, v.parent.get("additionalItems")}
+	case d.draft != 0:
+		return tuple{rest: v}
 	}
-	return tuple{node.get("prefixItems"), node.get("items")}
+	return tuple{v.parent.get("prefixItems"), v}
 }
 
 // limit narrows a span by a keyword such as minItems, or by its negation.

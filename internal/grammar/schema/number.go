@@ -22,10 +22,10 @@ const (
 )
 
 var (
-	anyInteger = format(wholePart)
-	anyNumber  = format(wholePart + `(?:\.\d{1,20})?(?:[eE][+-]?\d{1,2})?`)
+	anyInteger = shared(wholePart)
+	anyNumber  = shared(wholePart + `(?:\.\d{1,20})?(?:[eE][+-]?\d{1,2})?`)
 	// A fraction has so few digits that no float64 rounds it to an integer.
-	anyFraction = format(`-?(?:0|[1-9]\d{0,8})\.\d{0,5}[1-9]`)
+	anyFraction = shared(`-?(?:0|[1-9]\d{0,8})\.\d{0,5}[1-9]`)
 )
 
 // A bound is one end of a range of numbers. Its Value is nil if the range is open there.
@@ -57,9 +57,10 @@ func (f *facts) limit(v *Value, negated bool) {
 	}
 }
 
-func (f facts) allowsNumber(x *big.Rat) bool {
-	return f.minimum.allows(x, 1) && f.maximum.allows(x, -1) &&
-		!slices.ContainsFunc(f.multiples, func(m *Value) bool { return !new(big.Rat).Quo(x, m.number).IsInt() })
+func (d *Document) allowsNumber(f facts, x *big.Rat) bool {
+	return f.minimum.allows(x, 1) && f.maximum.allows(x, -1) && !slices.ContainsFunc(f.multiples, func(m *Value) bool {
+		return d.budget.Spend(40+x.Num().BitLen()+x.Denom().BitLen()) != nil || !new(big.Rat).Quo(x, m.number).IsInt()
+	})
 }
 
 func (d *Document) numbersOf(f facts) (Numbers, error) {
@@ -209,8 +210,8 @@ const numberChars = "-.0123456789"
 // between accepts the numbers from lo to hi, written without an exponent. Either end may be nil.
 func (d *Document) between(lo, hi *big.Rat, integer bool) (*dfa.DFA, error) {
 	key := fmt.Sprint(lo, hi, integer)
-	if d.numbers[key] != nil {
-		return d.numbers[key], nil
+	if err := d.budget.Spend(200 + len(key)); err != nil || d.numbers[key] != nil {
+		return d.numbers[key], err
 	}
 	// For each sign, the magnitude lies between two others. A nil one does not constrain it.
 	type magnitudes struct {
@@ -237,6 +238,7 @@ func (d *Document) between(lo, hi *big.Rat, integer bool) (*dfa.DFA, error) {
 		least, most int
 	}
 	language, err := dfa.Build(d.budget, state{}, func(s state, edge func(dfa.Range, state)) bool {
+		_ = d.budget.Spend(2 * len(numberChars)) // Build reports the error.
 		m := signs[s.negative]
 		for _, c := range []byte(numberChars) {
 			if p, ok := s.after(c, ceiling); ok && signs[p.negative].possible && (c != '.' || !integer) {

@@ -46,14 +46,15 @@ func (r objectRule) describe(s Schema, declared *Value, matches func(pattern *Va
 func (d *Document) matcher(name string, err *error) func(*Value) bool {
 	return func(pattern *Value) bool {
 		language, bad := d.pattern(pattern.Key, pattern.parent)
-		*err = cmp.Or(*err, bad, d.budget.Spend(4+len(name)/4))
+		*err = cmp.Or(*err, bad, d.budget.Spend(4+len(name)/4+len(pattern.parent.Items)))
 		return *err == nil && language.Matches(name)
 	}
 }
 
 // member returns the schema of the property with a name.
 func (d *Document) member(f facts, name string) (s Schema, err error) {
-	if err := d.budget.Spend(4 + len(f.rules) + len(f.members) + len(f.absent)); err != nil || slices.Contains(f.absent, name) {
+	clauses := len(f.rules) + len(f.members)
+	if err := d.budget.Spend(4 + clauses*clauses + len(f.absent)); err != nil || slices.Contains(f.absent, name) {
 		return never, err
 	}
 	if f.names != nil {
@@ -73,7 +74,7 @@ func (d *Document) member(f facts, name string) (s Schema, err error) {
 }
 
 // named lists the properties that the facts name, in the order that they are written in.
-func (f facts) named() []string {
+func (d *Document) named(f facts) []string {
 	var names []string
 	seen := map[string]bool{}
 	add := func(name string) {
@@ -82,6 +83,9 @@ func (f facts) named() []string {
 		}
 	}
 	for _, r := range f.rules {
+		if d.budget.Spend(4*len(r.properties.list())) != nil {
+			break // The budget's next user reports the error.
+		}
 		for _, property := range r.properties.list() {
 			add(property.Key)
 		}
@@ -95,7 +99,7 @@ func (f facts) named() []string {
 // violateMember narrows facts to the objects that have a property which fails a subschema.
 func (d *Document) violateMember(f facts, name string, node, by *Value) ([]facts, error) {
 	f.required, f.members = with(f.required, name), with(f.members, member{name, clause{node, by}})
-	return []facts{f}, d.budget.Spend(factsSteps + 2*len(f.required) + 4*len(f.members))
+	return []facts{f}, d.budget.Spend(f.size())
 }
 
 // violateAdditional narrows facts to the objects that fail additionalProperties. That takes a property to fail it, so
@@ -111,7 +115,7 @@ func (d *Document) violateAdditional(f facts, v, by *Value) (union []facts, err 
 		return []facts{f}, nil
 	}
 	rule := ruleOf(v.parent)
-	for _, name := range f.named() {
+	for _, name := range d.named(f) {
 		if rule.properties.get(name) == nil && !slices.ContainsFunc(rule.patterns.list(), d.matcher(name, &err)) {
 			some, spent := d.violateMember(f, name, v, by)
 			union, err = append(union, some...), cmp.Or(err, spent)
@@ -129,20 +133,23 @@ func (d *Document) objects(f facts, closed bool) (Objects, error) {
 	for _, name := range f.required {
 		required[name] = true
 	}
-	names := f.named()
+	names, possible := d.named(f), 0
 	for _, name := range names {
 		s, err := d.member(f, name)
 		if err != nil {
 			return objects, err
 		}
 		objects.Properties = append(objects.Properties, Property{name, s, required[name]})
+		if objects.MinProperties > 1 && !d.unsatisfiable(s, 1) {
+			possible++
+		}
 	}
 	closed = closed && !slices.ContainsFunc(f.rules, func(r objectRule) bool { return r.additional != nil })
 	var err error
 	if objects.Others, err = d.others(f, names, closed && len(f.rules) > 0); err != nil {
 		return objects, err
 	}
-	if len(objects.Others) > 0 && objects.MinProperties > len(names)+1 {
+	if len(objects.Others) > 0 && objects.MinProperties > possible+1 {
 		return objects, f.properties.from.errorf("it needs several keys that the schema does not name, and those can't be kept distinct")
 	}
 	return objects, nil
@@ -155,12 +162,15 @@ func (d *Document) others(f facts, named []string, closed bool) ([]Others, error
 		matched []*Value
 	}
 	classes := []class{{keys: dfa.Anything}}
+	var lastPatterns *Value
+	patterns := 0
 	for _, r := range f.rules {
 		for _, pattern := range r.patterns.list() {
 			language, err := d.pattern(pattern.Key, r.patterns)
 			if err != nil {
 				return nil, err
 			}
+			lastPatterns, patterns = r.patterns, patterns+1
 			var pieces []class
 			for _, c := range classes {
 				inside, errInside := dfa.Intersect(d.budget, c.keys, language)
@@ -178,6 +188,9 @@ func (d *Document) others(f facts, named []string, closed bool) ([]Others, error
 	var others []Others
 	var free *dfa.DFA
 	for _, c := range classes {
+		if err := d.budget.Spend((len(f.rules) + patterns) * (len(f.rules) + len(c.matched))); err != nil {
+			return nil, err
+		}
 		var s Schema
 		for _, r := range f.rules {
 			s = r.describe(s, nil, func(pattern *Value) bool { return slices.Contains(c.matched, pattern) })
@@ -193,7 +206,7 @@ func (d *Document) others(f facts, named []string, closed bool) ([]Others, error
 		}
 		keys, err := dfa.Intersect(d.budget, c.keys, free)
 		if err != nil {
-			return nil, c.matched[0].parent.errorf("%w", err)
+			return nil, lastPatterns.errorf("%w", err)
 		}
 		others = append(others, Others{keys, s})
 	}

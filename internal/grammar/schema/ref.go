@@ -52,7 +52,7 @@ func (d *Document) base(v *Value) (*url.URL, *Value) {
 	if v.parent != nil {
 		base, resource = d.base(v.parent)
 	}
-	if id := d.identifier(v); id != nil {
+	if id := d.identifier(v); id != nil && d.budget.Spend(40+len(base.Host)+len(base.Path)+len(base.RawQuery)+len(base.Opaque)) == nil {
 		if uri := base.ResolveReference(id); withoutFragment(uri) != withoutFragment(base) {
 			return uri, v
 		}

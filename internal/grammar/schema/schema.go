@@ -17,7 +17,7 @@ import (
 	"github.com/hotseat/hotseat/internal/grammar/dfa"
 )
 
-// Unbounded, as a maximum, sets no limit.
+// Unbounded is the maximum count that sets no limit.
 const Unbounded = -1
 
 // A Schema holds the values that satisfy all of its clauses. The nil Schema holds every value.
@@ -62,7 +62,8 @@ type Document struct {
 	numbers    map[string]*dfa.DFA
 	expansions map[string][]facts
 	expanding  map[string]bool
-	depth      int
+	depth      int  // depth counts the subschemas that are being applied inside each other.
+	proving    bool // proving says that facts are being read to prove that nothing satisfies them.
 }
 
 // Parse reads a schema. Its keywords are checked later, as Shapes reaches them.
@@ -163,6 +164,9 @@ func (d *Document) Shapes(s Schema, closed bool) ([]Shape, error) {
 	}
 	var shapes []Shape
 	for _, f := range union {
+		if err := d.budget.Spend(f.size()); err != nil {
+			return nil, err
+		}
 		if f.values != nil {
 			for _, v := range f.values {
 				if ok, err := d.allows(f, v); err != nil {
@@ -192,7 +196,7 @@ func (d *Document) Shapes(s Schema, closed bool) ([]Shape, error) {
 			shapes = append(shapes, shape)
 		}
 	}
-	return shapes, nil
+	return shapes, d.budget.Spend(0)
 }
 
 func (d *Document) shape(f facts, kind Kind, closed bool) (Shape, error) {
@@ -200,7 +204,7 @@ func (d *Document) shape(f facts, kind Kind, closed bool) (Shape, error) {
 	case String:
 		return d.strings(f)
 	case Array:
-		return f.arrays(), nil
+		return d.arrays(f), nil
 	case Object:
 		return d.objects(f, closed)
 	}

@@ -2,8 +2,6 @@ package schema
 
 import (
 	"cmp"
-	"context"
-	"sync"
 
 	"github.com/hotseat/hotseat/internal/grammar/dfa"
 )
@@ -25,19 +23,29 @@ func (d *Document) pattern(text string, keyword *Value) (*dfa.DFA, error) {
 func (d *Document) match(f *facts, v *Value, negated bool) {
 	l, err := language{negated: negated, from: v}, error(nil)
 	if v.Key == "pattern" {
-		l.DFA, err = d.pattern(v.Text, v)
+		l.inner, err = d.pattern(v.Text, v)
+		l.outer = l.inner
 	} else if format, known := formats[v.Text]; !known {
 		return
 	} else if format == nil {
 		err = v.errorf("%q is not supported", v.Text)
-	} else {
-		l.DFA, err = format()
+	} else if l.inner, err = format.inner(); err == nil {
+		l.outer, err = format.outer()
 	}
 	if err != nil {
 		f.refusals = with(f.refusals, refusal{String, func() error { return err }})
 	} else {
 		f.languages = with(f.languages, l)
 	}
+}
+
+// approximate picks the side of a language that is safe. What is written must be certainly valid, and what a proof rules
+// out must be certainly invalid.
+func (d *Document) approximate(l language) *dfa.DFA {
+	if l.negated != d.proving {
+		return l.outer
+	}
+	return l.inner
 }
 
 func (d *Document) strings(f facts) (Strings, error) {
@@ -48,7 +56,7 @@ func (d *Document) strings(f facts) (Strings, error) {
 		if l.negated {
 			combine = dfa.Subtract
 		}
-		if s.Language, err = combine(d.budget, s.Language, l.DFA); err != nil {
+		if s.Language, err = combine(d.budget, s.Language, d.approximate(l)); err != nil {
 			return s, l.from.errorf("%w", err)
 		}
 	}
@@ -120,60 +128,4 @@ func (d *Document) languageOf(shapes []Shape) (*dfa.DFA, error) {
 		}
 	}
 	return union, nil
-}
-
-// The parts of the formats. Each format is the part of its standard that validators agree on, so it has no leap second
-// and no year 0, and its host names are short.
-const (
-	year     = `(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])`
-	byFour   = `(?:0[48]|[2468][048]|[13579][26])`
-	monthDay = `(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)`
-	date     = `(?:` + year + `-` + monthDay + `|(?:\d\d` + byFour + `|` + byFour + `00)-02-29)`
-	clock    = `(?:[01]\d|2[0-3]):[0-5]\d`
-	fullTime = clock + `:[0-5]\d(?:\.\d{1,9})?(?:Z|[+-]` + clock + `)`
-
-	count        = `\d{1,9}`
-	durationTime = `T(?:` + count + `H(?:` + count + `M(?:` + count + `S)?)?|` + count + `M(?:` + count + `S)?|` + count + `S)`
-	durationDate = `(?:` + count + `Y(?:` + count + `M(?:` + count + `D)?)?|` + count + `M(?:` + count + `D)?|` + count + `D)`
-
-	octet = `(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
-	ipv4  = octet + `(?:\.` + octet + `){3}`
-	h16   = `[0-9a-fA-F]{1,4}`
-	ipv6  = `(?:(?:` + h16 + `:){7}` + h16 + `|(?:` + h16 + `:){1,7}:|:(?::` + h16 + `){1,7}|::|::(?:ffff:)?` + ipv4 +
-		`|(?:` + h16 + `:){1,6}:` + h16 + `|(?:` + h16 + `:){1,5}(?::` + h16 + `){2}|(?:` + h16 + `:){1,4}(?::` + h16 + `){3}` +
-		`|(?:` + h16 + `:){1,3}(?::` + h16 + `){4}|(?:` + h16 + `:){1,2}(?::` + h16 + `){5}|` + h16 + `:(?::` + h16 + `){6})`
-
-	alnum    = `[0-9A-Za-z]`
-	label    = alnum + `(?:[0-9A-Za-z-]{0,28}` + alnum + `)?`
-	hostname = label + `(?:\.` + label + `){0,5}`
-	email    = `[\w%+-]{1,20}(?:\.[\w%+-]{1,20}){0,2}@` + label + `(?:\.` + label + `){1,4}`
-
-	subDelimiters = `\w.~!$&'()*+,;=`
-	percent       = `%[0-9a-fA-F]{2}`
-	pathChar      = `(?:[` + subDelimiters + `:@-]|` + percent + `)`
-	authority     = `//(?:[` + subDelimiters + `:-]+@)?(?:[\w.~-]+|\[` + ipv6 + `\])(?::\d{1,5})?`
-	segments      = `(?:/` + pathChar + `*)*`
-	uriTail       = `(?:\?(?:` + pathChar + `|[/?])*)?(?:#(?:` + pathChar + `|[/?])*)?`
-	uri           = `[A-Za-z][0-9A-Za-z+.-]*:(?:` + authority + segments + `|///` + pathChar + `*` + segments + `|/?` + pathChar + `+` + segments + `)` + uriTail
-	relativeURI   = `(?:` + authority + segments + `|/|(?:/` + pathChar + `+|(?:[` + subDelimiters + `@-]|` + percent + `)+)` + segments + `)?` + uriTail
-	jsonPointer   = `(?:/(?:[^~/]|~[01])*)*`
-)
-
-// formats holds the formats of the standard. One that is nil is refused, and any other name is an annotation.
-var formats = map[string]func() (*dfa.DFA, error){
-	"date": format(date), "time": format(fullTime), "date-time": format(date + "T" + fullTime),
-	"duration": format(`P(?:` + durationDate + `(?:` + durationTime + `)?|` + durationTime + `|` + count + `W)`),
-	"email":    format(email), "idn-email": format(email), "hostname": format(hostname), "idn-hostname": format(hostname),
-	"ipv4": format(ipv4), "ipv6": format(ipv6),
-	"uuid": format(`[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`),
-	"uri":  format(uri), "uri-reference": format(uri + "|" + relativeURI),
-	"iri": format(uri), "iri-reference": format(uri + "|" + relativeURI),
-	"uri-template": format(`(?:https?://[\w.-]+)?(?:/(?:[\w.~-]+|\{\w+\})+)*/?(?:\?(?:[\w.~=&-]|\{\w+\})*)?`),
-	"json-pointer": format(jsonPointer), "relative-json-pointer": format(`(?:0|[1-9]\d{0,8})(?:#|` + jsonPointer + `)`),
-	"regex": nil,
-}
-
-// format compiles a pattern when it is first used, for all schemas.
-func format(pattern string) func() (*dfa.DFA, error) {
-	return sync.OnceValues(func() (*dfa.DFA, error) { return dfa.Regexp(dfa.NewBudget(context.Background()), pattern) })
 }

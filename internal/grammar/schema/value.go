@@ -17,6 +17,7 @@ const (
 	// MaxDepth is how deep a schema's objects and arrays may nest, and how long a chain of $ref and allOf may be.
 	MaxDepth = 128
 
+	maxValues                   = 200_000
 	maxNumberBytes, maxExponent = 400, 400 // Every float64 fits.
 )
 
@@ -48,6 +49,7 @@ type Value struct {
 
 	parent  *Value
 	id      int
+	size    int // size is the steps that comparing the value may take.
 	members map[string]*Value
 	number  *big.Rat
 }
@@ -116,7 +118,10 @@ func (p *parser) value(parent *Value, key string, depth int) (*Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Value{Key: key, parent: parent, id: len(p.values)}
+	if len(p.values) == maxValues {
+		return nil, fmt.Errorf("it has more than the limit of %d values", maxValues)
+	}
+	v := &Value{Key: key, parent: parent, id: len(p.values), size: 1 + len(key)/64}
 	p.values = append(p.values, v)
 	switch token := token.(type) {
 	case nil:
@@ -126,7 +131,7 @@ func (p *parser) value(parent *Value, key string, depth int) (*Value, error) {
 			v.Kind = True
 		}
 	case string:
-		v.Kind, v.Text = String, token
+		v.Kind, v.Text, v.size = String, token, v.size+len(token)/64
 	case json.Number:
 		return v, v.setNumber(string(token))
 	case json.Delim:
@@ -158,6 +163,7 @@ func (p *parser) items(v *Value, depth int) error {
 		if v.get(key) != nil {
 			return item.errorf("the key is repeated")
 		}
+		v.size += item.size
 		if v.Items = append(v.Items, item); v.Kind == Object {
 			v.members[key] = item
 		}
