@@ -16,8 +16,8 @@ NVRTC := $(TOOLS)/nvrtc-$(OLDEST_NVRTC) $(TOOLS)/nvrtc-$(CURRENT_NVRTC)
 FULL  := HOTSEAT_TEST_FULL=1 HOTSEAT_TEST_PYTHON=$(VENV)/python
 
 # The packages whose goroutines share state.
-CONCURRENT := . $(addprefix ./internal/, batch broker engine engine/collective engine/device/cpu engine/loader fleet gateway hf/hub library logqueue \
-	pool/... replica/...)
+CONCURRENT := . $(addprefix ./internal/, batch broker engine engine/collective engine/device/cpu engine/loader fleet gateway grammar hf/hub library \
+	logqueue pool/... replica/...)
 
 .PHONY: build lint test test-go test-race test-kernels test-python test-ray drill system-packages
 

@@ -1,11 +1,9 @@
 package grammar
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/hotseat/hotseat/internal/grammar/dfa"
 	"github.com/hotseat/hotseat/internal/grammar/schema"
@@ -30,9 +28,6 @@ type JSONOptions struct {
 // JSON matches any JSON value.
 func JSON(options JSONOptions) Expr { return JSONSchema([]byte(`{}`), options) }
 
-// JSONObject matches any JSON object.
-func JSONObject(options JSONOptions) Expr { return JSONSchema([]byte(`{"type":"object"}`), options) }
-
 // JSONSchema matches JSON that satisfies a schema, with no white space before or after it.
 func JSONSchema(schema []byte, options JSONOptions) Expr {
 	return jsonExpr(string(schema), options, (*jsonWriter).value)
@@ -40,36 +35,24 @@ func JSONSchema(schema []byte, options JSONOptions) Expr {
 
 // RawValue is JSONSchema for a value between tags. If the value is a string, it has no quotes and no escapes, and
 // holds none of the markers. Strings inside an array or an object are JSON as usual.
-func RawValue(schema []byte, options JSONOptions, markers ...string) Expr {
-	return jsonExpr(string(schema), options, rawValue(markers))
-}
-
-func rawValue(markers []string) func(*jsonWriter, schema.Schema) *term {
-	return func(w *jsonWriter, s schema.Schema) *term {
+func RawValue(text []byte, options JSONOptions, markers ...string) Expr {
+	return jsonExpr(string(text), options, func(w *jsonWriter, s schema.Schema) *term {
 		return w.choice(w.alternatives(s, stringStyle{quote: w.empty, raw: true, markers: markers})...)
-	}
+	})
 }
 
 // QuotedValue is JSONSchema for a notation such as Gemma 4's. At every depth, a key is bare, and a string stands between
 // two of quote, with no escapes and none of the markers.
-func QuotedValue(schema []byte, options JSONOptions, quote Expr, markers ...string) Expr {
-	return jsonExpr(string(schema), options, quotedValue(quote, markers))
-}
-
-var bareKeys = sync.OnceValues(func() (*dfa.DFA, error) {
-	return dfa.Regexp(dfa.NewBudget(context.Background()), `[\w$.-]+`)
-})
-
-func quotedValue(quote Expr, markers []string) func(*jsonWriter, schema.Schema) *term {
-	return func(w *jsonWriter, s schema.Schema) *term {
+func QuotedValue(text []byte, options JSONOptions, quote Expr, markers ...string) Expr {
+	return jsonExpr(string(text), options, func(w *jsonWriter, s schema.Schema) *term {
 		w.strings = stringStyle{quote: w.expr(quote), raw: true, markers: markers}
 		w.keys = stringStyle{quote: w.empty, raw: true}
 		var err error
-		if w.otherKeys, err = bareKeys(); err != nil {
+		if w.otherKeys, err = dfa.Regexp(w.budget, `[\w$.-]+`); err != nil {
 			return w.refuse(err)
 		}
 		return w.value(s)
-	}
+	})
 }
 
 func jsonExpr(text string, options JSONOptions, write func(*jsonWriter, schema.Schema) *term) Expr {

@@ -141,7 +141,6 @@ func TestJSONOptions(t *testing.T) {
 		"text": {"type": ["string", "null"], "minLength": 2}, "unit": {"enum": ["a\"b", "x</p>"]}}}`)
 	at := func(name string) JSONOptions { return JSONOptions{Pointer: "/properties/" + name} }
 	for name, c := range map[string]textCase{
-		"object":        {JSONObject(JSONOptions{}), list(`{"a": [1]}`), list(`[]`)},
 		"no whitespace": {JSON(JSONOptions{DisableAnyWhitespace: true}), list(`{"a":[1," "]}`), list(`{"a": 1}`, `[ ]`)},
 		"pattern":       {JSON(JSONOptions{WhitespacePattern: `[ x]{0,3}`}), list(`{   "a"  :   1}`), list("[\n]", `[    ]`, `[x]`)},
 		"closed": {

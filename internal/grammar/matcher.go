@@ -19,9 +19,6 @@ func (g *Grammar) Start() *Matcher {
 	return &Matcher{cursor: cursor{automaton: g.automaton}, vocabulary: g.vocabulary, rest: g.root}
 }
 
-// Complete reports whether the text so far satisfies the grammar.
-func (m *Matcher) Complete() bool { return m.partial == "" && m.rest.nullable }
-
 // Restrict clears the bit of every token that can't come next: bit i%32 of word i/32 for token i. End tokens stay only
 // where the text is complete. If the mask takes more work than its limit, Restrict leaves only ordinary tokens, so
 // that the reply can't finish, and Advance refuses each with an error that names the limit.
