@@ -25,8 +25,9 @@ type stored struct {
 // binder gives each of a model's parameters exactly one source.
 type binder struct {
 	*opener
-	tensors   map[string]*stored // By bare name.
-	confirmed []string           // The settings of the quantization that a stored tensor has borne out.
+	tensors   map[string]*stored  // By bare name.
+	files     map[int]watchedFile // Those that read has opened, until bind ends.
+	confirmed []string            // The settings of the quantization that a stored tensor has borne out.
 }
 
 func (b *binder) path(t *stored) string { return b.manifest.Files[t.file].Path }
@@ -45,8 +46,29 @@ func (b *binder) add(tensor checkpoint.Tensor, file int) error {
 	return nil
 }
 
+// read fills data from a stored tensor, beginning at one of its bytes. It opens each file once.
+func (b *binder) read(ctx context.Context, t *stored, data []byte, at int64) (err error) {
+	file, open := b.files[t.file]
+	if !open {
+		if file, _, err = b.watch.open(ctx, b.path(t)); err != nil {
+			return err
+		}
+		b.files[t.file] = file
+	}
+	if _, err := file.ReadAt(data, t.Offset+at); err != nil {
+		return fmt.Errorf("reading %s: %w", b.path(t), err)
+	}
+	return nil
+}
+
 func (b *binder) bind(ctx context.Context) error {
 	m := &b.manifest
+	b.files = map[int]watchedFile{}
+	defer func() {
+		for _, file := range b.files {
+			_ = file.Close()
+		}
+	}()
 	if err := b.unwrap(); err != nil {
 		return err
 	}
@@ -75,6 +97,9 @@ func (b *binder) bind(ctx context.Context) error {
 		b.say(progress.Note, "%s states no dtype; its weights are %s", configFile, m.Config.DType)
 	}
 	if err := b.bindCacheScales(ctx); err != nil {
+		return err
+	}
+	if err := b.dropZeroBiases(ctx); err != nil {
 		return err
 	}
 	return b.checkUnused()
@@ -165,20 +190,12 @@ func (b *binder) equal(ctx context.Context, x, y *stored) (bool, error) {
 		return true, nil
 	}
 	const chunk = 1 << 20
-	var files [2]watchedFile
 	pair, buffers := [2]*stored{x, y}, [2][]byte{make([]byte, chunk), make([]byte, chunk)}
-	for i, t := range pair {
-		var err error
-		if files[i], _, err = b.watch.open(ctx, b.path(t)); err != nil {
-			return false, err
-		}
-		defer files[i].Close()
-	}
 	for at, size := int64(0), x.Extent()*int64(x.DType.Size()); at < size; at += chunk {
 		for i, t := range pair {
 			buffers[i] = buffers[i][:min(chunk, size-at)]
-			if _, err := files[i].ReadAt(buffers[i], t.Offset+at); err != nil {
-				return false, fmt.Errorf("reading %s: %w", b.path(t), err)
+			if err := b.read(ctx, t, buffers[i], at); err != nil {
+				return false, err
 			}
 		}
 		if !bytes.Equal(buffers[0], buffers[1]) {

@@ -15,20 +15,19 @@ import (
 const leastCacheScale, greatestCacheScale = 1e-12, 1e6
 
 // These are the names, within a layer's attention, of its keys' and its values' scales: those of
-// compressed-tensors, of ModelOpt, and of the first FP8 checkpoints, which had one scale for both.
+// compressed-tensors, of ModelOpt, and of earlier tools, the first of which had one scale for both.
 var (
-	keyScaleNames   = []string{"k_scale", "k_proj.k_scale", "qkv_proj.k_scale", "kv_scale"}
-	valueScaleNames = []string{"v_scale", "v_proj.v_scale", "qkv_proj.v_scale", "kv_scale"}
+	keyScaleNames   = []string{"k_scale", "k_proj.k_scale", "qkv_proj.k_scale", "k_proj.output_scale", "kv_scale"}
+	valueScaleNames = []string{"v_scale", "v_proj.v_scale", "qkv_proj.v_scale", "v_proj.output_scale", "kv_scale"}
 
 	// Queries and attention's weights are never rounded to FP8 here, and the cache has no zero point.
-	unusedScaleNames = []string{"q_scale", "q_proj.q_scale", "prob_scale", "q_zero_point", "k_zero_point", "v_zero_point"}
+	unusedScaleNames = []string{"q_scale", "q_proj.q_scale", "q_proj.output_scale", "prob_scale", "q_zero_point", "k_zero_point", "v_zero_point"}
 )
 
 // bindCacheScales puts the checkpoint's scales for an FP8 KV cache in the config. They are a
 // few numbers a layer, so they are read here, and reach the devices without the loader.
 func (b *binder) bindCacheScales(ctx context.Context) error {
-	r := scaleReader{binder: b, files: map[int]watchedFile{}}
-	defer r.close()
+	r := scaleReader{binder: b}
 	for layer, blocks := range b.manifest.Config.Layers {
 		if a := blocks.Mixer.Attention; a != nil {
 			if err := r.bindLayer(ctx, layer, a); err != nil {
@@ -43,17 +42,10 @@ func (b *binder) bindCacheScales(ctx context.Context) error {
 	return nil
 }
 
-// scaleReader reads cache scales, and opens each file once.
+// scaleReader reads cache scales.
 type scaleReader struct {
 	*binder
-	files   map[int]watchedFile
 	unsound []string // Each scale that was replaced by 1.
-}
-
-func (r *scaleReader) close() {
-	for _, file := range r.files {
-		_ = file.Close()
-	}
 }
 
 func (r *scaleReader) bindLayer(ctx context.Context, layer int, a *arch.Attention) error {
@@ -70,10 +62,10 @@ func (r *scaleReader) bindLayer(ctx context.Context, layer int, a *arch.Attentio
 		return fmt.Errorf("%s: %s has no k_scale beside it: a KV cache's scales come in pairs", r.path(value), value.Name)
 	}
 	a.CacheScales = make([]arch.CacheScale, a.KVHeads)
-	if err := r.read(ctx, key, a.KVHeads, func(head int, x float32) { a.CacheScales[head].Key = x }); err != nil {
+	if err := r.readScales(ctx, key, a.KVHeads, func(head int, x float32) { a.CacheScales[head].Key = x }); err != nil {
 		return err
 	}
-	return r.read(ctx, value, a.KVHeads, func(head int, x float32) { a.CacheScales[head].Value = x })
+	return r.readScales(ctx, value, a.KVHeads, func(head int, x float32) { a.CacheScales[head].Value = x })
 }
 
 // claim marks a module's tensors of these names as used, and gives the first that there is.
@@ -86,8 +78,8 @@ func (r *scaleReader) claim(module string, names []string) (first *stored) {
 	return first
 }
 
-// read calls set with each KV head's scale. The tensor has one for all of them, or is [heads] or [heads, 1, 1].
-func (r *scaleReader) read(ctx context.Context, t *stored, heads int, set func(head int, scale float32)) error {
+// readScales calls set with each KV head's scale. The tensor has one for all of them, or is [heads] or [heads, 1, 1].
+func (r *scaleReader) readScales(ctx context.Context, t *stored, heads int, set func(head int, scale float32)) error {
 	rest, stride := t.Shape, int64(0)
 	if len(rest) > 0 && rest[0] == int64(heads) {
 		rest, stride = rest[1:], t.Strides[0]
@@ -98,19 +90,11 @@ func (r *scaleReader) read(ctx context.Context, t *stored, heads int, set func(h
 	if t.DType == 0 {
 		return fmt.Errorf("%s: %s is stored as %s, but should be bfloat16, float16 or float32", r.path(t), t.Name, t.Type)
 	}
-	file, open := r.files[t.file]
-	if !open {
-		var err error
-		if file, _, err = r.watch.open(ctx, r.path(t)); err != nil {
-			return err
-		}
-		r.files[t.file] = file
-	}
 	data, scale := make([]byte, t.DType.Size()), float32(0)
 	for head := range heads {
 		if head == 0 || stride != 0 {
-			if _, err := file.ReadAt(data, t.Offset+int64(head*len(data))*stride); err != nil {
-				return fmt.Errorf("reading %s: %w", r.path(t), err)
+			if err := r.read(ctx, t, data, int64(head*len(data))*stride); err != nil {
+				return err
 			}
 			if scale = t.DType.Get(data, 0); !(scale >= leastCacheScale && scale <= greatestCacheScale) {
 				r.unsound, scale = append(r.unsound, fmt.Sprintf("the %g in %s", scale, t.Name)), 1

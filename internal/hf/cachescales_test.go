@@ -30,6 +30,7 @@ func TestCacheScales(t *testing.T) {
 		"none":               {},
 		"compressed-tensors": {stored: tensors{scale("k_scale", 0.5, 1), scale("v_scale", 3, 1), scale("q_scale", 9, 4, 1, 1)}, want: both(0.5, 3)},
 		"ModelOpt":           {stored: tensors{scale("k_proj.k_scale", 0.1), scale("v_proj.v_scale", 0.2), scale("prob_scale", 9)}, want: both(0.1, 0.2)},
+		"of outputs":         {stored: tensors{scale("k_proj.output_scale", 4), scale("v_proj.output_scale", 5), scale("q_proj.output_scale", 9)}, want: both(4, 5)},
 		"one for both":       {stored: tensors{scale("kv_scale", 0.25)}, want: both(0.25, 0.25)},
 		"for each head": {
 			stored: tensors{secondIsZero, scale("v_scale", 3, 2)}, want: scales{{Key: 0.5, Value: 3}, {Key: 1, Value: 3}},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -110,19 +109,35 @@ func (b *binder) checkImplied(ctx context.Context, t *stored, implied *quant.Imp
 		return nil
 	}
 	b.confirmed = append(b.confirmed, implied.By)
-	file, _, err := b.watch.open(ctx, b.path(t))
-	if err != nil {
+	words := make([]byte, 4*implied.Words)
+	if err := b.read(ctx, t, words, 0); err != nil {
 		return err
 	}
-	defer file.Close()
-	words := make([]uint32, implied.Words)
-	if err := binary.Read(io.NewSectionReader(file, t.Offset, 4*int64(len(words))), binary.LittleEndian, words); err != nil {
-		return fmt.Errorf("reading %s: %w", b.path(t), err)
-	}
-	for i, word := range words {
-		if !implied.Allows(i, word) {
+	for i := range implied.Words {
+		if !implied.Allows(i, binary.LittleEndian.Uint32(words[4*i:])) {
 			return fmt.Errorf("%s: %s contradicts the %q that the quantization_config of %s states or implies: correct that setting", b.path(t), t.Name, implied.By, configFile)
 		}
+	}
+	return nil
+}
+
+// dropZeroBiases accepts the bias of zeros that AutoGPTQ stores for a quantized layer that has none.
+// It leaves any other stray bias for checkUnused to refuse.
+func (b *binder) dropZeroBiases(ctx context.Context) error {
+	for _, place := range b.manifest.Config.Places() {
+		if !b.schemes[place.Name].Stored() {
+			continue
+		}
+		m := moduleOf(place)
+		t := b.find(m.Name, "bias")
+		if t == nil || t.used || t.DType == 0 || !t.Contiguous() || !slices.Equal(t.Shape, []int64{int64(m.Rows)}) {
+			continue
+		}
+		data := make([]byte, m.Rows*t.DType.Size())
+		if err := b.read(ctx, t, data, 0); err != nil {
+			return err
+		}
+		t.used = slices.Max(data) == 0
 	}
 	return nil
 }

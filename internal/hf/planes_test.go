@@ -134,6 +134,21 @@ func TestModulesThatWereLeftPlainLoadAsTheyAre(t *testing.T) {
 	hftest.Refused(t, err, "gate_proj.weight is INT4 (groups of 32, zero points), but model.layers.0.mlp.up_proj.weight is unquantized")
 }
 
+func TestAQuantizedLayerMayHaveABiasOfZeros(t *testing.T) {
+	withBiases := func(last byte) hf.Source {
+		down := make([]byte, 2*64)
+		down[len(down)-1] = last
+		return hf.Source{Model: edited(t, formatNamed("GPTQ"), func(tensors []hftest.Tensor) []hftest.Tensor {
+			return append(tensors,
+				hftest.Tensor{Name: "model.layers.0.mlp.up_proj.bias", Shape: []int64{288}, DType: dtype.Float16},
+				hftest.Tensor{Name: "model.layers.0.mlp.down_proj.bias", Shape: []int64{64}, Type: "F16", Data: down})
+		})}
+	}
+	same(t, open(t, withBiases(0)).Config, open(t, hf.Source{Model: edited(t, formatNamed("GPTQ"), nil)}).Config)
+	_, err := hf.Open(t.Context(), withBiases(0x3c), nil)
+	hftest.Refused(t, err, "down_proj.bias has no place")
+}
+
 func TestAQuantizedHeadIsNotTied(t *testing.T) {
 	dir := edited(t, formatNamed("GPTQ"), nil)
 	editConfig(t, dir, object{"tie_word_embeddings": true})
