@@ -74,10 +74,8 @@ func (b *binder) planes(ctx context.Context, place arch.Place, s quant.Scheme) (
 			continue
 		}
 
-		w := Weight{Param: place.Param, File: t.file, Offset: t.Offset, DType: t.DType, Packing: want.Packing}
-		if w.Packing.First = place.First; w.Packing.Bits == 0 {
-			w.Packing.Bits = 8 * t.DType.Size()
-		}
+		w := Weight{Param: place.Param, File: t.file, Offset: t.Offset, DType: t.DType, Packing: want.PackingAs(t.Type, 8*t.DType.Size())}
+		w.Packing.First = place.First
 		if perPart {
 			w.Offset += int64(place.Part) * w.Packing.Bytes(1)
 		}

@@ -78,7 +78,7 @@ func TestEachFaultyTensorOfEachFormatIsNamed(t *testing.T) {
 				changed[i].Shape, changed[i].Data = append([]int64{2}, tensor.Shape...), slices.Repeat(tensor.Data, 2)
 				refused(changed, tensor.Name+" has the shape [2")
 				changed[i] = tensor
-				changed[i].Type = map[string]string{"F32": "U32", "I32": "F32", "BF16": "I16", "F16": "I16", "I64": "F64", "F8_E4M3": "F8_E5M2", "I8": "U8", "U8": "I8"}[tensor.Type]
+				changed[i].Type = map[string]string{"F32": "U32", "I32": "F32", "BF16": "I16", "F16": "I16", "I64": "F64", "F8_E4M3": "F8_E5M2", "I8": "U8", "U8": "I8", "F8_E8M0": "I8"}[tensor.Type]
 				refused(changed, tensor.Name+" is stored as "+changed[i].Type)
 			}
 			refused(append(slices.Clone(all), hftest.Tensor{Name: module + "pre_quant_scale", Shape: []int64{288}, DType: dtype.Float32}), module+"pre_quant_scale has no place")

@@ -20,13 +20,21 @@ func (w *worker) unpack(tile []byte, s *slab) error {
 		copyRows(tile, s)
 	case s.Code == quant.Float || s.Code == quant.Reciprocal:
 		return w.gatherFloats(tile, s)
-	case s.Plane == arch.ZeroPlane && s.Code != quant.Signed:
+	case s.Code == quant.Exponent:
+		exponents := scratch(&w.packed, s.rows()*s.cols())
+		gather(exponents, s.data, w.indices.set(s))
+		for i, x := range exponents {
+			as[float32](tile)[i] = dtype.FromE8M0(x)
+		}
+	case s.Code == quant.Signed:
+		gather(tile, s.data, w.indices.set(s))
+		for i := range tile { // Zero points are stored as int8 even if the values have four bits.
+			tile[i] += 1 << (s.format.Values.Bits(w.dtype) - 1)
+		}
+	case s.Plane == arch.ZeroPlane:
 		gatherFields(tile, s, w.indices.set(s))
 	default:
 		gather(tile, s.data, w.indices.set(s))
-		if s.Code == quant.Signed {
-			flipSigns(tile, tile)
-		}
 	}
 	return nil
 }
@@ -43,14 +51,11 @@ func copyRows(tile []byte, s *slab) {
 	}
 }
 
-// flipSigns adds 128 to signed bytes.
+// flipSigns adds 128 to signed bytes, whose count is a multiple of arch.PackedRun.
 func flipSigns(dst, src []byte) {
-	words, from := as[uint64](dst), as[uint64](src)
-	for i, word := range from[:len(words)] {
+	words := as[uint64](dst)
+	for i, word := range as[uint64](src)[:len(words)] {
 		words[i] = word ^ 0x8080808080808080
-	}
-	for i := 8 * len(words); i < len(dst); i++ {
-		dst[i] = src[i] ^ 0x80
 	}
 }
 

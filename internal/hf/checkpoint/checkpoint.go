@@ -94,7 +94,7 @@ func element(name string) (size int64, t dtype.Type) {
 		return 4, 0
 	case "I16", "U16":
 		return 2, 0
-	case "I8", "U8", "BOOL", "F8_E4M3", "F8_E5M2":
+	case "I8", "U8", "BOOL", "F8_E4M3", "F8_E5M2", "F8_E8M0":
 		return 1, 0
 	}
 	return 0, 0

@@ -8,19 +8,19 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
+// readAWQ ignores zero_point. AutoRound and GPTQModel set it to false for symmetric weights, but the layout has zero points all the same.
 func readAWQ(section json.RawMessage) (chooser, error) {
-	keys := struct {
+	var keys struct {
 		Bits         count    `json:"bits"`
 		OldBits      count    `json:"w_bit"`
 		Group        count    `json:"group_size"`
 		OldGroup     count    `json:"q_group_size"`
-		ZeroPoint    bool     `json:"zero_point"`
 		Version      string   `json:"version"`
 		Format       string   `json:"format"`
 		Backend      string   `json:"backend"`
 		Head         bool     `json:"lm_head"`
 		NotConverted []string `json:"modules_to_not_convert"`
-	}{ZeroPoint: true}
+	}
 	if err := decode(section, &keys); err != nil {
 		return nil, err
 	}
@@ -31,8 +31,6 @@ func readAWQ(section json.RawMessage) (chooser, error) {
 		return nil, unsupported("AWQ's version %.40q", "gemm is", version)
 	case keys.Backend == "llm-awq":
 		return nil, unsupported("AWQ's backend %q", "autoawq is", keys.Backend)
-	case !keys.ZeroPoint:
-		return nil, unsupported("AWQ with zero_point false", "")
 	}
 	group, err := readGroup(cmp.Or(keys.Group, keys.OldGroup, 128))
 	if err != nil {

@@ -109,7 +109,6 @@ var refusals = map[string]string{
 	`{"quant_method": "fp8", "weight_block_size": [8, 8]}`:                                           "a group of 8",
 	`{"quant_method": "awq", "version": "gemv"}`:                                                     `version "gemv"`,
 	`{"quant_method": "awq", "bits": "4"}`:                                                           "bits can't be a JSON string",
-	`{"quant_method": "awq", "zero_point": false}`:                                                   "zero_point false",
 	`{"quant_method": "awq", "group_size": -2}`:                                                      "group_size is -2",
 	`{"quant_method": "gptq", "bits": 3}`:                                                            "bits 3",
 	`{"quant_method": "gptq", "bits": 4, "desc_act": true}`:                                          "desc_act",

@@ -16,6 +16,7 @@ type gptqSettings struct {
 	Group     count `json:"group_size"`
 	Symmetric bool  `json:"sym"`
 	Reordered bool  `json:"desc_act"`
+	Static    bool  `json:"static_groups"`
 }
 
 func (g gptqSettings) scheme(c container, m Module) (s Scheme, err error) {
@@ -26,8 +27,8 @@ func (g gptqSettings) scheme(c container, m Module) (s Scheme, err error) {
 	if s.block, err = readGroup(g.Group); err != nil {
 		return s, err
 	}
-	// The order in which columns were quantized decides their groups, and so doesn't matter if there is only one.
-	if g.Reordered && s.block != perChannel && int(g.Group) < m.Cols {
+	// The order in which columns were quantized decides their groups, unless those were fixed beforehand or there is only one.
+	if g.Reordered && !g.Static && s.block != perChannel && int(g.Group) < m.Cols {
 		return s, unsupported("GPTQ with desc_act", "use a checkpoint that was made without it")
 	}
 	return s, nil

@@ -29,7 +29,8 @@ const (
 	Verbatim   Code = iota
 	Float           // It may need rounding to another type. Among values, it is a weight that has yet to be quantized.
 	Reciprocal      // A Float that divides the weights.
-	Signed          // An int8, which is centred on zero, not on 128.
+	Exponent        // An E8M0 that stands in for a Float.
+	Signed          // An int8, which is centred on zero, not on half of the values' range.
 	Shuffled        // A word holds numbers 0, 2, 4, 6, 1, 3, 5 and 7 of its eight, as in AWQ.
 	LessOne         // One was subtracted from each number of a word, by a single subtraction that may borrow, as in GPTQ.
 )

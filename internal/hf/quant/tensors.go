@@ -15,7 +15,7 @@ type Tensor struct {
 
 	Optional bool
 	Unused   bool    // No device needs it.
-	Packing  Packing // Its Bits are 0 for floats, where the stored type decides.
+	Packing  Packing // It is incomplete for floats, where the stored type decides: see PackingAs.
 	Implied  *Implied
 }
 
@@ -27,6 +27,20 @@ type Implied struct {
 }
 
 var floats = []string{"BF16", "F16", "F32"}
+
+const e8m0 = "F8_E8M0"
+
+// PackingAs gives the tensor's packing when it is stored as one of its Types, whose elements have so many bits.
+func (t Tensor) PackingAs(stored string, bits int) Packing {
+	p := t.Packing
+	switch {
+	case p.Code == Float && stored == e8m0:
+		p.Code, p.Bits = Exponent, 8
+	case p.Bits == 0:
+		p.Bits = bits
+	}
+	return p
+}
 
 const wordBits = 32
 
@@ -124,11 +138,11 @@ func (l layer) weights() []Tensor {
 	name, values, scales, zeros := "weight", asInt8, asFloats, asInt8
 	switch {
 	case l.values == arch.E4M3:
-		values = asE4M3
+		values, scales.types = asE4M3, slices.Concat(floats, []string{e8m0}) // Some tools round FP8's scales to powers of two.
 	case l.nvfp4():
 		values, scales = inBytes(l.bits), asE4M3
 	case l.values == arch.E2M1:
-		values, scales = inBytes(l.bits), inBytes(8)
+		values, scales = inBytes(l.bits), storage{types: []string{"U8", e8m0}, bits: 8}
 	case l.container == packedCT:
 		values = inWords(l.bits)
 		if l.block.rows == 1 {
@@ -162,7 +176,7 @@ func (l layer) weights() []Tensor {
 
 // inputs lists what calibration left of the layer's inputs. Devices scale each token by itself instead.
 func (l layer) inputs() []Tensor {
-	scale := Tensor{Names: []string{"input_scale", "activation_scale"}, Types: floats, Optional: !l.static, Unused: true}
+	scale := Tensor{Names: []string{"input_scale", "activation_scale", "act_scale"}, Types: floats, Optional: !l.static, Unused: true}
 	if l.nvfp4() && l.container == packedCT {
 		scale.Names = []string{"input_global_scale"}
 	}

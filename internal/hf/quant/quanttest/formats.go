@@ -23,6 +23,7 @@ func Formats() []Format {
 		{"fp8 by part", `{"quant_method": "fp8", "activation_scheme": "static"}`, false, static(fp8ByPart)},
 		{"fp8 by block", `{"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}`, false, fp8(128, 128, "weight_scale_inv", "F32")},
 		{"fp8 by odd block", `{"quant_method": "fp8", "weight_block_size": [20, 96]}`, false, fp8(20, 96, "weight_scale_inv", "BF16")},
+		{"fp8 by block, with powers of two", `{"quant_method": "fp8", "weight_block_size": [32, 32], "scale_fmt": "ue8m0"}`, false, fp8ByExponents},
 		ct("FP8 by tensor", "float-quantized", `"type": "float", "strategy": "tensor"`, staticFP8, static(fp8(whole, whole, "weight_scale", "BF16"))),
 		ct("FP8 by channel", "float-quantized", `"type": "float", "strategy": "channel"`, dynamicFP8, fp8(1, whole, "weight_scale", "BF16")),
 		ct("FP8 by block", "naive-quantized", `"type": "float", "strategy": "block", "block_structure": [32, 64]`, "null", fp8(32, 64, "weight_scale", "F16")),
@@ -31,17 +32,19 @@ func Formats() []Format {
 		ct("INT4", "pack-quantized", `"num_bits": 4, "strategy": "group", "group_size": 32, "actorder": "weight"`, "null", packed(4, 32, false)),
 		ct("INT4 asymmetric", "pack-quantized", `"num_bits": 4, "strategy": "group", "group_size": 48, "symmetric": false`, "null", packed(4, 48, true)),
 		ct("INT4 asymmetric by channel", "pack-quantized", `"num_bits": 4, "strategy": "channel", "symmetric": false`, "null", packed(4, whole, true)),
+		ct("INT4 asymmetric by tensor", "pack-quantized", `"num_bits": 4, "strategy": "tensor", "symmetric": false`, "null", packedByTensor),
 		ct("INT8 by channel", "pack-quantized", `"num_bits": 8, "strategy": "channel"`, "null", packed(8, whole, false)),
 		ct("INT8 asymmetric", "pack-quantized", `"num_bits": 8, "strategy": "group", "group_size": 16, "symmetric": false`, "null", packed(8, 16, true)),
-		ct("MXFP4", "mxfp4-pack-quantized", `"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32`, "null", mxfp4),
+		ct("MXFP4", "mxfp4-pack-quantized", `"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32`, "null", mxfp4("U8")),
+		ct("MXFP4 with typed scales", "mxfp4-pack-quantized", `"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32`, "null", mxfp4("F8_E8M0")),
 		ct("NVFP4", "nvfp4-pack-quantized", `"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16`,
 			`{"num_bits": 4, "type": "float", "strategy": "tensor_group", "dynamic": "local"}`, nvfp4CT),
 		{"AWQ", `{"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM", "zero_point": true}`, false, awq(32)},
-		{"AWQ by channel", `{"quant_method": "awq", "bits": 4, "group_size": -1}`, false, awq(whole)},
+		{"AWQ by channel", `{"quant_method": "awq", "bits": 4, "group_size": -1, "zero_point": false}`, false, awq(whole)},
 		{"GPTQ", `{"quant_method": "gptq", "bits": 4, "group_size": 32, "lm_head": true}`, true, gptq(4, 32, false, 1)},
 		{"GPTQ asymmetric", `{"quant_method": "gptq", "bits": 4, "group_size": 16, "sym": false}`, false, gptq(4, 16, true, 1)},
 		{"GPTQ v2", `{"quant_method": "gptq", "bits": 4, "group_size": 256, "sym": false, "checkpoint_format": "gptq_v2"}`, false, gptq(4, 256, true, 0)},
-		{"GPTQ of 8 bits", `{"quant_method": "gptq", "bits": 8, "group_size": 64, "sym": false, "lm_head": true}`, true, gptq(8, 64, true, 1)},
+		{"GPTQ of 8 bits", `{"quant_method": "gptq", "bits": 8, "group_size": 64, "sym": false, "desc_act": true, "static_groups": true, "lm_head": true}`, true, gptq(8, 64, true, 1)},
 		{"GPTQ by channel", `{"quant_method": "gptq", "bits": 8, "group_size": -1, "desc_act": true}`, false, gptq(8, whole, false, 1)},
 		{"ModelOpt FP8", `{"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["lm_head"]}`, false, static(fp8(whole, whole, "weight_scale", "F32"))},
 		{"ModelOpt FP8 by channel", `{"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN", "ignore": []}`, true, fp8(1, whole, "weight_scale", "F32")},
@@ -87,6 +90,13 @@ func fp8ByPart(l *layer) {
 	l.define(func(n, k int) float64 { return e4m3(values.at(n, k)) * scale(n) })
 }
 
+func fp8ByExponents(l *layer) {
+	values, exponents := l.draw(1, 1, l.e4m3), l.draw(32, 32, l.e8m0)
+	l.matrix("weight", "F8_E4M3", values)
+	l.matrix("weight_scale_inv", "F8_E8M0", exponents)
+	l.define(func(n, k int) float64 { return math.Ldexp(e4m3(values.at(n, k)), int(exponents.at(n/32, k/32))-127) })
+}
+
 // integers draws unsigned values, with a scale and a zero point for each group, and defines the weights by them.
 func (l *layer) integers(bits, group int, asymmetric bool) (values, scales, zeros grid) {
 	zero := func() float64 { return math.Ldexp(1, bits-1) }
@@ -125,6 +135,15 @@ func packed(bits, group int, asymmetric bool) func(*layer) {
 	}
 }
 
+// packedByTensor writes INT4 with one zero point, which compressed-tensors leaves signed and doesn't pack.
+func packedByTensor(l *layer) {
+	values, scale, zero := l.draw(1, 1, l.below(16)), l.scale(), l.below(16)()
+	l.matrix("weight_packed", "I32", values.words(inOrder(4)...))
+	l.scalar("weight_scale", scale)
+	l.store("weight_zero_point", "I8", grid{numbers: []float64{zero - 8}}, 1)
+	l.define(func(n, k int) float64 { return (values.at(n, k) - zero) * scale })
+}
+
 func awq(group int) func(*layer) {
 	return func(l *layer) {
 		values, scales, zeros := l.integers(4, group, true)
@@ -152,10 +171,12 @@ func (l *layer) fp4(suffix string) func(n, k int) float64 {
 	return func(n, k int) float64 { return float64(dtype.FromE2M1(uint8(codes.at(n, k)))) }
 }
 
-func mxfp4(l *layer) {
-	value, exponents := l.fp4("weight_packed"), l.draw(1, 32, func() float64 { return float64(115 + l.IntN(10)) })
-	l.matrix("weight_scale", "U8", exponents)
-	l.define(func(n, k int) float64 { return math.Ldexp(value(n, k), int(exponents.at(n, k/32))-127) })
+func mxfp4(scalesType string) func(*layer) {
+	return func(l *layer) {
+		value, exponents := l.fp4("weight_packed"), l.draw(1, 32, l.e8m0)
+		l.matrix("weight_scale", scalesType, exponents)
+		l.define(func(n, k int) float64 { return math.Ldexp(value(n, k), int(exponents.at(n, k/32))-127) })
+	}
 }
 
 func nvfp4CT(l *layer) {

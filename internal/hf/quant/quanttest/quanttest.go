@@ -110,6 +110,9 @@ func (l *layer) scale() float64             { return float64(1+l.IntN(127)) / 40
 // e4m3 draws the bits of an FP8 value other than NaN.
 func (l *layer) e4m3() float64 { return float64(l.IntN(0x7f) | l.IntN(2)<<7) }
 
+// e8m0 draws the bits of a power of two, of a size that scales have.
+func (l *layer) e8m0() float64 { return float64(115 + l.IntN(10)) }
+
 // partScales draws a scale for each part of a fused layer, and stores them.
 func (l *layer) partScales(suffix string) func(row int) float64 {
 	scales := newGrid(1, len(l.parts)+1, func(int, int) float64 { return l.scale() })
