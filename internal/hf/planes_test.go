@@ -20,11 +20,6 @@ import (
 // The loader's tests check the values of quantized checkpoints. These check what is known before any is read.
 var small = hftest.Model{Layers: 1, Hidden: 64, Heads: 2, FFN: 288, Vocab: 264}
 
-func formatNamed(name string) quanttest.Format {
-	formats := quanttest.Formats()
-	return formats[slices.IndexFunc(formats, func(f quanttest.Format) bool { return f.Name == name })]
-}
-
 // edited writes a small model of a format, with a change to its tensors.
 func edited(t *testing.T, f quanttest.Format, edit func([]hftest.Tensor) []hftest.Tensor) string {
 	m := small
@@ -96,7 +91,7 @@ func TestConfigsThatMisstateTheCheckpoint(t *testing.T) {
 		{"fp8 by tensor", `{"quant_method": "hqq"}`, `config.json: quantization_config: quant_method "hqq" isn't supported`},
 		{"AWQ", `{"quant_method": "awq", "group_size": 24}`, "model.layers.0.self_attn.q_proj: a group of 24 weights isn't supported"},
 	} {
-		dir := edited(t, formatNamed(test.format), nil)
+		dir := edited(t, quanttest.Named(test.format), nil)
 		editConfig(t, dir, object{"quantization_config": json.RawMessage(test.config)})
 		_, err := hf.Open(t.Context(), hf.Source{Model: dir}, nil)
 		hftest.Refused(t, err, test.want)
@@ -104,7 +99,7 @@ func TestConfigsThatMisstateTheCheckpoint(t *testing.T) {
 }
 
 func TestUndeclaredDescActIsRefused(t *testing.T) {
-	dir := edited(t, formatNamed("GPTQ asymmetric"), func(tensors []hftest.Tensor) []hftest.Tensor {
+	dir := edited(t, quanttest.Named("GPTQ asymmetric"), func(tensors []hftest.Tensor) []hftest.Tensor {
 		for _, tensor := range tensors {
 			if last := len(tensor.Data) - 4; strings.HasSuffix(tensor.Name, "g_idx") {
 				tensor.Data[0], tensor.Data[last] = tensor.Data[last], tensor.Data[0]
@@ -118,7 +113,7 @@ func TestUndeclaredDescActIsRefused(t *testing.T) {
 
 func TestModulesThatWereLeftPlainLoadAsTheyAre(t *testing.T) {
 	leaving := func(module string, shape ...int64) hf.Source {
-		return hf.Source{Model: edited(t, formatNamed("AWQ"), func(tensors []hftest.Tensor) []hftest.Tensor {
+		return hf.Source{Model: edited(t, quanttest.Named("AWQ"), func(tensors []hftest.Tensor) []hftest.Tensor {
 			tensors = slices.DeleteFunc(tensors, func(t hftest.Tensor) bool { return strings.HasPrefix(t.Name, module) })
 			return append(tensors, hftest.Tensor{Name: module + "weight", Shape: shape, DType: dtype.Float16})
 		})}
@@ -138,26 +133,26 @@ func TestAQuantizedLayerMayHaveABiasOfZeros(t *testing.T) {
 	withBiases := func(last byte) hf.Source {
 		down := make([]byte, 2*64)
 		down[len(down)-1] = last
-		return hf.Source{Model: edited(t, formatNamed("GPTQ"), func(tensors []hftest.Tensor) []hftest.Tensor {
+		return hf.Source{Model: edited(t, quanttest.Named("GPTQ"), func(tensors []hftest.Tensor) []hftest.Tensor {
 			return append(tensors,
 				hftest.Tensor{Name: "model.layers.0.mlp.up_proj.bias", Shape: []int64{288}, DType: dtype.Float16},
 				hftest.Tensor{Name: "model.layers.0.mlp.down_proj.bias", Shape: []int64{64}, Type: "F16", Data: down})
 		})}
 	}
-	same(t, open(t, withBiases(0)).Config, open(t, hf.Source{Model: edited(t, formatNamed("GPTQ"), nil)}).Config)
+	same(t, open(t, withBiases(0)).Config, open(t, hf.Source{Model: edited(t, quanttest.Named("GPTQ"), nil)}).Config)
 	_, err := hf.Open(t.Context(), withBiases(0x3c), nil)
 	hftest.Refused(t, err, "down_proj.bias has no place")
 }
 
 func TestAQuantizedHeadIsNotTied(t *testing.T) {
-	dir := edited(t, formatNamed("GPTQ"), nil)
+	dir := edited(t, quanttest.Named("GPTQ"), nil)
 	editConfig(t, dir, object{"tie_word_embeddings": true})
 	c := open(t, hf.Source{Model: dir}).Config
 	same(t, []any{c.TiedHead, c.Head.Format}, []any{false, arch.Format{Values: arch.Uint4, Group: 32}})
 }
 
 func TestWhereTheQuantizationIsDescribed(t *testing.T) {
-	f := formatNamed("ModelOpt NVFP4")
+	f := quanttest.Named("ModelOpt NVFP4")
 	want := open(t, hf.Source{Model: edited(t, f, nil)}).Config
 	for _, config := range []object{
 		{"quantization_config": nil},
@@ -175,7 +170,7 @@ func TestWhereTheQuantizationIsDescribed(t *testing.T) {
 }
 
 func TestTheQuantizationOption(t *testing.T) {
-	plain, gptq := hftest.Write(t, small), edited(t, formatNamed("GPTQ"), nil)
+	plain, gptq := hftest.Write(t, small), edited(t, quanttest.Named("GPTQ"), nil)
 	same(t, open(t, hf.Source{Model: gptq, Quantization: "gptq_marlin"}), open(t, hf.Source{Model: gptq}))
 	same(t, open(t, hf.Source{Model: plain, Quantization: "fp8"}).Config.Quantization(), "FP8 (a scale for each row, FP8 inputs)")
 	for want, source := range map[string]hf.Source{

@@ -5,6 +5,7 @@ package loader
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -126,6 +127,9 @@ func (l *Loader) work(ctx context.Context, q *queue, w *worker) error {
 		q.read(time.Since(began))
 		if err == nil {
 			err = w.scatter(p, data)
+		}
+		if bad, ok := errors.AsType[scaleError](err); ok {
+			err = fault.BadModel.Errorf("in %s, %w: the checkpoint is damaged", l.config.Manifest.Config.TensorName(bad.param), err)
 		}
 		if err != nil {
 			return fmt.Errorf("loading %s: %w", l.sources[p.file].name, err)

@@ -16,6 +16,7 @@ import (
 // column of those bands, each of which counts as a single value, and the rank's numbers are picked from each piece.
 type packedPart struct {
 	quant.Packing
+	param  arch.Param
 	format arch.Format
 	from   dtype.Type // Of stored floats.
 	band   int        // The lines in a band.
@@ -41,7 +42,7 @@ func (w window) of(f arch.Format, plane arch.Plane) window {
 
 // packedView gives the bands that hold a part's share of a stored plane.
 func packedView(w hf.Weight, part model.Part, limit int64) view {
-	p := &packedPart{Packing: w.Packing, format: part.Format, from: w.DType, matrix: part.Matrix, toRow: part.Row}
+	p := &packedPart{Packing: w.Packing, param: w.Param, format: part.Format, from: w.DType, matrix: part.Matrix, toRow: part.Row}
 	top := p.First + part.Rows.Start
 	p.whole = window{top, top + part.Rows.Len, part.Cols.Start, part.Cols.Start + part.Cols.Len}.of(p.format, p.Plane)
 	p.band = p.bandLines(limit)
@@ -133,6 +134,9 @@ func (w *worker) putSlab(s slab) error {
 
 func (w *worker) putWindow(s slab, data []byte, stride int) error {
 	tile := device.Tile{Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
+	if scales := s.Plane == arch.ScalePlane || s.Plane == arch.RowScalePlane; scales && !finite(tile, s.format.Encoding(s.Plane), w.dtype) {
+		return scaleError{s.param}
+	}
 	return w.uploader.Put(s.matrix, s.toRow+s.top-s.whole.top, s.left-s.whole.left, tile)
 }
 

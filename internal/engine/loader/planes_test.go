@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -40,24 +41,28 @@ func (p *planes) fill(row, col int, tile device.Tile, t dtype.Type) error {
 	if tile.Plane == arch.ValuePlane && (col|tile.Cols|tile.Stride)%arch.PackedRun != 0 {
 		return errors.New("a tile splits a run of values")
 	}
-	encoding := p.format.Encoding(tile.Plane)
 	return p.numbers[tile.Plane].fillFrom(row, col, tile, func(data []byte, i int) float32 {
-		switch encoding {
-		case arch.Plain:
-			return t.Get(data, i)
-		case arch.Float32:
-			return dtype.Float32.Get(data, i)
-		case arch.E4M3:
-			return dtype.FromE4M3(data[i])
-		case arch.E8M0:
-			return dtype.FromE8M0(data[i])
-		case arch.E2M1:
-			return dtype.FromE2M1(data[i/2] >> (i % 2 * 4))
-		case arch.Uint4:
-			return float32(data[i/2] >> (i % 2 * 4) & 15)
-		}
-		return float32(data[i])
+		return number(p.format.Encoding(tile.Plane), t, data, i)
 	})
+}
+
+// number decodes one of a plane's numbers, in a plan of dtype t.
+func number(encoding arch.Encoding, t dtype.Type, data []byte, i int) float32 {
+	switch encoding {
+	case arch.Plain:
+		return t.Get(data, i)
+	case arch.Float32:
+		return dtype.Float32.Get(data, i)
+	case arch.E4M3:
+		return dtype.FromE4M3(data[i])
+	case arch.E8M0:
+		return dtype.FromE8M0(data[i])
+	case arch.E2M1:
+		return dtype.FromE2M1(data[i/2] >> (i % 2 * 4))
+	case arch.Uint4:
+		return float32(data[i/2] >> (i % 2 * 4) & 15)
+	}
+	return float32(data[i])
 }
 
 // weight is the formula of arch.Format.
@@ -85,11 +90,8 @@ func open(t testing.TB, source hf.Source) *hf.Manifest {
 	return m
 }
 
-// loadPlanes loads the quantized matrices of some ranks, and checks that no byte is read twice.
-// It visits each weight that they get, with its index in the whole stored tensor.
-func loadPlanes(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, shards []layout.Shard, visit func(place *arch.Place, i int, weight float64)) {
-	t.Helper()
-	var parts []model.Part
+// quantizedParts gives some ranks' parts of the quantized matrices, each with planes to fill.
+func quantizedParts(m *hf.Manifest, shards []layout.Shard) (parts []model.Part) {
 	for _, matrix := range layout.New(&m.Config).Matrices {
 		for _, shard := range shards {
 			if shape, cuts := matrix.Cut(shard); shape.Format.Quantized() {
@@ -100,24 +102,38 @@ func loadPlanes(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, shards
 			}
 		}
 	}
+	return parts
+}
+
+// loadPlanes loads the quantized matrices of some ranks, and checks that no byte is read twice.
+// It visits each weight that they get, with its index in the whole stored tensor.
+func loadPlanes(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, shards []layout.Shard, visit func(place *arch.Place, i int, weight float64)) {
+	t.Helper()
+	parts := quantizedParts(m, shards)
 	if len(parts) == 0 {
 		t.Fatal("nothing is quantized")
 	}
-	l, file := Open(Config{Manifest: m, DType: to, StallTimeout: time.Minute}), &countedFile{}
+	l := Open(Config{Manifest: m, DType: to, StallTimeout: time.Minute})
 	defer l.Close()
-	if len(m.Files) > 0 {
-		var err error
-		if file.data, err = os.ReadFile(m.Files[0].Path); err != nil {
+	var files []io.ReaderAt
+	for _, file := range m.Files {
+		data, err := os.ReadFile(file.Path)
+		if err != nil {
 			t.Fatal(err)
 		}
-		l = newLoader(to, m.Weights, file)
+		files = append(files, &countedFile{data: data, reads: make([]uint8, len(data))})
+	}
+	if files != nil {
+		l = newLoader(to, m.Weights, files...)
 	}
 	l.limit = limit
 	if err := l.Fill(t.Context(), parts, uploaders(to)); err != nil {
 		t.Fatal(err)
 	}
-	if file.data != nil && slices.Max(file.reads) != 1 {
-		t.Errorf("a byte was read %d times", slices.Max(file.reads))
+	for _, file := range files {
+		if most := slices.Max(file.(*countedFile).reads); most > 1 {
+			t.Errorf("a byte was read %d times", most)
+		}
 	}
 	places := m.Config.Places()
 	for _, part := range parts {
@@ -142,9 +158,10 @@ func someShards(random *rand.Rand, m *hf.Manifest) (shards []layout.Shard) {
 func TestEveryFormatLoadsAsItsWeights(t *testing.T) {
 	for seed, format := range quanttest.Formats() {
 		// Heads of 20 put the edges of ranks and of fused parts inside words, and 160 columns end in a short group.
+		// Many shards put scales in other files than their values.
 		for _, shape := range []hftest.Model{
 			{Arch: "llama", Layers: 1, Hidden: 192, Heads: 6, KVHeads: 3, FFN: 288, Vocab: 264},
-			{Arch: "phi3", Layers: 1, Hidden: 160, Heads: 8, KVHeads: 1, FFN: 64, Vocab: 264},
+			{Arch: "phi3", Layers: 1, Hidden: 160, Heads: 8, KVHeads: 1, FFN: 64, Vocab: 264, Shards: 9},
 			{Arch: "llama", Layers: 1, Hidden: 160, Heads: 8, KVHeads: 8, FFN: 96, Vocab: 264},
 		} {
 			t.Run(fmt.Sprint(format.Name, " ", shape.Arch, " ", shape.KVHeads), func(t *testing.T) {
@@ -169,9 +186,7 @@ func TestEveryFormatLoadsAsItsWeights(t *testing.T) {
 
 // Eight lines of this head are more than a piece, and than a stage.
 func TestBandsThatOutgrowAStage(t *testing.T) {
-	formats := quanttest.Formats()
-	format := formats[slices.IndexFunc(formats, func(f quanttest.Format) bool { return f.Name == "GPTQ of 8 bits" })]
-	dir, want := format.Write(t, hftest.Model{Layers: 1, Hidden: 8, Heads: 1, Vocab: device.StageBytes/8 + 64})
+	dir, want := quanttest.Named("GPTQ of 8 bits").Write(t, hftest.Model{Layers: 1, Hidden: 8, Heads: 1, Vocab: device.StageBytes/8 + 64})
 	loadPlanes(t, open(t, hf.Source{Model: dir}), dtype.Float32, device.StageBytes, []layout.Shard{{Ranks: 1}}, func(place *arch.Place, i int, got float64) {
 		if got != want[place.Name][i] {
 			t.Fatalf("weight %d of %s is %g, want %g", i, place.Name, got, want[place.Name][i])

@@ -3,6 +3,7 @@ package quanttest
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -63,6 +64,12 @@ func Formats() []Format {
 			}
 		}},
 	}
+}
+
+// Named gives one of Formats.
+func Named(name string) Format {
+	formats := Formats()
+	return formats[slices.IndexFunc(formats, func(f Format) bool { return f.Name == name })]
 }
 
 func static(write func(*layer)) func(*layer) {
