@@ -173,6 +173,9 @@ func TestTheQuantizationOption(t *testing.T) {
 	plain, gptq := hftest.Write(t, small), edited(t, quanttest.Named("GPTQ"), nil)
 	same(t, open(t, hf.Source{Model: gptq, Quantization: "gptq_marlin"}), open(t, hf.Source{Model: gptq}))
 	same(t, open(t, hf.Source{Model: plain, Quantization: "fp8"}).Config.Quantization(), "FP8 (a scale for each row, FP8 inputs)")
+	cacheOnly := hftest.Write(t, small)
+	editConfig(t, cacheOnly, object{"quantization_config": object{"quant_method": "compressed-tensors", "kv_cache_scheme": object{"type": "float"}}})
+	same(t, open(t, hf.Source{Model: cacheOnly, Quantization: "fp8"}).Config, open(t, hf.Source{Model: plain, Quantization: "fp8"}).Config)
 	for want, source := range map[string]hf.Source{
 		"is quantized with gptq, not fp8": {Model: gptq, Quantization: "fp8"},
 		"is not quantized with awq":       {Model: plain, Quantization: "awq"},

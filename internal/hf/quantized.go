@@ -34,21 +34,37 @@ func (o *opener) readQuantization(ctx context.Context, config map[string]json.Ra
 		return fmt.Errorf("%s: %w", where, err)
 	}
 
+	if err := o.chooseFormats(everywhere); err != nil {
+		return fmt.Errorf("%s: %w", where, err)
+	}
+
 	switch asked, own := quant.Method(o.source.Quantization), o.quantization.Method; {
+	case asked == "fp8" && len(o.schemes) == 0: // A method may have calibrated only the KV cache.
+		if err := o.quantizeOnLoad(); err != nil {
+			return fault.OptionErrorf("quantization", "%s can't be quantized as it loads: %w", o.model.name, err)
+		}
 	case o.source.Quantization == "" || asked != "" && asked == own:
 	case own != "":
 		return fault.OptionErrorf("quantization", "%s is quantized with %s, not %s: remove %s", o.model.name, own, o.source.Quantization, fault.Option("quantization"))
-	case asked != "fp8":
+	default:
 		return fault.OptionErrorf("quantization", "%s is not quantized with %s: remove %s, or use %s to quantize it as it loads",
 			o.model.name, o.source.Quantization, fault.Option("quantization"), fault.Setting("quantization", "fp8"))
-	default:
-		o.quantization, o.onLoad = quant.OnLoad(), true
-	}
-	if err := o.chooseFormats(func(string, quant.Scheme) bool { return true }); err != nil {
-		return fmt.Errorf("%s: %w", where, err)
 	}
 	return nil
 }
+
+func (o *opener) quantizeOnLoad() error {
+	o.quantization, o.onLoad = quant.OnLoad(), true
+	return o.chooseFormats(everywhere)
+}
+
+// QuantizedOnLoad gives an unquantized model's config as a Source.Quantization of fp8 would make it.
+func QuantizedOnLoad(config arch.Config) (*arch.Config, error) {
+	o := opener{manifest: Manifest{Config: config}}
+	return &o.manifest.Config, o.quantizeOnLoad()
+}
+
+func everywhere(string, quant.Scheme) bool { return true }
 
 // chooseFormats gives each module its scheme, if that passes a test, and each matrix the format that follows.
 func (o *opener) chooseFormats(applies func(module string, s quant.Scheme) bool) error {

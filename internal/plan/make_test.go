@@ -14,6 +14,7 @@ import (
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/options"
@@ -25,7 +26,7 @@ func llama(layers, hidden, ffn, heads, kv, vocab, positions int, t dtype.Type, w
 		Depth: layers, Norm: arch.Norm{Kind: arch.RMSNorm}, Windows: slices.Repeat(windows, layers), Dense: arch.Dense{Width: ffn, Gated: true},
 		Attention: arch.Attention{Heads: heads, KVHeads: kv, HeadDim: hidden / heads, Rotary: &arch.Rotary{InvFreq: make([]float32, hidden/heads/2)}},
 	}
-	return &arch.Config{DType: t, Hidden: hidden, Vocab: vocab, EmbedDim: hidden, MaxPositions: positions, Layers: s.Layers(), FinalNorm: s.Norm}
+	return &arch.Config{Name: "LlamaForCausalLM", DType: t, Hidden: hidden, Vocab: vocab, EmbedDim: hidden, MaxPositions: positions, Layers: s.Layers(), FinalNorm: s.Norm}
 }
 
 var models = map[string]*arch.Config{
@@ -124,7 +125,7 @@ func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
 // Whatever is asked of whichever devices, a plan fits them, pinning its
 // context changes nothing, and a refusal is of the right kind and gives good advice.
 func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
-	advice := regexp.MustCompile(`(?:fit:|, or) (\w+) ([\d.]+|bfloat16)(?:,|\. |$)`)
+	advice := regexp.MustCompile(`(?:fit:|, or(?: use)?) (\w+) ([\d.]+|bfloat16|fp8)(?:,|\. |$)`)
 	rapid.Check(t, func(t *rapid.T) {
 		layout := rapid.SampledFrom([]string{"cpu 64GiB", "cpu.0 1GiB\ncpu.1 1GiB\ncpu.2 1GiB", "cuda:0 80GiB\ncuda:1 24GiB 2GiB\ncuda:2 80GiB\ncuda:3 45GiB"})
 		devices := parseDevices(layout.Draw(t, "devices"))
@@ -143,8 +144,10 @@ func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
 					t.Fatalf("now: %v\non empty devices: %v", err, alone)
 				}
 				for _, match := range advice.FindAllStringSubmatch(strings.ReplaceAll(err.Error(), ", or", ",, or"), -1) {
-					advised := opts
-					_, _ = advised.Set(match[1], match[2])
+					advised, model := opts, model
+					if _, _ = advised.Set(match[1], match[2]); advised.Quantization != "" {
+						model, _ = hf.QuantizedOnLoad(*model)
+					}
 					if _, still := Make(model, advised, Emptied(devices)); still != nil {
 						t.Fatalf("%v\nbut with %s: %v", err, match[0], still)
 					}

@@ -10,6 +10,7 @@ import (
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
@@ -133,9 +134,13 @@ func (p planner) neverFits(empty []Device) error {
 	ranks, caches := p.smallest(empty, context)
 	if p.overStated(caches) {
 		held := p.opts.KVCacheMemoryBytes / p.mostCacheBytes(slices.Repeat(Caches{{Blocks: 1}}, len(caches))) * layout.BlockSize
+		halved := ""
+		if p.withFP8Cache().fitsAfterChange(empty, context) {
+			halved = ", or use kv_cache_dtype fp8"
+		}
 		return fault.NeverFits.Errorf(
-			"kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: raise it, or lower max_model_len",
-			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, p.mostCacheBytes(caches))
+			"kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: raise it, or lower max_model_len%s",
+			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, p.mostCacheBytes(caches), halved)
 	}
 	load := largest(ranks)
 	d := load.Device
@@ -191,13 +196,42 @@ func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 	}
 	narrower := p
 	narrower.dtype = dtype.BFloat16
-	if narrower, err := narrower.withRanks(p.ranks); err == nil && narrower.fits(empty, context) {
+	if narrower.fitsAfterChange(empty, context) {
 		remedies = append(remedies, "dtype bfloat16")
+	}
+	if p.withFP8Cache().fitsAfterChange(empty, context) {
+		remedies = append(remedies, "kv_cache_dtype fp8")
+	}
+	if quantized, ok := p.withFP8Weights(); ok && quantized.fitsAfterChange(empty, context) {
+		remedies = append(remedies, "quantization fp8")
 	}
 	if len(remedies) == 0 {
 		remedies = append(remedies, "only a smaller model, or larger devices")
 	}
 	return remedies
+}
+
+// fitsAfterChange is fits for a planner whose dtype or model has changed since its ranks' bytes were counted.
+func (p planner) fitsAfterChange(devices []Device, context int) bool {
+	p, err := p.withRanks(p.ranks)
+	return err == nil && p.fits(devices, context)
+}
+
+func (p planner) withFP8Cache() planner {
+	p.model = new(*p.model)
+	p.model.FP8Cache = true
+	return p
+}
+
+// withFP8Weights reports false if the model is quantized already, or can't be as it loads.
+func (p planner) withFP8Weights() (_ planner, ok bool) {
+	config, err := hf.QuantizedOnLoad(*p.model.Config)
+	if err != nil || p.model.Quantization() != "" {
+		return p, false
+	}
+	p.model = layout.New(config)
+	p.model.FP8Cache = p.opts.FP8Cache()
+	return p, true
 }
 
 // copies imagines n separate devices like d.
