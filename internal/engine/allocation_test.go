@@ -22,32 +22,39 @@ func dtypesOn(on plan.Device) []string {
 }
 
 func TestPlannedBytesAreAllocated(t *testing.T) {
-	on := chosenDevice(t)
 	for _, reference := range hftest.References(t) {
 		manifest := open(t, hf.Source{Model: reference.Dir})
 		for ranks := 1; ranks <= 3; ranks++ {
-			t.Run(fmt.Sprintf("%s/%d", reference.Name, ranks), func(t *testing.T) {
-				config := configure(t, manifest, on, options.Options{
-					TensorParallelSize: ranks, DType: dtypesOn(on)[ranks%2], MaxNumSeqs: 5, MaxNumBatchedTokens: 37,
-					KVCacheDType: []string{"auto", "fp8"}[ranks/3],
-				})
-				var group device.Group
-				e, err := start(t.Context(), config, func(c device.Config) (_ device.Group, err error) {
-					group, err = openDevice(c)
-					return group, err
-				})
-				must(t, err)
-				// Full steps of prefill, and then decoding, use all that a step can.
-				generate(t, e, slices.Repeat([]Request{{Prompt: reference.Prompt, MaxTokens: 3, PromptLogprobs: new(0)}}, 5)...)
-				must(t, e.Close())
-				for i, rank := range group.Ranks() {
-					for category := range device.Categories {
-						if got, want := rank.Allocated(category), category.Planned(config.Plan.Ranks[i]); got != want || got == 0 {
-							t.Errorf("rank %d allocated %d bytes of %s, but %d were planned", i, got, category, want)
-						}
-					}
-				}
-			})
+			t.Run(fmt.Sprintf("%s/%d", reference.Name, ranks), func(t *testing.T) { checkAllocation(t, manifest, ranks, reference.Prompt) })
+		}
+	}
+	for i, reference := range hftest.QuantizedReferences(t) {
+		t.Run(reference.Name, func(t *testing.T) {
+			checkAllocation(t, open(t, hf.Source{Model: reference.Write(t), Quantization: reference.Quantization}), 1+i%3, reference.Prompt[:16])
+		})
+	}
+}
+
+func checkAllocation(t *testing.T, manifest *hf.Manifest, ranks int, prompt []int) {
+	on := chosenDevice(t)
+	config := configure(t, manifest, on, options.Options{
+		TensorParallelSize: ranks, DType: dtypesOn(on)[ranks%2], MaxNumSeqs: 5, MaxNumBatchedTokens: 37,
+		KVCacheDType: []string{"auto", "fp8"}[ranks/3],
+	})
+	var group device.Group
+	e, err := start(t.Context(), config, func(c device.Config) (_ device.Group, err error) {
+		group, err = openDevice(c)
+		return group, err
+	})
+	must(t, err)
+	// Full steps of prefill, and then decoding, use all that a step can.
+	generate(t, e, slices.Repeat([]Request{{Prompt: prompt, MaxTokens: 3, PromptLogprobs: new(0)}}, 5)...)
+	must(t, e.Close())
+	for i, rank := range group.Ranks() {
+		for category := range device.Categories {
+			if got, want := rank.Allocated(category), category.Planned(config.Plan.Ranks[i]); got != want || got == 0 {
+				t.Errorf("rank %d allocated %d bytes of %s, but %d were planned", i, got, category, want)
+			}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/hf/quant/quanttest"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -40,6 +41,25 @@ func TestFetchesOnlyWhatIsNeeded(t *testing.T) {
 	source.LoadFormat = ""
 	open(t, source)
 	same(t, downloaded(hub), []string{"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors", "model.safetensors.index.json"})
+}
+
+func TestModelOptsFileIsFetchedAndWatched(t *testing.T) {
+	dir := edited(t, quanttest.Named("ModelOpt NVFP4"), nil)
+	editConfig(t, dir, object{"quantization_config": nil})
+	write(t, dir, "hf_quant_config.json", `{"quantization": {"quant_algo": "NVFP4"}}`)
+	hub := hftest.NewHub(t, dir)
+	source := hf.Source{Model: hftest.HubModel, Env: hub.Env(t)}
+	described, err := hf.Describe(t.Context(), source, nil)
+	must(t, err)
+	same(t, downloaded(hub), []string{"config.json", "hf_quant_config.json"})
+	same(t, described.Config.Quantization(), "NVFP4")
+	open(t, source)
+	source.Env = source.Env.With("HF_HUB_OFFLINE=1")
+	same(t, open(t, source).Config, described.Config)
+
+	local := open(t, hf.Source{Model: dir})
+	write(t, dir, "hf_quant_config.json", `{"quantization": {"quant_algo": "FP8"}}`)
+	hftest.Refused(t, local.Verify(), "hf_quant_config.json has changed")
 }
 
 func TestCachedModelMakesOneRequestOrNone(t *testing.T) {

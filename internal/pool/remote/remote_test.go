@@ -178,6 +178,30 @@ func TestTwoProcessesMatchOneRank(t *testing.T) {
 	}
 }
 
+// Each node opens the model for itself, so the options, the formats and the cache's scales must all reach it.
+func TestQuantizedModelsSpanMachines(t *testing.T) {
+	onCPU(t)
+	references := hftest.QuantizedReferences(t)
+	for _, name := range []string{"cache-ct", "modelopt-mixed", "online-llama"} {
+		t.Run(name, func(t *testing.T) {
+			reference := references[slices.IndexFunc(references, func(r hftest.QuantizedReference) bool { return r.Name == name })]
+			opts := options.Options{TensorParallelSize: 3, Quantization: reference.Quantization, KVCacheDType: reference.KVCacheDType}
+			_, got := continued(t, newLaunch(t, 2, 1).start(t, planned(t, reference.Write(t), opts), nil), reference.Prompt, 0)
+			want := reference.PromptLogprobs
+			if opts.FP8Cache() {
+				want = reference.FP8CacheLogprobs
+			}
+			var mean float64
+			for i := range want {
+				mean += math.Abs(got[i]-want[i]) / float64(len(want))
+			}
+			if !(mean < 2e-3) || len(got) != len(want) {
+				t.Errorf("%d logprobs differ from transformers' %d by %g on average", len(got), len(want), mean)
+			}
+		})
+	}
+}
+
 func onCPU(t *testing.T) {
 	t.Parallel()
 	if device != "cpu" {
