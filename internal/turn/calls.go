@@ -39,6 +39,9 @@ func (p *Parser) section(m *markup) {
 		return
 	}
 	for m.close == "" || !p.expect(m.closing.words...) {
+		if p.endsWithin(m.closing.words...) {
+			return
+		}
 		start, calls := p.at, p.calls
 		p.expect(m.separator.words...)
 		if !p.call(m) {
@@ -72,7 +75,7 @@ func (p *Parser) call(m *markup) bool {
 		case eachSlot:
 			ok = p.arguments(m, name, rest.marker())
 		default:
-			if ok = p.expect(step.words...); !ok && p.calls > calls {
+			if ok = p.expect(step.words...); !ok && p.calls > calls && !p.endsWithin(step.words...) {
 				p.expect(step.words[0]) // The model left out the rest of the call's end.
 			}
 		}
@@ -154,7 +157,8 @@ func (p *Parser) heldArguments(end string) (arguments []byte, ok bool) {
 
 // arguments reads a call's arguments one by one, up to the marker end, and writes them as a JSON object.
 func (p *Parser) arguments(m *markup, name, end string) bool {
-	types, count := p.syntax.tool(name).types(), 0
+	tool := p.syntax.tool(name)
+	types, count := tool.types(), 0
 	// The call is announced only once an argument or its end shows that it is one.
 	begin := func() {
 		if count++; count > 1 {
@@ -169,7 +173,7 @@ func (p *Parser) arguments(m *markup, name, end string) bool {
 		if count > 0 && p.expect(m.argumentSeparator.words...) && p.peek(end) {
 			break
 		}
-		if !p.argument(m, types, begin) {
+		if !p.argument(m, tool, types, begin) {
 			if count > 0 && count == before {
 				p.spill(Content, start)
 			}
@@ -184,7 +188,7 @@ func (p *Parser) arguments(m *markup, name, end string) bool {
 }
 
 // argument reads one argument. It calls begin before it writes anything.
-func (p *Parser) argument(m *markup, types func(key string) typeSet, begin func()) bool {
+func (p *Parser) argument(m *markup, tool *Tool, types func(key string) typeSet, begin func()) bool {
 	var key string
 	var allowed typeSet
 	for i, step := range m.argumentPattern {
@@ -204,7 +208,7 @@ func (p *Parser) argument(m *markup, types func(key string) typeSet, begin func(
 			if step.slot == literalSlot {
 				ok = p.literal(p.argue, m.quote, 0)
 			} else {
-				ok = p.plainValue(allowed, m.argumentPattern[i-1], rest[0])
+				ok = p.plainValue(tool, key, allowed, m.argumentPattern[i-1], rest[0])
 			}
 		default:
 			ok = p.expect(step.words...)
@@ -218,7 +222,7 @@ func (p *Parser) argument(m *markup, types func(key string) typeSet, begin func(
 
 // plainValue reads a value that is plain text between two steps. Only the white space that
 // they have themselves is taken off it. A string is passed on as it comes, and any other value when it ends.
-func (p *Parser) plainValue(allowed typeSet, before, after step) bool {
+func (p *Parser) plainValue(tool *Tool, key string, allowed typeSet, before, after step) bool {
 	_, lead := before.padding()
 	trail, _ := after.padding()
 	end := after.words[0]
@@ -245,7 +249,7 @@ func (p *Parser) plainValue(allowed typeSet, before, after step) bool {
 	case streams:
 		p.argue('"')
 	default:
-		p.argue(allowed.convert(string(p.text[start:p.at]))...)
+		p.argue(p.syntax.argumentValue(tool, key, allowed, string(p.text[start:p.at]))...)
 	}
 	return true
 }

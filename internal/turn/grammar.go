@@ -35,7 +35,7 @@ func (s *Syntax) Grammar(d Demand) (grammar.Expr, error) {
 // GrammarKey is the same for two syntaxes only if they give each demand the same grammar.
 func (s *Syntax) GrammarKey() string {
 	var key strings.Builder
-	fmt.Fprintf(&key, "%q %v %v", s.Markup(), s.opening(), s.SingleCall)
+	fmt.Fprintf(&key, "%q %v %v %v", s.Markup(), s.opening(), s.Prefill == "", s.SingleCall)
 	for _, tool := range s.Tools {
 		if fmt.Fprintf(&key, " %q %v", tool.Name, tool.Strict); tool.Strict {
 			key.Write(tool.Parameters)

@@ -25,6 +25,8 @@ var (
 	pointerEscape = strings.NewReplacer("~", "~0", "/", "~1")
 )
 
+func propertyPointer(key string) string { return "/properties/" + pointerEscape.Replace(key) }
+
 // arguments gives the arguments that a tool's schema declares, in its order. If it declares none, they may have any keys.
 func (w *grammarWriter) arguments(m *markup, tool *Tool) grammar.Expr {
 	for _, keyword := range members(tool.Parameters) {
@@ -43,14 +45,14 @@ func (w *grammarWriter) arguments(m *markup, tool *Tool) grammar.Expr {
 	// first matches the arguments from some property on if none has been written yet, and later if one has.
 	var first, later grammar.Expr
 	if others := memberOf(tool.Parameters, "additionalProperties"); properties == nil && others != nil && string(others) != "false" {
-		other := w.argument(m, grammar.Regex(anyKey), tool.Parameters, "/additionalProperties", anyType)
+		other := w.argument(m, grammar.Regex(anyKey), tool.Parameters, "/additionalProperties", types(""))
 		first = grammar.Optional(grammar.Sequence(other, grammar.Repeat(grammar.Sequence(comma, other), 0, grammar.Unbounded)))
 	}
 	for _, p := range slices.Backward(properties) {
 		if !writableKey.MatchString(p.key) {
 			w.refuse("the strict tool %.80q has the property %.80q, whose name this model's format can't hold", tool.Name, p.key)
 		}
-		one := w.argument(m, grammar.Literal(p.key), tool.Parameters, "/properties/"+pointerEscape.Replace(p.key), types(p.key))
+		one := w.argument(m, grammar.Literal(p.key), tool.Parameters, propertyPointer(p.key), types(p.key))
 		if required[p.key] {
 			first, later = grammar.Sequence(one, later), grammar.Sequence(comma, one, later)
 		} else {

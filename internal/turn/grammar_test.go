@@ -212,6 +212,31 @@ func TestTheGrammarAllowsWhatAModelWouldWrite(t *testing.T) {
 	}
 }
 
+func TestAStrictArgumentIsReadAsAValueThatItsSchemaAllows(t *testing.T) {
+	const large = `{"anyOf": [{"type": "string"}, {"type": "integer", "minimum": 100}]}`
+	property := func(schema string) string { return `"properties": {"a": ` + schema + `}` }
+	for _, c := range []struct{ parameters, value string }{
+		{property(large), `"12"`}, {property(large), `"100.5"`}, {property(large), `120`},
+		{property(`{"enum": ["1", 2]}`), `"1"`}, {property(`{"enum": ["1", 2]}`), `2`},
+		{property(`{"type": ["string", "array"], "items": {"type": "integer"}}`), `"['x']"`},
+		{property(`{"type": ["string", "array"], "items": {"type": "integer"}}`), `[1, 2]`},
+		{property(`{"type": ["string", "null"]}`), `null`},
+		{property(`{"$ref": "#text"}`) + `, "$defs": {"Text": {"$anchor": "text", "type": "string"}}`, `"{}"`},
+		{property(`{"$ref": "#/$defs/a~1b"}`) + `, "$defs": {"a/b": {"type": "string"}}`, `"true"`},
+		{`"additionalProperties": {"type": "string"}`, `"12"`}, {`"additionalProperties": ` + large, `"12"`},
+	} {
+		for _, format := range []string{"qwen3_coder", "glm47", "minimax_m2"} {
+			s := &Syntax{Calls: CallFormatNamed(format), Tools: []Tool{{Name: "f", Strict: true, Parameters: []byte(`{` + c.parameters + `}`)}}}
+			arguments := `{"a": ` + c.value + `}`
+			reply := s.Calls.Write(ToolCall{Name: "f", Arguments: []byte(arguments)})
+			if !newToyModel(s, false).allows(t, s, Demand{Call: true}, reply) {
+				t.Errorf("%s: %s doesn't allow %q", format, c.parameters, reply)
+			}
+			check(t, s, reply, message{Calls: []string{"f " + arguments}})
+		}
+	}
+}
+
 func TestAnAnswerIsConstrainedFromTheEndOfReasoning(t *testing.T) {
 	d := Demand{Answer: new(grammar.Literal("yes"))}
 	for _, c := range []struct {

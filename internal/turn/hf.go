@@ -224,7 +224,7 @@ func (f *field) calls(p *Parser, start int, captures map[string]any) {
 	default:
 		for _, call := range calls {
 			p.announce(call.Name)
-			p.argue(f.content.typed(call.Arguments, p.syntax.tool(call.Name))...)
+			p.argue(f.content.typed(p.syntax, call)...)
 		}
 	}
 }

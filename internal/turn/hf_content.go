@@ -190,13 +190,14 @@ func parseCallList(text string) (json.RawMessage, bool) {
 }
 
 // typed gives a call's arguments with each string converted to the type that the tool's schema has for it.
-func (p contentParser) typed(arguments json.RawMessage, tool *Tool) json.RawMessage {
-	all, types := members(arguments), tool.types()
+func (p contentParser) typed(s *Syntax, call ToolCall) json.RawMessage {
+	tool := s.tool(call.Name)
+	all, types := members(call.Arguments), tool.types()
 	for i, m := range all {
 		text, isString := unquote(m.value)
 		allowed := types(m.key)
 		if isString && !p.final && allowed != anyType && (!p.delimitsItself || allowed&stringType == 0) {
-			all[i].value = allowed.convert(text)
+			all[i].value = s.argumentValue(tool, m.key, allowed, text)
 		}
 	}
 	return objectOf(all)

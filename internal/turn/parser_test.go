@@ -197,3 +197,15 @@ func checkPieces(t *testing.T, s *Syntax, reply string, size int) message {
 	}
 	return whole
 }
+
+func TestAClosingMarkerThatIsCutOffIsNotContent(t *testing.T) {
+	for format, ending := range map[string]string{
+		"hermes": "\n</tool_call>", "qwen3_coder": "\n</tool_call>", "nemotron_json": "]</TOOLCALL>", "kimi_k2": "<|tool_call_end|><|tool_calls_section_end|>",
+	} {
+		s := &Syntax{Calls: CallFormatNamed(format)}
+		whole := s.Calls.Write(ToolCall{ID: "0", Name: "now", Arguments: []byte(`{}`)})
+		for missing := range len(ending) {
+			check(t, s, whole[:len(whole)-missing], message{Calls: []string{"now {}"}})
+		}
+	}
+}

@@ -69,6 +69,24 @@ func (s *scanner) expect(words ...string) bool {
 	return true
 }
 
+// endsWithin consumes the rest of the text if that is a beginning of words, and reports whether it did.
+func (s *scanner) endsWithin(words ...string) bool {
+	start := s.at
+	for _, word := range words {
+		s.skipSpace()
+		if s.accept(word) {
+			continue
+		}
+		if rest := s.text[s.at:]; len(rest) < len(word) && word[:len(rest)] == string(rest) { // Then accept has waited for the end.
+			s.at = len(s.text)
+			return true
+		}
+		break
+	}
+	s.at = start
+	return false
+}
+
 // peek reports whether expect would succeed.
 func (s *scanner) peek(words ...string) bool {
 	start := s.at

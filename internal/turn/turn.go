@@ -12,7 +12,10 @@
 // call, and the text from the fault onward comes back as content.
 package turn
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"sync"
+)
 
 // Kind says what an Event adds to a turn.
 type Kind uint8
@@ -55,6 +58,8 @@ type Syntax struct {
 	HideReasoning bool // The reasoning is dropped.
 	CallsFirst    bool // The content is constrained, so once it has begun, nothing in it is markup.
 	PriorCalls    int  // The number of calls in the conversation so far, by which some formats number their ids.
+
+	argumentGrammars sync.Map // By tool and JSON Pointer. The method valid compiles each when it first needs it.
 }
 
 func (s *Syntax) tool(name string) *Tool {

@@ -49,8 +49,11 @@ func (t *Tool) types() func(key string) typeSet {
 		root = decode(t.Parameters)
 	}
 	return func(key string) typeSet {
-		search := typeSearch{root: root}
-		return search.types(at(resolve(root, root), "properties", key))
+		search, object := typeSearch{root: root}, resolve(root, root)
+		if property := at(object, "properties", key); property != nil {
+			return search.types(property)
+		}
+		return search.types(at(object, "additionalProperties"))
 	}
 }
 
@@ -74,11 +77,16 @@ func at(value any, path ...string) any {
 }
 
 // resolve gives the schema that schema refers to within root, or schema itself if it is no reference.
+// It follows only a plain JSON Pointer, and gives nil, which allows every type, for any other reference.
 func resolve(root, schema any) any {
-	if ref, ok := at(schema, "$ref").(string); ok {
-		return at(root, strings.Split(ref, "/")[1:]...)
+	ref, ok := at(schema, "$ref").(string)
+	if !ok {
+		return schema
 	}
-	return schema
+	if path := strings.Split(ref, "/"); path[0] == "#" {
+		return at(root, path[1:]...)
+	}
+	return nil
 }
 
 // A typeSearch finds the types that a schema allows. References may form cycles, so it counts its steps.
