@@ -50,3 +50,9 @@ func NewErrorBody(failure *openai.Error) ErrorBody {
 	}
 	return body
 }
+
+// fields gives this API's name for each field of a chat request that it names otherwise.
+var fields = map[string]string{"stop": "stop_sequences", "response_format": "output_config.format", "thinking_token_budget": "thinking.budget_tokens"}
+
+// Blame gives an error of the chat request, made to name the field of this API that caused it.
+func Blame(err error) error { return openai.RenameField(err, fields) }

@@ -60,20 +60,24 @@ func TestAFullQueueIsOverloaded(t *testing.T) {
 }
 
 func TestABrokenStreamEndsWithEachAPIsEvent(t *testing.T) {
+	const begun = `data: {"response": {"id": "resp_1", "object": "response", "created_at": 7, "model": "a"}}` +
+		"\n\nevent: b\ndata: two\n" // This event lacks the blank line that ends it.
 	for route, want := range map[string]string{
 		"/v1/messages": `{"type":"error","error":{"type":"overloaded_error","message":"unexpected EOF"}}`,
 		"/v1/responses": `{"type":"error","sequence_number":2,"code":"server_error","message":"unexpected EOF","param":null,` +
-			`"error":{"message":"unexpected EOF","type":"ServiceUnavailableError","param":null,"code":503}}`,
+			`"error":{"message":"unexpected EOF","type":"ServiceUnavailableError","param":null,"code":503}}` + "\n\nevent: response.failed\ndata: " +
+			`{"type":"response.failed","sequence_number":3,"response":{"id":"resp_1","object":"response","created_at":7,"model":"a",` +
+			`"status":"failed","error":{"code":"server_error","message":"unexpected EOF"},"incomplete_details":null,"output":[],"usage":null}}`,
 	} {
 		f := newFixture(t, Config{})
-		f.answer = streamThen("text/event-stream", func(w http.ResponseWriter, _ *http.Request) {
-			fmt.Fprint(w, "event: b\ndata: two\n") // The event lacks the blank line that ends it.
+		f.answer = func(_ string, w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprint(w, begun)
 			w.(http.Flusher).Flush()
 			panic(http.ErrAbortHandler)
-		})
-		rest, _ := open(t, f.apply(f.app("a", "")).listen()+route)
-		if got, err := io.ReadAll(rest); string(got) != "\nevent: b\ndata: two\n\nevent: error\ndata: "+want+"\n\n" || err != nil {
-			t.Errorf("%s: got %q, %v", route, got, err)
+		}
+		if got := f.apply(f.app("a", "")).call("POST "+route, "{}").Body.String(); got != begun+"\nevent: error\ndata: "+want+"\n\n" {
+			t.Errorf("%s: got %q", route, got)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 )
 
 const (
@@ -69,8 +70,8 @@ func (x *exchange) noteLines(lines []byte) []byte {
 			continue
 		}
 		var event []byte
-		if event, x.inEvent = bytes.CutPrefix(line, []byte("data: ")); x.inEvent {
-			x.events++
+		if event, x.inEvent = bytes.CutPrefix(line, []byte("data: ")); x.inEvent && x.route == responses.Route {
+			x.relayed.Note(event)
 		}
 		if bytes.HasPrefix(event, []byte(`{"error"`)) || bytes.HasPrefix(event, []byte(`{"type":"error"`)) || bytes.HasPrefix(event, []byte(`{"detail"`)) {
 			x.failure = cmp.Or(x.failure, readFailure(event, 0))

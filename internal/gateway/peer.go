@@ -35,8 +35,8 @@ type peer struct {
 	renewed time.Time // When the write deadline was last moved.
 
 	// An error must fit into a stream that has begun.
-	events  int  // How many events have been sent.
-	inEvent bool // The last line was an event's data, and the blank line that ends the event hasn't come.
+	relayed responses.Relayed // Only for that API's route.
+	inEvent bool              // The last line was an event's data, and the blank line that ends the event hasn't come.
 }
 
 func newPeer(w http.ResponseWriter) *peer {
@@ -111,15 +111,9 @@ func (p *peer) renew() {
 // fail reports an error in the shape that the route's clients know: as the whole
 // reply or, if a stream has begun, as the end of it.
 func (p *peer) fail(route string, f *openai.Error) {
-	var body any = openai.ErrorBody{Error: f}
-	before, after := "data: ", "\ndata: [DONE]\n\n"
-	switch {
-	case route == "/generate":
+	body := anthropic.ErrorBodyFor(route, f)
+	if route == "/generate" {
 		body = map[string]string{"detail": f.Message}
-	case anthropic.IsRoute(route):
-		body, before, after = anthropic.NewErrorBody(f), "event: error\ndata: ", "\n"
-	case route == responses.Route && p.begun:
-		body, before, after = responses.NewErrorEvent(f, p.events), "event: error\ndata: ", "\n"
 	}
 	if !p.begun {
 		if f.Status == http.StatusServiceUnavailable {
@@ -129,16 +123,28 @@ func (p *peer) fail(route string, f *openai.Error) {
 		return
 	}
 
-	var line bytes.Buffer
-	_ = openai.NewEncoder(&line).Encode(body) // Strings and integers always encode.
-	if strings.HasPrefix(p.Header().Get("Content-Type"), "text/event-stream") {
-		if p.inEvent {
-			before = "\n" + before
-		}
-		_ = p.send(slices.Concat([]byte(before), line.Bytes(), []byte(after)))
-		return
+	var end bytes.Buffer
+	write := func(before string, v any, after string) {
+		end.WriteString(before)
+		_ = openai.NewEncoder(&end).Encode(v) // Strings and integers always encode.
+		end.WriteString(after)
 	}
-	// Other streams have no form for an error, so this one must not seem to end well.
-	_ = p.send(line.Bytes())
-	panic(http.ErrAbortHandler)
+	if !strings.HasPrefix(p.Header().Get("Content-Type"), "text/event-stream") {
+		// Other streams have no form for an error, so this one must not seem to end well.
+		write("", body, "")
+		_ = p.send(end.Bytes())
+		panic(http.ErrAbortHandler)
+	}
+	if p.inEvent {
+		end.WriteByte('\n')
+	}
+	switch emit := func(name string, event any) { write("event: "+name+"\ndata: ", event, "\n") }; {
+	case route == responses.Route:
+		p.relayed.Fail(f, emit)
+	case anthropic.IsRoute(route):
+		emit("error", body)
+	default:
+		write("data: ", body, "\ndata: [DONE]\n\n")
+	}
+	_ = p.send(end.Bytes())
 }

@@ -125,13 +125,21 @@ func (r *ChatRequest) Callable() ([]Function, error) {
 	return functions, nil
 }
 
+// CheckToolBytes refuses tools whose JSON has more than MaxToolBytes.
+func CheckToolBytes(size int) error {
+	if size > MaxToolBytes {
+		return Invalid("tools", "tools has %d bytes, and the limit is %d MiB", size, MaxToolBytes>>20)
+	}
+	return nil
+}
+
 // functions reads and checks the tools.
 func (v *Conversation) functions() ([]Function, error) {
 	if !v.HasTools() {
 		return nil, nil
 	}
-	if len(v.Tools) > MaxToolBytes {
-		return nil, Invalid("tools", "tools has %d bytes, and the limit is %d MiB", len(v.Tools), MaxToolBytes>>20)
+	if err := CheckToolBytes(len(v.Tools)); err != nil {
+		return nil, err
 	}
 	var tools []Tool
 	if json.Unmarshal(v.Tools, &tools) != nil {

@@ -3,6 +3,8 @@ package openai
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"strings"
 )
 
 // This file is what the Responses and Messages APIs have in common, as translations of a chat request.
@@ -38,6 +40,21 @@ func (v *Conversation) SetTools(functions []Function) {
 	if tools != nil {
 		v.Tools = mustMarshal(tools) // The schemas have been parsed as JSON before.
 	}
+}
+
+// RenameField gives an error of a chat request with the field at fault renamed, if names has
+// another name for it. The name changes in the message too, if the message begins with it.
+func RenameField(err error, names map[string]string) error {
+	failure, ok := errors.AsType[*Error](err)
+	if !ok || failure.Param == nil || names[*failure.Param] == "" {
+		return err
+	}
+	name := names[*failure.Param]
+	renamed := AsError(err).About(name)
+	if rest, found := strings.CutPrefix(renamed.Message, *failure.Param); found && strings.IndexAny(rest, " :") == 0 {
+		renamed.Message = name + rest
+	}
+	return renamed
 }
 
 // Parts is a list of content parts, or a string, which stands for a list of one text.

@@ -191,13 +191,13 @@ func (c *checker) stops(p *Params) {
 }
 
 func (c *checker) unsupported(p *Params) {
+	c.that(!bool(p.Functions), "functions", "functions is not supported: give them as tools, which replaced it")
 	for _, field := range []struct {
 		name  string
 		asked present
 	}{
 		{"best_of", present(p.BestOf != nil && *p.BestOf != 1 && *p.BestOf != p.Choices())},
 		{"audio", p.Audio},
-		{"functions", p.Functions},
 		{"logits_processors", p.LogitsProcessors},
 		{"logprob_token_ids", p.LogprobTokenIDs},
 		{"prompt_embeds", p.PromptEmbeds},

@@ -18,17 +18,24 @@ const (
 
 // response answers a Request. A stream has it in its first and last events.
 type response struct {
-	ID                string             `json:"id"`
-	Object            string             `json:"object"`
-	CreatedAt         int64              `json:"created_at"`
-	Model             string             `json:"model"`
+	identity
 	Status            string             `json:"status"`
 	Error             *failure           `json:"error"`
 	IncompleteDetails *incompleteDetails `json:"incomplete_details"`
 	Output            []*item            `json:"output"`
 	Usage             *usage             `json:"usage"`
+	*settings
+}
 
-	// The rest repeats the request.
+type identity struct {
+	ID        string `json:"id"`
+	Object    string `json:"object"`
+	CreatedAt int64  `json:"created_at"`
+	Model     string `json:"model"`
+}
+
+// settings is the part of a response that repeats its request.
+type settings struct {
 	Instructions      *string         `json:"instructions"`
 	MaxOutputTokens   *int            `json:"max_output_tokens"`
 	Tools             json.RawMessage `json:"tools"`
@@ -53,10 +60,13 @@ func (r *Request) newResponse(head openai.Head) response {
 	text := r.Text
 	text.Format.Type = cmp.Or(text.Format.Type, "text")
 	return response{
-		ID: "resp_" + head.ID, Object: "response", CreatedAt: head.Created, Model: head.Model, Status: inProgress, Output: []*item{},
-		Instructions: r.Instructions, MaxOutputTokens: r.MaxOutputTokens, Text: text, Reasoning: r.Reasoning,
-		Tools: or(r.Tools, "[]"), ToolChoice: or(r.ToolChoice, `"auto"`), ParallelToolCalls: r.ParallelToolCalls == nil || *r.ParallelToolCalls,
-		Temperature: r.Temperature, TopP: r.TopP, Metadata: or(r.Metadata, "{}"), Truncation: "disabled",
+		identity: identity{ID: "resp_" + head.ID, Object: "response", CreatedAt: head.Created, Model: head.Model},
+		Status:   inProgress, Output: []*item{},
+		settings: &settings{
+			Instructions: r.Instructions, MaxOutputTokens: r.MaxOutputTokens, Text: text, Reasoning: r.Reasoning,
+			Tools: or(r.Tools, "[]"), ToolChoice: or(r.ToolChoice, `"auto"`), ParallelToolCalls: r.ParallelToolCalls == nil || *r.ParallelToolCalls,
+			Temperature: r.Temperature, TopP: r.TopP, Metadata: or(r.Metadata, "{}"), Truncation: "disabled",
+		},
 	}
 }
 
@@ -127,8 +137,8 @@ type failure struct {
 	Message string `json:"message"`
 }
 
-// ErrorEvent is the event "error", which says why a stream ends early.
-type ErrorEvent struct {
+// errorEvent is the event "error", which says why a stream ends early.
+type errorEvent struct {
 	Type           string `json:"type"`
 	SequenceNumber int    `json:"sequence_number"`
 	failure
@@ -136,11 +146,11 @@ type ErrorEvent struct {
 	Error *openai.Error `json:"error"` // OpenAI's clients raise an exception only for an event that has this.
 }
 
-// NewErrorEvent makes the error that follows this many events.
-func NewErrorEvent(err *openai.Error, events int) ErrorEvent {
+// newErrorEvent makes the error that follows this many events.
+func newErrorEvent(err *openai.Error, events int) errorEvent {
 	code := "server_error"
 	if err.Status == http.StatusBadRequest {
 		code = "invalid_prompt"
 	}
-	return ErrorEvent{Type: "error", SequenceNumber: events, failure: failure{code, err.Message}, Param: err.Param, Error: err}
+	return errorEvent{Type: "error", SequenceNumber: events, failure: failure{code, err.Message}, Param: err.Param, Error: err}
 }

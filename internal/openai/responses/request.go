@@ -5,7 +5,6 @@ package responses
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"math"
 	"slices"
 
@@ -122,11 +121,5 @@ func (f textFormat) apply(chat *openai.ChatRequest) error {
 // fields gives this API's name for each field of a chat request that it names otherwise.
 var fields = map[string]string{"messages": "input", "prompt": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}
 
-// Blame gives an error of the chat request, made to blame the field of this API that caused it.
-func Blame(err error) error {
-	failure, ok := errors.AsType[*openai.Error](err)
-	if !ok || failure.Param == nil || fields[*failure.Param] == "" {
-		return err
-	}
-	return openai.AsError(err).About(fields[*failure.Param])
-}
+// Blame gives an error of the chat request, made to name the field of this API that caused it.
+func Blame(err error) error { return openai.RenameField(err, fields) }

@@ -67,8 +67,8 @@ func TestAnAgentsTurnBecomesAChat(t *testing.T) {
 		"model": "m", "stream": true, "reasoning_effort": "low", "parallel_tool_calls": false, "tool_choice": "auto", "max_tokens": 9,
 		"tools": [
 			{"type": "function", "function": {"name": "shell", "description": "Runs", "parameters": {"type": "object"}}},
-			{"type": "function", "function": {"name": "patch", "parameters": {"type": "object", "required": ["input"], "additionalProperties": false,
-				"properties": {"input": {"type": "string", "description": "It must follow this lark grammar:\nstart: /.+/"}}}}},
+			{"type": "function", "function": {"name": "patch", "strict": true, "parameters": {"type": "object", "required": ["input"], "additionalProperties": false,
+				"properties": {"input": {"type": "string", "description": "It must follow this lark grammar:\nstart: /.+/", "pattern": "^(?:(?:.+))$"}}}}},
 			{"type": "function", "function": {"name": "crm__find", "strict": true, "parameters": {"type": "object", "properties": {}}}}],
 		"messages": [
 			{"role": "system", "content": "Be brief."},
@@ -114,7 +114,7 @@ var refusals = map[string]string{
 	`"background": true`:                                                                  "stores no responses",
 	`"prompt": {"id": "p"}`:                                                               "stores no prompts",
 	`"tools": [{"type": "web_search"}]`:                                                   `"web_search"`,
-	`"tools": [{"type": "function"}]`:                                                     "with a name",
+	`"tools": [{"type": "function"}]`:                                                     "has no name",
 	`"tools": {}`:                                                                         "a list",
 	`"tool_choice": {"type": "file_search"}`:                                              "file_search",
 	`"tool_choice": "required"`:                                                           "no tools",
@@ -140,7 +140,7 @@ func TestWhatCannotBeDoneIsRefusedByName(t *testing.T) {
 	}
 	check(`"input": [`+strings.Repeat("{},", openai.MaxMessages)+`{}]`, "the limit is 65536")
 	check(`"input": [{"content": [`+strings.Repeat("{},", openai.MaxParts)+`{}]}]`, "the limit is 65536")
-	check(`"tools": [`+strings.Repeat(`{"type": "custom"},`, openai.MaxTools)+`{"type": "custom"}]`, "the limit is 1024")
+	check(`"tools": [`+strings.Repeat(`{"type": "custom", "name": "a"},`, openai.MaxTools)+`{"type": "custom", "name": "b"}]`, "the limit is 1024")
 }
 
 func FuzzRequest(f *testing.F) {

@@ -1,11 +1,11 @@
 package responses
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
 
+	"github.com/hotseat/hotseat/internal/lark"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -17,16 +17,20 @@ type tool struct {
 	Tools     []tool `json:"tools"`     // The members of a namespace, or the references of allowed_tools.
 	Mode      string `json:"mode"`      // Of allowed_tools.
 
-	Format struct { // Of a custom tool's input.
-		Syntax     string `json:"syntax"`
-		Definition string `json:"definition"`
-	} `json:"format"`
+	Format inputFormat `json:"format"` // Of a custom tool.
+}
+
+type inputFormat struct {
+	Type       string `json:"type"`
+	Syntax     string `json:"syntax"`
+	Definition string `json:"definition"`
 }
 
 // toolbox is a request's tools as functions, which are all that a chat template knows.
 type toolbox struct {
 	functions []openai.Function
 	byName    map[string]tool // By the name of the function that stands for each.
+	bytes     int             // Of the functions' schemas, which a grammar can make larger than the request.
 }
 
 // qualified is the name of the function that stands for a tool.
@@ -38,6 +42,9 @@ func qualified(namespace, name string) string {
 }
 
 func readTools(data json.RawMessage) (box toolbox, err error) {
+	if err := openai.CheckToolBytes(len(data)); err != nil {
+		return box, err
+	}
 	var tools []tool
 	if data != nil {
 		if err := openai.Decode(data, &tools); err != nil {
@@ -46,33 +53,40 @@ func readTools(data json.RawMessage) (box toolbox, err error) {
 	}
 	box.byName = map[string]tool{}
 	for _, t := range tools {
-		if t.Type != "namespace" {
-			err = cmp.Or(err, box.add(t))
-			continue
+		members, namespace := []tool{t}, t.Namespace
+		if t.Type == "namespace" {
+			members, namespace = t.Tools, t.Name
 		}
-		for _, member := range t.Tools {
-			member.Namespace = t.Name
-			err = cmp.Or(err, box.add(member))
+		for _, member := range members {
+			member.Namespace = namespace
+			if err := box.add(member); err != nil {
+				return box, err
+			}
 		}
 	}
-	return box, err
+	return box, nil
 }
 
-func (b *toolbox) add(t tool) error {
+func (b *toolbox) add(t tool) (err error) {
 	f := t.Function
 	switch {
 	case t.Type != "function" && t.Type != "custom":
 		return openai.Invalid("tools", "tools of type %.40q are not supported: hotseat runs no tools itself, so give only functions and custom tools", t.Type)
+	case t.Name == "":
+		return openai.Invalid("tools", `a tool has no name: in this API the name stands beside the type, as in {"type": "function", "name": "add"}`)
 	case len(b.functions) == openai.MaxTools:
 		return openai.Invalid("tools", "tools has too many entries: the limit is %d", openai.MaxTools)
 	case len(t.Namespace) > openai.MaxToolNameBytes:
 		return openai.Invalid("tools", "the name of a namespace has %d bytes, and the limit is %d", len(t.Namespace), openai.MaxToolNameBytes)
 	case t.Type == "custom":
-		f = t.asFunction()
+		if f, err = t.asFunction(); err != nil {
+			return openai.Invalid("tools", "the format of the tool %.80q can't be enforced: %v; change it, or move it into the tool's description", t.Name, err)
+		}
 	}
 	f.Name = qualified(t.Namespace, t.Name)
 	b.functions, b.byName[f.Name] = append(b.functions, f), t
-	return nil
+	b.bytes += len(f.Parameters)
+	return openai.CheckToolBytes(b.bytes)
 }
 
 // customArguments are the arguments of the function that stands for a custom tool, whose input is free text.
@@ -80,19 +94,32 @@ type customArguments struct {
 	Input *string `json:"input"`
 }
 
-// asFunction gives a function of one string for a custom tool. The model is shown
-// the input's grammar, if it has one, and a regular expression is also enforced.
-func (t tool) asFunction() openai.Function {
+// asFunction gives a function of one string for a custom tool. A grammar becomes that string's pattern.
+func (t tool) asFunction() (openai.Function, error) {
 	f, text := openai.Function{Description: t.Description}, map[string]string{"type": "string"}
-	switch {
-	case t.Format.Syntax == "regex":
-		text["pattern"], f.Strict = "^(?:"+t.Format.Definition+")$", true
-	case t.Format.Definition != "":
-		text["description"] = fmt.Sprintf("It must follow this %s grammar:\n%s", t.Format.Syntax, t.Format.Definition)
+	if t.Format != (inputFormat{}) && t.Format.Type != "text" {
+		pattern, err := t.Format.pattern()
+		if err != nil {
+			return f, err
+		}
+		text["pattern"], f.Strict = "^"+pattern+"$", true
+	}
+	if t.Format.Syntax == "lark" { // A model reads the grammar more easily than its pattern.
+		text["description"] = "It must follow this lark grammar:\n" + t.Format.Definition
 	}
 	schema, _ := json.Marshal(text) // Strings always encode.
 	f.Parameters = fmt.Appendf(nil, `{"type": "object", "properties": {"input": %s}, "required": ["input"], "additionalProperties": false}`, schema)
-	return f
+	return f, nil
+}
+
+func (f inputFormat) pattern() (string, error) {
+	switch f.Syntax {
+	case "regex":
+		return lark.Group(f.Definition, "")
+	case "lark":
+		return lark.Regexp(f.Definition)
+	}
+	return "", fmt.Errorf("its syntax must be regex or lark, not %.20q", f.Syntax)
 }
 
 // customInput gives a custom tool's input. Arguments of another shape are passed on whole, so that nothing is lost.

@@ -85,7 +85,7 @@ func (w *Writer) End(end openai.Ending) any {
 // Fail ends a stream early. Some clients look for the event "error", and others for a failed response.
 // An item that was open is left out of that, and is never done, so that no client runs half of a call.
 func (w *Writer) Fail(err *openai.Error) {
-	cause := NewErrorEvent(err, w.emitted)
+	cause := newErrorEvent(err, w.emitted)
 	w.emit(cause.Type, cause)
 	w.emitted++
 	if w.open != nil {
@@ -93,6 +93,27 @@ func (w *Writer) Fail(err *openai.Error) {
 	}
 	w.response.Status, w.response.Error = failed, &cause.failure
 	w.send(failed, event{Response: &w.response})
+}
+
+// A Relayed is a stream that another process writes. It keeps enough to end the stream if that process can't.
+type Relayed struct {
+	identity identity
+	events   int
+}
+
+// Note takes the data of the stream's next event.
+func (r *Relayed) Note(data []byte) {
+	if r.events++; r.events == 1 {
+		var created struct{ Response identity }
+		_ = json.Unmarshal(data, &created) // A guest's stream may begin otherwise.
+		r.identity = created.Response
+	}
+}
+
+// Fail ends the stream as Writer.Fail does, but the failed response has no items and doesn't repeat the request.
+func (r *Relayed) Fail(err *openai.Error, emit openai.Emit) {
+	w := Writer{response: response{identity: r.identity, Output: []*item{}}, emit: emit, emitted: r.events}
+	w.Fail(err)
 }
 
 func (w *Writer) openCall(e turn.Event) {
@@ -124,16 +145,18 @@ func (w *Writer) closeItem(status string) {
 	if w.open == nil {
 		return
 	}
-	switch text := w.text.String(); w.open.Type {
+	text := w.text.String()
+	if isCall := w.open.Content == nil; isCall && !json.Valid([]byte(text)) {
+		status = incomplete
+	}
+	switch w.open.Type {
 	case reasoningItem, messageItem:
 		whole := w.part()
 		w.open.Content = []part{*whole}
 		w.sendOfItem(whole.Type+".done", event{Text: &text, Logprobs: whole.Logprobs})
 		w.sendOfItem("content_part.done", event{Part: whole})
 	case functionItem:
-		if w.open.Arguments = &text; !json.Valid([]byte(text)) {
-			status = incomplete
-		}
+		w.open.Arguments = &text
 		w.sendOfItem("function_call_arguments.done", event{Name: w.open.Name, Arguments: &text})
 	case customItem:
 		if *w.open.Input = customInput(text); *w.open.Input != "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/responses"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -170,6 +171,20 @@ func TestAnUnknownFormatNeedsAResponseTemplate(t *testing.T) {
 	if _, err := LoadText(cfg.Manifest, options.Options{ReasoningParser: "hf"}, environ.Env{}); err == nil || !strings.Contains(err.Error(), "has none") {
 		t.Errorf("hf without a response_template gives %v", err)
 	}
+}
+
+func TestARefusedResponseTemplateMattersOnlyToItsParser(t *testing.T) {
+	keys := map[string]any{
+		"chat_template":     `{{ tools }}{% for m in messages %}{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}`,
+		"response_template": json.RawMessage(`{"start_anchor": "<bot>", "fields": {"thinking": {"open_pattern": "(?=.*?</think>)"}}}`),
+	}
+	p, body := saying(addCall, hftest.EOS), `{`+hello+`, `+chatTools+`}`
+	withMarkers(t, p, options.Options{}, keys).expect(chats, body, `{"choices": [{"message": {"tool_calls": [{"function": {"name": "add"}}]}}]}`)
+
+	keys["chat_template"] = `{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}DO {{ c }}{% endfor %}{% endfor %}`
+	s := withMarkers(t, p, options.Options{}, keys)
+	s.expect(responses.Route, `{"input": "hi"}`, `{"status": "completed"}`)
+	s.refuse(chats, body, "tools", "recognize")
 }
 
 func TestToolsThatCantBeServedAreRefused(t *testing.T) {

@@ -55,7 +55,7 @@ func (s *server) countMessageTokens(w http.ResponseWriter, _ *http.Request, requ
 }
 
 func writeAnthropicError(w http.ResponseWriter, _ *http.Request, err error) {
-	failure := openai.AsError(err)
+	failure := openai.AsError(anthropic.Blame(err))
 	openai.WriteJSON(w, failure.Status, anthropic.NewErrorBody(failure))
 }
 

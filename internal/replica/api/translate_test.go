@@ -80,6 +80,57 @@ func TestAResponseThatIsCutOffIsIncomplete(t *testing.T) {
 	hasJSON(t, events[len(events)-1], `{"type": "response.incomplete", "response": `+want+`}`)
 }
 
+func TestACustomCallThatIsCutShortIsIncomplete(t *testing.T) {
+	agent(t, saying(noteCall, hftest.EOS), options.Options{}).expect(responses.Route, `{`+responsesTurn+`, "stop": "x"}`,
+		`{"status": "completed", "output": [{"type": "custom_tool_call", "status": "incomplete"}]}`)
+}
+
+func TestACustomToolsFormatIsEnforced(t *testing.T) {
+	body := func(syntax, definition string) string {
+		return fmt.Sprintf(`{"input": "hi", "tools": [{"type": "custom", "name": "note", "format": {"type": "grammar", "syntax": %q, "definition": %q}}]}`, syntax, definition)
+	}
+	p := saying(noteCall, hftest.EOS)
+	s := agent(t, p, options.Options{})
+	for _, format := range [][2]string{{"regex", `x\n[y-z]|w`}, {"regex", `(?s)x.y`}, {"lark", "start: \"x\" LF last\nlast: \"y\"..\"z\"\n%import common.LF"}} {
+		for reply, want := range map[string]bool{noteCall: true, strings.Replace(noteCall, "x", "xx", 1): false, strings.Replace(noteCall, `y"`, `yw"`, 1): false} {
+			s.expect(responses.Route, body(format[0], format[1]), `{"output": [{"input": "x\ny", "status": "completed"}]}`)
+			equal(t, format[1]+" allows "+reply, p.allows(append(ids(reply), hftest.EOS)), want)
+		}
+	}
+	s.refuse(responses.Route, body("regex", "a)|(b"), "tools", `"note"`, "bracket")
+	s.refuse(responses.Route, body("regex", "(?=a)"), "tools", `"note"`, "lookahead")
+	s.refuse(responses.Route, body("lark", `start: "(" start? ")"`), "tools", `"note"`, "recursion", "description")
+	s.refuse(responses.Route, body("ebnf", "a"), "tools", "regex or lark")
+}
+
+func TestARefusalNamesTheFieldAsItsAPIDoes(t *testing.T) {
+	const format = `{"format": {"type": "json_schema", "schema": {"uniqueItems": true}}}`
+	s := scripted(t, saying("a"))
+	s.refuse(responses.Route, `{"input": "hi", "text": `+format+`}`, "text.format", "text.format: ")
+	s.refuse(responses.Route, `{"input": "hi", "tools": [{"type": "function", "function": {"name": "add"}}]}`, "tools", "beside the type")
+	for fields, want := range map[string]string{`"output_config": ` + format: "output_config.format: ", `"stop_sequences": [""]`: "stop_sequences can't"} {
+		if reply := s.send(anthropic.Route, `{`+hello+`, `+fields+`}`).Body.String(); !strings.Contains(reply, `"message":"`+want) {
+			t.Errorf("%s gives %s", fields, reply)
+		}
+	}
+}
+
+func TestTranslatedRequestsAreInTheMetrics(t *testing.T) {
+	s := scripted(t, saying("ab", hftest.EOS))
+	s.namedEvents(responses.Route, `"input": "hi"`)
+	s.expect(anthropic.Route, `{`+hello+`, "max_tokens": 1}`, `{}`)
+	s.expect(anthropic.CountRoute, `{`+hello+`}`, `{}`)
+	page := s.send("/metrics", "").Body.String()
+	for _, want := range []string{
+		`vllm:request_success_total{engine="0",finished_reason="stop",model_name="first"} 1`,
+		`vllm:request_success_total{engine="0",finished_reason="length",model_name="first"} 1`,
+		`vllm:time_to_first_token_seconds_count{engine="0",model_name="first"} 2`,
+		`vllm:request_generation_tokens_sum{engine="0",model_name="first"} 4`,
+	} {
+		equal(t, want, strings.Contains(page, want+"\n"), true)
+	}
+}
+
 func TestAResponsesLogprobsAreThoseOfItsText(t *testing.T) {
 	agent(t, saying(thought+"bc"+addCall, hftest.EOS), options.Options{}).expect(responses.Route,
 		`{`+responsesTurn+`, "include": ["message.output_text.logprobs"], "top_logprobs": 1}`, `{"output": [{}, {"content": [{"text": "bc", "logprobs": [
