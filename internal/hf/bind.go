@@ -27,7 +27,7 @@ type binder struct {
 	*opener
 	tensors   map[string]*stored  // By bare name.
 	files     map[int]watchedFile // Those that read has opened, until bind ends.
-	confirmed []string            // The settings of the quantization that a stored tensor has borne out.
+	confirmed []string            // The settings of the quantization that checkImplied has compared with a tensor.
 }
 
 func (b *binder) path(t *stored) string { return b.manifest.Files[t.file].Path }
@@ -115,9 +115,9 @@ func (b *binder) sources(ctx context.Context, place arch.Place) ([]Weight, error
 
 func (b *binder) plain(place arch.Place) (Weight, error) {
 	t := b.tensors[b.manifest.Config.Bare(place.Name)]
-	switch sign := b.sign(strings.TrimSuffix(place.Name, ".weight")); {
-	case sign != nil && (t == nil || t.DType == 0):
-		return Weight{}, b.undeclared(sign)
+	switch quantized := b.quantizedTensor(strings.TrimSuffix(place.Name, ".weight")); {
+	case quantized != nil && (t == nil || t.DType == 0):
+		return Weight{}, b.undeclared(quantized)
 	case t == nil:
 		return Weight{}, b.missing(place.Name)
 	case t.Type == "F64":
@@ -161,7 +161,7 @@ func (b *binder) settleHead(ctx context.Context) error {
 	embeddingName := b.bare(arch.Param{Role: arch.Embedding})
 	embedding, head := b.tensors[embeddingName], b.tensors[b.bare(arch.Param{Role: arch.Head})]
 	switch {
-	case b.sign(strings.TrimSuffix(config.TensorName(arch.Param{Role: arch.Head}), ".weight")) != nil:
+	case b.quantizedTensor(strings.TrimSuffix(config.TensorName(arch.Param{Role: arch.Head}), ".weight")) != nil:
 		config.TiedHead = false // A quantized head can't be the embedding.
 	case !config.TiedHead && head == nil && embedding != nil:
 		return fmt.Errorf(`%s has no lm_head.weight, but its head isn't tied: if it should be the embedding, set "tie_word_embeddings": true in %s`, b.model.name, configFile)

@@ -14,8 +14,8 @@ import (
 // quantizedSuffixes end the names of tensors that only a quantized module has.
 var quantizedSuffixes = []string{"weight_scale", "weight_scale_inv", "weight_packed", "qweight"}
 
-// sign finds a tensor that shows a module to be stored quantized, or gives nil.
-func (b *binder) sign(module string) *stored {
+// quantizedTensor finds a tensor that shows a module to be stored quantized, or gives nil.
+func (b *binder) quantizedTensor(module string) *stored {
 	if t := b.find(module, "weight"); t != nil && t.DType == 0 && t.Type != "F64" {
 		return t
 	}
@@ -36,7 +36,7 @@ func (b *binder) find(module string, suffixes ...string) *stored {
 // leave modules unquantized without listing them, and those load as they are.
 func (b *binder) settleFormats() error {
 	err := b.chooseFormats(func(module string, s quant.Scheme) bool {
-		return !s.Stored() || b.sign(module) != nil || b.find(module, "weight") == nil
+		return !s.Stored() || b.quantizedTensor(module) != nil || b.find(module, "weight") == nil
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.model.name, err)
@@ -56,8 +56,8 @@ func (b *binder) planes(ctx context.Context, place arch.Place, s quant.Scheme) (
 	for _, want := range s.Tensors(m.Rows, m.Cols) {
 		t := b.find(m.Name, want.Names...)
 		switch {
-		case !s.Stored() && b.sign(m.Name) != nil:
-			return nil, b.undeclared(b.sign(m.Name))
+		case !s.Stored() && b.quantizedTensor(m.Name) != nil:
+			return nil, b.undeclared(b.quantizedTensor(m.Name))
 		case t == nil && want.Optional:
 			continue
 		case t == nil:

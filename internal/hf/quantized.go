@@ -66,7 +66,7 @@ func QuantizedOnLoad(config arch.Config) (*arch.Config, error) {
 
 func everywhere(string, quant.Scheme) bool { return true }
 
-// chooseFormats gives each module its scheme, if that passes a test, and each matrix the format that follows.
+// chooseFormats sets o.schemes and the config's formats. A module stays unquantized unless applies accepts its scheme.
 func (o *opener) chooseFormats(applies func(module string, s quant.Scheme) bool) error {
 	if o.quantization.Method == "" {
 		return nil

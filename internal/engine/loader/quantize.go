@@ -20,7 +20,7 @@ func (w *worker) quantize(s slab) error {
 	}
 	values, factors := stage[:rows*cols], stage[rows*cols:]
 
-	// The floats are spans that share a scale, and the window has some of each, from the same place.
+	// Each run of span floats shares a scale. The window takes floats [from, from+kept) of every run.
 	var floats []byte
 	var span, from, kept int
 	if s.Transposed {

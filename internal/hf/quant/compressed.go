@@ -116,7 +116,7 @@ func (g configGroup) scheme(format string) (s Scheme, err error) {
 		s.static = in.Dynamic != true && (in.Strategy == "" || in.Strategy == "tensor" || in.Strategy == "tensor_group")
 	}
 
-	// The numbers decide the format, which the first mixed checkpoints stated only as mixed-precision.
+	// The weights' type decides how they are stored, since a group of an early mixed-precision checkpoint states no format.
 	var formats []string
 	switch kind, bits := cmp.Or(w.Type, "int"), cmp.Or(w.Bits, 8); {
 	case kind == "int":

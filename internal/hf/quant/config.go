@@ -21,7 +21,7 @@ type Config struct {
 	choose chooser
 }
 
-// A chooser is all that is left of a method once its keys are read.
+// A chooser gives a module's scheme. Each method's reader makes one from the config's keys.
 type chooser func(Module) (Scheme, error)
 
 // Module is a part of a model that has a matrix.
@@ -65,7 +65,7 @@ func Section(config map[string]json.RawMessage) (key string, section json.RawMes
 	return "", nil
 }
 
-// Parse reads such a section, or the whole of ModelOpt's hf_quant_config.json.
+// Parse reads what Section finds, or the whole of ModelOpt's hf_quant_config.json.
 func Parse(section json.RawMessage) (c Config, err error) {
 	var head struct {
 		Method       string          `json:"quant_method"`
@@ -101,7 +101,7 @@ func Parse(section json.RawMessage) (c Config, err error) {
 		c.choose, err = readAWQ(section)
 	case "gptq":
 		c.choose, err = readGPTQ(section)
-	case "mxfp4": // gpt-oss's method quantizes only experts, which are of none of the classes.
+	case "mxfp4": // This is gpt-oss's method. It quantizes only experts, and no Module is one.
 	}
 	return c, err
 }

@@ -19,10 +19,10 @@ type Tensor struct {
 	Implied  *Implied
 }
 
-// Implied is the content of a tensor that is unused only because the config says what it must hold.
+// Implied describes a tensor that isn't loaded because a setting fixes its content, as desc_act: false does g_idx's.
 type Implied struct {
 	By     string // The setting.
-	Words  int    // How many of the tensor's first 32-bit words tell.
+	Words  int    // How many of the tensor's first 32-bit words to check.
 	Allows func(i int, word uint32) bool
 }
 
@@ -203,7 +203,7 @@ func (l layer) transposed() []Tensor {
 	if l.zeros {
 		tensors = append(tensors, l.tensor(arch.ZeroPlane, l.block, zeros, "qzeros"))
 	} else {
-		tensors = append(tensors, l.middles(zeros))
+		tensors = append(tensors, l.symmetricZeros(zeros))
 	}
 	if l.container != packedAWQ {
 		tensors = append(tensors, l.groupIndices())
@@ -211,8 +211,8 @@ func (l layer) transposed() []Tensor {
 	return tensors
 }
 
-// middles is the qzeros of symmetric GPTQ, which has the middle of the range for every group.
-func (l layer) middles(in storage) Tensor {
+// symmetricZeros is the qzeros of symmetric GPTQ, which has the middle of the range for every group.
+func (l layer) symmetricZeros(in storage) Tensor {
 	t, ones := l.tensor(arch.RowScalePlane, l.block, in, "qzeros"), ^uint32(0)/(1<<l.bits-1)
 	middle := ones << (l.bits - 1)
 	t.Optional, t.Unused = true, true
