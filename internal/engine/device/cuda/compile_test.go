@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -139,9 +140,21 @@ func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card i
 	if shared += m.sharedBytes; shared > sharedKiB[card]<<10 {
 		t.Errorf("%s needs %d bytes of shared memory", m.file, shared)
 	}
+	// A crowded kernel's warps trade registers up to totals that assume this many. With fewer they would wait for ever.
+	if crowded := m.file == "hopper_quantized.cu" && v.tiling.tokens*v.tiling.panels*sumSets(v) > 128; crowded && !strings.Contains(log, "Used 168 registers") {
+		t.Errorf("%s %v doesn't start with 168 registers: %s", m.file, v.options(), log)
+	}
 	if v.hopper() && hasIllegalCopy(t, image) {
 		t.Errorf("%s %v has a copy whose address is partly in a uniform register", m.file, v.options())
 	}
+}
+
+// sumSets is 2 where a tile's sums are scaled before they join the rest.
+func sumSets(v variant) int {
+	if v.tiling.fp8Inputs && v.format.Group > 0 {
+		return 2
+	}
+	return 1
 }
 
 func hasIllegalCopy(t *testing.T, cubin []byte) bool {

@@ -13,13 +13,14 @@ import (
 // On any card, every product has a kernel that takes its rows and its kind of input, and fits the scratch space.
 func TestEveryProductHasATiling(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		v := variant{arch: rapid.SampledFrom([]int{80, 86, 89, 90}).Draw(t, "arch"), dtype: dtype.BFloat16}
+		v := variant{arch: rapid.SampledFrom([]int{80, 86, 89, 90, 100, 120}).Draw(t, "arch"), dtype: dtype.BFloat16}
 		v.fp8Cores = v.arch >= 89
 		v.format = rapid.SampledFrom([]arch.Format{
 			{Values: arch.E4M3, RowScales: true, FP8Inputs: true},
 			{Values: arch.E4M3, Group: 128, Scales: arch.Float32, FP8Inputs: true},
 			{Values: arch.E4M3, Group: 16, Scales: arch.Float32, FP8Inputs: true},
 			{Values: arch.Uint4, Group: 16, Zeros: true},
+			{Values: arch.E2M1, Group: 16, Scales: arch.E4M3, RowScales: true},
 			{Values: arch.Uint8, Group: 16, Zeros: true},
 		}).Draw(t, "format")
 		m := matrix{kernels: &formatKernels{tilings: tilingsFor(v, (sharedKiB[v.arch]+1)<<10)}}

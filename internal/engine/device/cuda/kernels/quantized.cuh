@@ -19,7 +19,7 @@ constexpr int UNIT_COLS = 8 * PAIRS;
 
 constexpr int TILE_ROWS = 64, TILE_COLS = 128, STRIP = 16;
 constexpr int UNITS = TILE_COLS / UNIT_COLS;          // In a line.
-constexpr int GROUPS = GROUP ? TILE_COLS / GROUP : 0; // Likewise.
+constexpr int GROUPS = GROUP ? TILE_COLS / GROUP : 0; // In a line.
 constexpr int SCALE_BYTES = SCALES == FLOAT32 ? 4 : SCALES == PLAIN ? 2 : 1;
 
 // Scales and zero points are [GROUPS, TILE_ROWS], in the matrix's own order of rows.
@@ -92,8 +92,8 @@ struct Factors {
 // A float's bits are moved to where a narrow value has them, which leaves it 2^REBIAS times too small.
 constexpr int EXPONENT_BITS = VALUES == FP8 ? 4 : 2, REBIAS = EXPONENT_BIAS + 1 - (1 << (EXPONENT_BITS - 1));
 
-// A group's scale can make up for this much of that with no risk of overflow, which saves a product for each
-// pair. Outputs makes up for the rest. Beside FP4's scales, float16 has no range to spare.
+// A group's scale makes up for this much of that, which saves a product for each pair, and Outputs makes up for the
+// rest. FP8's scales must then be below 2^8, and FP4's below 2^28. Beside FP4's, float16 has no range to spare.
 constexpr int FOLDABLE = VALUES == FP8 && GROUP ? REBIAS : VALUES == FP4 && BFLOAT16 ? 100 : 0;
 
 INLINE float widePowerOfTwo(int exponent) { return __int_as_float((127 + exponent) << 23); }
@@ -137,8 +137,8 @@ enum Writing { NARROW, WIDE, ADD_TO_WIDE };
 struct Product {
   void *out;
   const unsigned char *x, *weights;
-  const float *rowScales, *inputScales; // Each may be null.
-  const Narrow *bias;                   // So may this.
+  const float *rowScales, *inputScales; // Each is null if there are none.
+  const Narrow *bias;                   // Null if there is none.
   float4 *partials;
   unsigned *arrivals;
   int extent, stride; // Of out.

@@ -6,6 +6,7 @@
 // Makes tiles of a matrix as it was uploaded: each row's values, then its scales,
 // then its zero points. A block makes tile blockIdx.x of panel blockIdx.y.
 KERNEL void arrangeWeights(unsigned char *to, const unsigned char *from) {
+  awaitInputs();
   u64 tiles = gridDim.x, pitch = tiles * TILE_BYTES / TILE_ROWS;
   from += blockIdx.y * tiles * TILE_BYTES;
   to += (blockIdx.y * tiles + blockIdx.x) * TILE_BYTES;

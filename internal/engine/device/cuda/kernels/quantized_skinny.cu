@@ -10,9 +10,10 @@ constexpr int DEPTH = 16 / BITS;   // Tiles in flight for each warp: 4 KiB of it
 constexpr int SHARED = 8 / TOKENS; // Tiles whose inputs share the tensor core's eight columns.
 static_assert(TOKENS >= 2 && DEPTH % SHARED == 0, "a lane's two columns belong to one tile");
 
-// Lane t has unit t of a line, and unit t + 4 if there is one. This gives where each eight of those columns begins,
-// less t units.
+// Lane t has unit t of a line, and unit t + 4 if there is one: four runs of eight columns in all.
 constexpr int LANE_UNITS = UNITS / 4;
+
+// Gives the column where one of those runs begins for lane 0. Lane t's is t units further on.
 INLINE constexpr int columnOf(int eight) { return eight / PAIRS * 4 * UNIT_COLS + eight % PAIRS * 8; }
 
 // A strip's scales and zero points wait in shared memory, since registers are short. A lane copies 16 bytes of them.

@@ -126,7 +126,8 @@ INLINE float silu(float x) {
 // Writes the outputs of a warp's strips. Made before the products, it has its scales and biases by the time that they
 // end.
 struct Epilogue {
-  int firstPanel, firstToken, tokens; // The last counts those from the lane's first to the end of x.
+  int firstPanel, firstToken;
+  int tokens; // How many rows x has from firstToken on.
   Outputs outputs[PANELS];
   float inputScales[FP8_INPUTS ? TOKENS / 4 : 1];
 
