@@ -63,13 +63,20 @@ func (w *grammarWriter) refuse(format string, args ...any) {
 // gap is the white space that may come between the parts of a turn. It is short, so that a weak model moves on.
 var gap = grammar.Regex(`[ \n]{0,2}`)
 
+// lineBreaks is the gap before a constrained answer. It has no spaces, since the answer itself may begin with one.
+var lineBreaks = grammar.Regex(`\n{0,2}`)
+
 // reasoning gives the body, after whatever reasoning the prompt leaves room for.
 func (w *grammarWriter) reasoning(body, calls grammar.Expr, triggers []string) grammar.Expr {
 	f, phase := w.Reasoning, w.opening()
 	if f == nil || phase == afterReasoning {
 		return body
 	}
-	markers, end := f.close, grammar.Sequence(w.anyOf(f.close), w.text(f.resume), gap, body)
+	pause := gap
+	if w.Answer != nil {
+		pause = lineBreaks
+	}
+	markers, end := f.close, grammar.Sequence(w.anyOf(f.close), w.text(f.resume), pause, body)
 	if f.endsAtCall {
 		markers, end = slices.Concat(markers, triggers), grammar.Choice(end, calls)
 	}

@@ -258,6 +258,21 @@ func TestAnAnswerIsConstrainedFromTheEndOfReasoning(t *testing.T) {
 	}
 }
 
+func TestAConstrainedAnswerKeepsItsOwnSpaces(t *testing.T) {
+	d := Demand{Answer: new(grammar.Literal(" yes "))}
+	for format, reply := range map[string]string{
+		"qwen3":         "<think>no\n</think>\n\n yes ",
+		"granite":       "Here is my thought process: no Here is my response: yes ",
+		"openai_gptoss": "<|channel|>analysis<|message|>no<|end|><|start|>assistant\n<|channel|>final<|message|> yes ",
+	} {
+		s := &Syntax{Reasoning: ReasoningFormatNamed(format), CallsFirst: true}
+		if m := newToyModel(s, true); !m.allows(t, s, d, reply) || m.allows(t, s, d, strings.Replace(reply, " yes", "  yes", 1)) {
+			t.Errorf("%s: the grammar must allow %q, and no further space", format, reply)
+		}
+		check(t, s, reply, message{Reasoning: "no", Content: " yes "})
+	}
+}
+
 func TestWhatAFormatCantEnforceIsRefusedByName(t *testing.T) {
 	for _, c := range [][4]string{
 		{"qwen3_coder", "f", `{"minProperties": 1}`, "minProperties"},

@@ -108,7 +108,16 @@ func (p *Parser) reasoning() {
 		}
 	}
 	if p.calls == calls {
-		p.markup()
+		p.endReasoning()
+	}
+}
+
+// endReasoning drops the white space around the end of the reasoning. A constrained answer keeps all but the grammar's lineBreaks.
+func (p *Parser) endReasoning() {
+	if p.markup(); p.syntax.CallsFirst {
+		p.accept(p.syntax.Reasoning.resume)
+		p.accept("\n\n", "\n")
+		p.trimming = false
 	}
 }
 
