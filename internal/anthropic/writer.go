@@ -160,14 +160,12 @@ func (w *Writer) stopBlock() {
 	w.text.Reset()
 }
 
-// inputOf gives a call's input, which must be an object. Arguments that were cut off or
-// went wrong are kept as a string under a key that no tool takes, so that nothing is lost.
+// inputOf gives a call's input, which must be an object. Arguments that were cut off or went wrong are wrapped in one.
 func inputOf(arguments string) json.RawMessage {
 	if input := json.RawMessage(arguments); json.Valid(input) {
 		return input
 	}
-	wrapped, _ := json.Marshal(map[string]string{"INVALID_JSON": arguments}) // A string always encodes.
-	return wrapped
+	return openai.WrapArguments(arguments)
 }
 
 func (w *Writer) index() *int { return new(len(w.message.Content) - 1) }

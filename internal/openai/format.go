@@ -95,24 +95,24 @@ func (p *Params) formats() (all []Format) {
 	}
 	add(r.Type == "json_object", Format{Param: "response_format", Source: anyObject})
 	if r.Type == "json_schema" && r.JSONSchema != nil {
-		add(!isNull(r.JSONSchema.Schema), Format{Param: "response_format", Source: schemaText(r.JSONSchema.Schema)})
+		add(!isNull(r.JSONSchema.Schema), Format{Param: "response_format", Source: unquoted(r.JSONSchema.Schema)})
 	}
 
-	add(!isNull(s.JSON), Format{Param: "structured_outputs.json", Source: schemaText(s.JSON)})
+	add(!isNull(s.JSON), Format{Param: "structured_outputs.json", Source: unquoted(s.JSON)})
 	add(s.JSONObject, Format{Param: "structured_outputs.json_object", Source: anyObject})
 	add(s.Regex != nil, Format{Param: "structured_outputs.regex", Kind: FormatRegex, Source: *cmp.Or(s.Regex, new(""))})
 	add(s.Choice != nil, Format{Param: "structured_outputs.choice", Kind: FormatChoice, Choices: s.Choice})
 	add(s.Grammar != nil, Format{Param: "structured_outputs.grammar", Kind: FormatGrammar, Source: *cmp.Or(s.Grammar, new(""))})
 
-	add(!isEmpty(p.GuidedJSON), Format{Param: "guided_json", Source: schemaText(p.GuidedJSON)})
+	add(!isEmpty(p.GuidedJSON), Format{Param: "guided_json", Source: unquoted(p.GuidedJSON)})
 	add(p.GuidedRegex != "", Format{Param: "guided_regex", Kind: FormatRegex, Source: p.GuidedRegex})
 	add(len(p.GuidedChoice) > 0, Format{Param: "guided_choice", Kind: FormatChoice, Choices: p.GuidedChoice})
 	add(p.GuidedGrammar != "", Format{Param: "guided_grammar", Kind: FormatGrammar, Source: p.GuidedGrammar})
 	return all
 }
 
-// schemaText gives a schema's JSON, which may have come inside a string.
-func schemaText(value json.RawMessage) (text string) {
+// unquoted gives the text of some JSON, such as a schema, which may have come inside a string.
+func unquoted(value json.RawMessage) (text string) {
 	if len(value) > 0 && value[0] == '"' && json.Unmarshal(value, &text) == nil {
 		return text
 	}

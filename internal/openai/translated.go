@@ -33,7 +33,7 @@ func (v *Conversation) SetTools(functions []Function) {
 	var tools []Tool
 	for _, f := range functions {
 		if isNull(f.Parameters) {
-			f.Parameters = json.RawMessage(`{"type": "object", "properties": {}}`)
+			f.Parameters = json.RawMessage(noParameters)
 		}
 		tools = append(tools, Tool{Type: "function", Function: f})
 	}

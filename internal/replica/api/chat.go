@@ -37,15 +37,19 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 	return spec, err
 }
 
-// chatPrompt checks a chat request and renders it. The other APIs take instructions anywhere in a conversation.
-// Those stay in place if the template allows, which keeps the prefix cache of use, and otherwise move to the start.
+// chatPrompt checks a chat request and renders it. It changes the conversation only if the template refuses that as it is.
+// So instructions, which the other APIs take anywhere, stay in place where they can, which keeps the prefix cache of use.
 func (s *server) chatPrompt(request *openai.ChatRequest, translated bool) (string, error) {
 	if err := request.Validate(); err != nil {
 		return "", err
 	}
-	text, err := s.text.renderChat(request)
-	if err != nil && translated && request.MergeInstructions() {
-		return s.text.renderChat(request)
+	shown := *request // The request's own tools still decide what the reply may be.
+	text, err := s.text.renderChat(&shown)
+	if err != nil && shown.FillGaps() {
+		text, err = s.text.renderChat(&shown)
+	}
+	if err != nil && translated && shown.MergeInstructions() {
+		text, err = s.text.renderChat(&shown)
 	}
 	return text, err
 }

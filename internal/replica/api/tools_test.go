@@ -154,6 +154,25 @@ func TestWhatATemplateLeavesOutIsWrittenIntoMessages(t *testing.T) {
 	}
 }
 
+func TestGapsAreFilledOnlyForATemplateThatFailsOnThem(t *testing.T) {
+	const (
+		calls   = `{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{% set a = c.function.arguments %}`
+		lenient = `{{ tools[0].function | tojson }};` + calls + `{{ a | tojson }}{% endfor %}{% endfor %}`
+		fussy   = `{% set f = tools[0].function %}{{ f.name + ":" + f.description }}{{ f.parameters.properties | tojson }};` +
+			calls + `{% for k, v in a.items() %}{{ k }}={{ v }}{% endfor %}{% endfor %}{% endfor %}`
+	)
+	for _, c := range [][4]string{
+		{lenient, ``, `{\"a\"`, `{"name": "add"};"{\"a\""`},
+		{fussy, ``, `{\"a\": 1}`, `add:{};a=1`},
+		{fussy, `, "description": null, "parameters": {"type": "object"}`, `{\"a\"`, `add:{};INVALID_JSON={"a"`},
+		{fussy, `, "description": "Adds", "parameters": {"properties": {"z": {}, "a": {}}}`, `[1]`, `add:Adds{"z": {}, "a": {}};INVALID_JSON=[1]`},
+	} {
+		want, _ := json.Marshal(c[3])
+		agent(t, saying("", hftest.EOS), options.Options{ChatTemplate: c[0]}).expect(chats, `{"tools": [{"function": {"name": "add"`+c[1]+`}}], "tool_choice": "none",
+			"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": "`+c[2]+`"}}]}], "return_prompt_text": true}`, `{"prompt_text": `+string(want)+`}`)
+	}
+}
+
 func TestAnUnknownFormatNeedsAResponseTemplate(t *testing.T) {
 	keys := map[string]any{"chat_template": `{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}DO {{ c }}{% endfor %}{% endfor %}<bot>`}
 	p, body := saying("DO add", append([]int{argumentsToken}, append(ids("{}"), hftest.EOS)...)...), `{`+hello+`, `+chatTools
