@@ -33,7 +33,7 @@ type StructuredOutputs struct {
 	DisableAdditionalProperties bool    `json:"disable_additional_properties,omitempty"`
 	WhitespacePattern           *string `json:"whitespace_pattern,omitempty"`
 
-	StructuralTag present `json:"structural_tag,omitempty"` // Parsed only to be refused.
+	StructuralTag Present `json:"structural_tag,omitempty"` // Parsed only to be refused.
 }
 
 // guided is vLLM's older spelling. An empty value is absent, since clients often send those.

@@ -85,7 +85,7 @@ type CompletionRequest struct {
 	Logprobs *int    `json:"logprobs,omitempty"`
 	Params
 
-	ThinkingTokenBudget present `json:"thinking_token_budget,omitempty"` // Parsed only to be refused: it belongs to chat.
+	ThinkingTokenBudget Present `json:"thinking_token_budget,omitempty"` // Parsed only to be refused: it belongs to chat.
 }
 
 // ChatRequest is the body of POST /v1/chat/completions.

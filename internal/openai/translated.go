@@ -68,9 +68,6 @@ func (p *Parts[Part]) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*[]Part)(p))
 }
 
-// Present is whether a field asks for anything, for a field that is parsed only to be refused.
-type Present = present
-
 // Emit sends an event of a stream under its name. It has encoded the event by the time that it returns.
 type Emit func(name string, event any)
 

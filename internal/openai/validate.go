@@ -36,21 +36,22 @@ const (
 type unsupported struct {
 	BestOf *int `json:"best_of,omitempty"`
 
-	Audio               present `json:"audio,omitempty"`
-	Functions           present `json:"functions,omitempty"`
-	LogitsProcessors    present `json:"logits_processors,omitempty"`
-	LogprobTokenIDs     present `json:"logprob_token_ids,omitempty"`
-	PromptEmbeds        present `json:"prompt_embeds,omitempty"`
-	RepetitionDetection present `json:"repetition_detection,omitempty"`
-	Suffix              present `json:"suffix,omitempty"`
-	UseBeamSearch       present `json:"use_beam_search,omitempty"`
+	Audio               Present `json:"audio,omitempty"`
+	Functions           Present `json:"functions,omitempty"`
+	LogitsProcessors    Present `json:"logits_processors,omitempty"`
+	LogprobTokenIDs     Present `json:"logprob_token_ids,omitempty"`
+	PromptEmbeds        Present `json:"prompt_embeds,omitempty"`
+	RepetitionDetection Present `json:"repetition_detection,omitempty"`
+	Suffix              Present `json:"suffix,omitempty"`
+	UseBeamSearch       Present `json:"use_beam_search,omitempty"`
 }
 
-// present is whether a field asks for anything. Clients often send empty ones.
-type present bool
+// Present is whether a field asks for anything. Clients often send empty ones.
+type Present bool
 
-func (p *present) UnmarshalJSON(data []byte) error {
-	*p = present(!isEmpty(data))
+// UnmarshalJSON takes a value of any type.
+func (p *Present) UnmarshalJSON(data []byte) error {
+	*p = Present(!isEmpty(data))
 	return nil
 }
 
@@ -194,9 +195,9 @@ func (c *checker) unsupported(p *Params) {
 	c.that(!bool(p.Functions), "functions", "functions is not supported: give them as tools, which replaced it")
 	for _, field := range []struct {
 		name  string
-		asked present
+		asked Present
 	}{
-		{"best_of", present(p.BestOf != nil && *p.BestOf != 1 && *p.BestOf != p.Choices())},
+		{"best_of", Present(p.BestOf != nil && *p.BestOf != 1 && *p.BestOf != p.Choices())},
 		{"audio", p.Audio},
 		{"logits_processors", p.LogitsProcessors},
 		{"logprob_token_ids", p.LogprobTokenIDs},

@@ -70,7 +70,7 @@ func (p *Parser) call(m *markup) bool {
 		case jsonSlot:
 			if ok = p.peek("{"); ok {
 				p.announce(name)
-				ok = p.copyJSON(p.argue, rest.marker())
+				ok = p.copyJSON(p.emitArguments, rest.marker())
 			}
 		case eachSlot:
 			ok = p.arguments(m, name, rest.marker())
@@ -111,7 +111,7 @@ func (p *Parser) object(m *markup, end string) bool {
 			ok = ok && p.callable(m, name)
 		case isArguments && name != "" && p.peek("{"):
 			p.announce(name)
-			if announced = true; !p.copyJSON(p.argue, end) {
+			if announced = true; !p.copyJSON(p.emitArguments, end) {
 				return false
 			}
 		case isArguments:
@@ -130,7 +130,7 @@ func (p *Parser) object(m *markup, end string) bool {
 	}
 	if closed := p.expect("}"); !announced && closed && name != "" {
 		p.announce(name)
-		p.argue(arguments...)
+		p.emitArguments(arguments...)
 		return true
 	}
 	return announced
@@ -162,11 +162,11 @@ func (p *Parser) arguments(m *markup, name, end string) bool {
 	// The call is announced only once an argument or its end shows that it is one.
 	begin := func() {
 		if count++; count > 1 {
-			p.argue(',', ' ')
+			p.emitArguments(',', ' ')
 			return
 		}
 		p.announce(name)
-		p.argue('{')
+		p.emitArguments('{')
 	}
 	for !p.peek(end) {
 		start, before := p.at, count
@@ -183,7 +183,7 @@ func (p *Parser) arguments(m *markup, name, end string) bool {
 	if count == 0 {
 		begin()
 	}
-	p.argue('}')
+	p.emitArguments('}')
 	return true
 }
 
@@ -204,9 +204,9 @@ func (p *Parser) argument(m *markup, tool *Tool, types func(key string) typeSet,
 			}
 		case textSlot, literalSlot:
 			begin()
-			p.argue(append(appendString(nil, key), ':', ' ')...)
+			p.emitArguments(append(appendString(nil, key), ':', ' ')...)
 			if step.slot == literalSlot {
-				ok = p.literal(p.argue, m.quote, 0)
+				ok = p.literal(p.emitArguments, m.quote, 0)
 			} else {
 				ok = p.plainValue(tool, key, allowed, m.argumentPattern[i-1], rest[0])
 			}
@@ -229,7 +229,7 @@ func (p *Parser) plainValue(tool *Tool, key string, allowed typeSet, before, aft
 	p.accept(lead)
 	start, streams := p.at, allowed == stringType
 	if streams {
-		p.argue('"')
+		p.emitArguments('"')
 	}
 	if allowed&stringType == 0 { // The strings within such a value may hold the marker.
 		p.literal(discard, "", 0)
@@ -237,7 +237,7 @@ func (p *Parser) plainValue(tool *Tool, key string, allowed typeSet, before, aft
 	var escaped [6]byte
 	for p.has(1) && !p.sees(trail+end) && !p.sees(end) {
 		if b := p.next(); streams {
-			p.argue(appendEscaped(escaped[:0], b)...)
+			p.emitArguments(appendEscaped(escaped[:0], b)...)
 		}
 	}
 	switch {
@@ -247,9 +247,9 @@ func (p *Parser) plainValue(tool *Tool, key string, allowed typeSet, before, aft
 		}
 		return false
 	case streams:
-		p.argue('"')
+		p.emitArguments('"')
 	default:
-		p.argue(p.syntax.argumentValue(tool, key, allowed, string(p.text[start:p.at]))...)
+		p.emitArguments(p.syntax.argumentValue(tool, key, allowed, string(p.text[start:p.at]))...)
 	}
 	return true
 }

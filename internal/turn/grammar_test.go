@@ -147,7 +147,7 @@ func TestWhateverTheGrammarAllowsParsesAsWhatWasDemanded(t *testing.T) {
 			{strictTools, Demand{Call: true}}, {strictTools, Demand{Call: true}}, {strictTools, Demand{}}, {strictTools, Demand{}},
 			{strictTools, Demand{Answer: &answer}}, {loose, Demand{Call: true}},
 		} {
-			s := &Syntax{Calls: f, Reasoning: reasoningOf(f), Tools: c.tools, CallsFirst: c.demand.Answer != nil}
+			s := &Syntax{Calls: f, Reasoning: reasoningOf(f), Tools: c.tools, ConstrainedAnswer: c.demand.Answer != nil}
 			m := newToyModel(s, i%2 == 0)
 			g, err := m.compile(t, s, c.demand)
 			if err != nil {
@@ -265,7 +265,7 @@ func TestAConstrainedAnswerKeepsItsOwnSpaces(t *testing.T) {
 		"granite":       "Here is my thought process: no Here is my response: yes ",
 		"openai_gptoss": "<|channel|>analysis<|message|>no<|end|><|start|>assistant\n<|channel|>final<|message|> yes ",
 	} {
-		s := &Syntax{Reasoning: ReasoningFormatNamed(format), CallsFirst: true}
+		s := &Syntax{Reasoning: ReasoningFormatNamed(format), ConstrainedAnswer: true}
 		if m := newToyModel(s, true); !m.allows(t, s, d, reply) || m.allows(t, s, d, strings.Replace(reply, " yes", "  yes", 1)) {
 			t.Errorf("%s: the grammar must allow %q, and no further space", format, reply)
 		}

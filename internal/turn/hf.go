@@ -158,7 +158,7 @@ func (t *responseTemplate) opening(p *Parser) (best *field, captures map[string]
 		if f.kind == Reasoning {
 			wanted = p.syntax.Reasoning != nil || t.implicit == nil
 		}
-		if !wanted || p.answered && p.syntax.CallsFirst {
+		if !wanted || p.answered && p.syntax.ConstrainedAnswer {
 			continue
 		}
 		if found := f.open.accept(&p.scanner); found != nil && p.at > end {
@@ -224,7 +224,7 @@ func (f *field) calls(p *Parser, start int, captures map[string]any) {
 	default:
 		for _, call := range calls {
 			p.announce(call.Name)
-			p.argue(f.content.typed(p.syntax, call)...)
+			p.emitArguments(f.content.typed(p.syntax, call)...)
 		}
 	}
 }

@@ -72,12 +72,12 @@ func (p *Parser) turn() {
 	case inReasoning:
 		p.reasoning()
 	case afterReasoning:
-		p.trimming = p.syntax.Prefill == "" && !p.syntax.CallsFirst
+		p.trimming = p.syntax.Prefill == "" && !p.syntax.ConstrainedAnswer
 	case beforeReasoning:
 	}
 	for p.has(1) {
 		switch {
-		case p.answered && p.syntax.CallsFirst:
+		case p.answered && p.syntax.ConstrainedAnswer:
 			p.say(Content, p.next())
 		case (!p.answered || reasoning.frames != nil) && p.accept(reasoning.open...):
 			p.reasoning()
@@ -114,7 +114,7 @@ func (p *Parser) reasoning() {
 
 // endReasoning drops the white space around the end of the reasoning. A constrained answer keeps all but the grammar's lineBreaks.
 func (p *Parser) endReasoning() {
-	if p.markup(); p.syntax.CallsFirst {
+	if p.markup(); p.syntax.ConstrainedAnswer {
 		p.accept(p.syntax.Reasoning.resume)
 		p.accept("\n\n", "\n")
 		p.trimming = false
@@ -149,8 +149,8 @@ func (p *Parser) announce(name string) {
 	}
 }
 
-// argue adds text to the latest call's arguments.
-func (p *Parser) argue(text ...byte) { p.emit(Arguments, text...) }
+// emitArguments adds text to the latest call's arguments.
+func (p *Parser) emitArguments(text ...byte) { p.emit(Arguments, text...) }
 
 // emit adds text to the last event if that is of the same kind, and otherwise to another.
 func (p *Parser) emit(kind Kind, text ...byte) {

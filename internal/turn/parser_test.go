@@ -139,7 +139,7 @@ func TestOnlyWhatIsInDoubtIsHeldBack(t *testing.T) {
 func TestASyntaxCanDropOrIgnoreParts(t *testing.T) {
 	const call = `<tool_call>{"name": "now", "arguments": {}}</tool_call>`
 	s := syntaxOf("hermes", "qwen3")
-	s.SingleCall, s.HideReasoning, s.CallsFirst = true, true, true
+	s.SingleCall, s.HideReasoning, s.ConstrainedAnswer = true, true, true
 	check(t, s, "<think>A</think>"+call+call, message{Calls: []string{"now {}"}})
 	check(t, s, "B"+call, message{Content: "B" + call})
 	check(t, &Syntax{}, " <think>A</think>"+call+"\n", message{Content: " <think>A</think>" + call + "\n"})

@@ -54,10 +54,10 @@ type Syntax struct {
 	// Prefill is the assistant's message that the reply continues, if there is one.
 	Prompt, Prefill string
 
-	SingleCall    bool // Calls after the first are dropped.
-	HideReasoning bool // The reasoning is dropped.
-	CallsFirst    bool // The content is constrained, so once it has begun, nothing in it is markup.
-	PriorCalls    int  // The number of calls in the conversation so far, by which some formats number their ids.
+	SingleCall        bool // Calls after the first are dropped.
+	HideReasoning     bool // The reasoning is dropped.
+	ConstrainedAnswer bool // The content has a format, so once it has begun, nothing in it is markup.
+	PriorCalls        int  // The number of calls in the conversation so far, by which some formats number their ids.
 
 	argumentGrammars sync.Map // By tool and JSON Pointer. The method valid compiles each when it first needs it.
 }

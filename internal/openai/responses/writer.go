@@ -49,19 +49,19 @@ func (w *Writer) Add(e turn.Event, logprobs []openai.ChatToken) {
 		if w.open == nil || w.open.Type != reasoningItem {
 			w.openItem("rs_", &item{Type: reasoningItem, Content: []part{}, Summary: []part{}})
 		}
-		w.sendOfItem("reasoning_text.delta", event{Delta: e.Text})
+		w.sendItemEvent("reasoning_text.delta", event{Delta: e.Text})
 	case turn.Content:
 		if w.open == nil || w.open.Type != messageItem {
 			w.openItem("msg_", &item{Type: messageItem, Role: openai.RoleAssistant, Content: []part{}})
 		}
 		w.logprobs = append(w.logprobs, logprobs...)
-		w.sendOfItem("output_text.delta", event{Delta: e.Text, Logprobs: append([]openai.ChatToken{}, logprobs...)})
+		w.sendItemEvent("output_text.delta", event{Delta: e.Text, Logprobs: append([]openai.ChatToken{}, logprobs...)})
 	case turn.Call:
 		w.openCall(e)
 		return
 	case turn.Arguments:
 		if w.open.Type == functionItem { // A custom tool's input is known only once its JSON is whole.
-			w.sendOfItem("function_call_arguments.delta", event{Delta: e.Text})
+			w.sendItemEvent("function_call_arguments.delta", event{Delta: e.Text})
 		}
 	}
 	w.text.WriteString(e.Text)
@@ -137,7 +137,7 @@ func (w *Writer) openItem(idPrefix string, next *item) {
 	w.open, w.response.Output = next, append(w.response.Output, next)
 	w.send("output_item.added", event{OutputIndex: w.index(), Item: next})
 	if next.Content != nil {
-		w.sendOfItem("content_part.added", event{Part: w.part()})
+		w.sendItemEvent("content_part.added", event{Part: w.part()})
 	}
 }
 
@@ -153,16 +153,16 @@ func (w *Writer) closeItem(status string) {
 	case reasoningItem, messageItem:
 		whole := w.part()
 		w.open.Content = []part{*whole}
-		w.sendOfItem(whole.Type+".done", event{Text: &text, Logprobs: whole.Logprobs})
-		w.sendOfItem("content_part.done", event{Part: whole})
+		w.sendItemEvent(whole.Type+".done", event{Text: &text, Logprobs: whole.Logprobs})
+		w.sendItemEvent("content_part.done", event{Part: whole})
 	case functionItem:
 		w.open.Arguments = &text
-		w.sendOfItem("function_call_arguments.done", event{Name: w.open.Name, Arguments: &text})
+		w.sendItemEvent("function_call_arguments.done", event{Name: w.open.Name, Arguments: &text})
 	case customItem:
 		if *w.open.Input = customInput(text); *w.open.Input != "" {
-			w.sendOfItem("custom_tool_call_input.delta", event{Delta: *w.open.Input})
+			w.sendItemEvent("custom_tool_call_input.delta", event{Delta: *w.open.Input})
 		}
-		w.sendOfItem("custom_tool_call_input.done", event{Input: w.open.Input})
+		w.sendItemEvent("custom_tool_call_input.done", event{Input: w.open.Input})
 	}
 	w.open.Status = status
 	w.send("output_item.done", event{OutputIndex: w.index(), Item: w.open})
@@ -180,8 +180,8 @@ func (w *Writer) part() *part {
 
 func (w *Writer) index() *int { return new(len(w.response.Output) - 1) }
 
-// sendOfItem emits an event about what the open item holds.
-func (w *Writer) sendOfItem(name string, e event) {
+// sendItemEvent emits an event about what the open item holds.
+func (w *Writer) sendItemEvent(name string, e event) {
 	e.OutputIndex, e.ItemID = w.index(), w.open.ID
 	if w.open.Content != nil {
 		e.ContentIndex = new(0)

@@ -31,7 +31,7 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 	if spec.syntax != nil {
 		spec.markers = s.text.specialsIn(spec.syntax.Markup())
 		err = s.constrainTurn(spec, request)
-	} else if translated { // Those routes are written from spans alone.
+	} else if translated { // The other APIs write their replies from spans, so even plain text needs a parser.
 		spec.syntax = &turn.Syntax{}
 	}
 	return spec, err

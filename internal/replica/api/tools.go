@@ -64,7 +64,7 @@ func (s *server) constrainTurn(spec *generationSpec, request *openai.ChatRequest
 	demand := turn.Demand{Call: request.ToolChoice.Mode == openai.ToolsRequired, JSON: s.jsonOptions(), Specials: map[string]int{}}
 	l := &language{param: "tools", key: fmt.Sprintf("turn %v %q", demand.Call, syntax.GrammarKey())}
 	if answer != nil && !demand.Call { // A call that is required leaves no room for an answer.
-		demand.Answer, syntax.CallsFirst = &answer.expr, true
+		demand.Answer, syntax.ConstrainedAnswer = &answer.expr, true
 		l.param, l.key = answer.param, l.key+answer.key
 	}
 	strict := slices.ContainsFunc(syntax.Tools, func(tool turn.Tool) bool { return tool.Strict })
