@@ -173,7 +173,7 @@ class AsyncLLMEngine:
         self._requests[request_id] = call
         try:
             while not await _gather(call, assembly):
-                if kind is not RequestOutputKind.FINAL_ONLY:
+                if kind is not RequestOutputKind.FINAL_ONLY and assembly.begun:
                     yield _output(assembly, kind)
         finally:
             call.close()

@@ -86,14 +86,19 @@ class Assembly:
         self._ended = 0
 
     @property
+    def begun(self) -> bool:
+        """Whether any choice has a token. The chunks that open a chat may come by themselves."""
+        return bool(self._choices)
+
+    @property
     def finished(self) -> bool:
         return self._output.finished
 
     def add(self, chunk: Message, choice: Message) -> None:
         """Takes one choice of a chunk, whether of a completion or of a chat."""
-        if "role" in choice.get("delta", {}) and choice.get("num_cached_tokens") is None:
-            return  # The chunk that opens a choice has nothing else.
         self._describe(chunk if "delta" in choice else choice)
+        if "role" in choice.get("delta", {}) and choice.get("num_cached_tokens") is None:
+            return  # The chunk that opens a choice has no tokens.
         if self._output.num_cached_tokens is None:
             self._output.num_cached_tokens = choice.get("num_cached_tokens")
 

@@ -40,7 +40,11 @@ def test_a_chat_streams_its_reasoning_and_its_call(model: str) -> None:
     async def check(kind: RequestOutputKind) -> None:
         params = dataclasses.replace(PARAMS, output_kind=kind)
         stream = engine.chat(HELLO, params, kind.name, tools=TOOLS, tool_choice=choice)
-        turns = [output.outputs[0] async for output in stream]
+        outputs = [output async for output in stream]
+        assert all(output.outputs for output in outputs)
+        assert (outputs[0].prompt or "").endswith("user: Hi;<think>")
+        assert outputs[0].prompt_token_ids
+        turns = [output.outputs[0] for output in outputs]
         if kind is not RequestOutputKind.DELTA:
             turns = turns[-1:]
         pieces = [call for turn in turns for call in turn.tool_calls]
