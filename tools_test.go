@@ -10,6 +10,7 @@ import (
 )
 
 func TestAToolLoop(t *testing.T) {
+	isolate(t)
 	const template = `{% for m in messages %}{{ m.role }}: {{ m.reasoning }}{{ m.content }};{% endfor %}<think>`
 	llm := open(t, hftest.Model{Heads: 4, Layers: 1, MaxPositions: 1024}, Options{ChatTemplate: template})
 	messages, params := []Turn{{Role: "user", Content: "Hi"}}, greedy(200)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,10 +55,27 @@ func (m *markup) describe(tools json.RawMessage) string {
 	_ = json.Unmarshal(tools, &list) // Validate has read it.
 	text := bytes.NewBufferString("You can call these functions:\n<tools>\n")
 	for _, tool := range list {
-		_ = json.Compact(text, tool)
+		_ = json.Compact(text, unescaped(tool))
 		text.WriteByte('\n')
 	}
 	return text.String() + "</tools>\n\nTo call one, write its name and its arguments in this form:\n" + m.calls.Write(exampleCall(list[0]))
+}
+
+var jsonString = regexp.MustCompile(`"(?:\\.|[^"\\])*"`)
+
+// unescaped gives JSON without the escapes that it doesn't need, as a template's tojson does. Encoders
+// differ in whether they write é or \u00e9, which must not change a prompt.
+func unescaped(data json.RawMessage) json.RawMessage {
+	if !bytes.ContainsRune(data, '\\') {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
+		var text string
+		var plain bytes.Buffer
+		_ = json.Unmarshal(quoted, &text) // All of data has been parsed before.
+		_ = openai.NewEncoder(&plain).Encode(text)
+		return bytes.TrimSpace(plain.Bytes())
+	})
 }
 
 // exampleCall gives a call of a tool with its first required argument. A small model would copy names that were made up.
@@ -74,7 +92,7 @@ func exampleCall(tool json.RawMessage) turn.ToolCall {
 		arguments[required[0]] = "value"
 	}
 	encoded, _ := json.Marshal(arguments) // Strings always encode.
-	return turn.ToolCall{ID: "0", Name: t.Function.Name, Arguments: encoded}
+	return turn.ToolCall{ID: "0", Name: t.Function.Name, Arguments: unescaped(encoded)}
 }
 
 // instruct adds instructions to the system message or, if the template takes none, puts them before the first message's words.
@@ -96,6 +114,9 @@ func (m *markup) writeCalls(messages []openai.Message) []openai.Message {
 	messages = slices.Clone(messages)
 	for i, message := range messages {
 		if calls := callsIn(message); calls != nil {
+			for j := range calls {
+				calls[j].Arguments = unescaped(calls[j].Arguments)
+			}
 			messages[i] = withText(message, "\n", message.Content, m.calls.Write(calls...))
 			messages[i].Extra = maps.Clone(message.Extra)
 			delete(messages[i].Extra, "tool_calls")

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/openai"
@@ -151,6 +152,20 @@ func TestWhatATemplateLeavesOutIsWrittenIntoMessages(t *testing.T) {
 	} {
 		want, _ := json.Marshal(c.want)
 		agent(t, saying("", hftest.EOS), c.opts).expect(chats, `{`+c.fields+`, "return_prompt_text": true}`, `{"prompt_text": `+string(want)+`}`)
+	}
+}
+
+func TestHowAClientEscapesJSONDoesNotChangeAPrompt(t *testing.T) {
+	p := saying("", hftest.EOS)
+	s := agent(t, p, options.Options{ChatTemplate: `{% for m in messages %}{{ m.content }};{% endfor %}`})
+	for _, text := range []string{`é</\"`, `\u00e9\u003c\/\u0022`} {
+		s.expect(anthropic.Route, `{"tools": [{"name": "add", "input_schema": {"required": ["`+text+`"]}}], "messages": [
+			{"role": "assistant", "content": [{"type": "tool_use", "name": "add", "input": {"a": "`+text+`"}}]}, {"role": "user", "content": "hi"}]}`, `{}`)
+		var prompt []byte
+		for _, id := range p.requests[len(p.requests)-1].Prompt {
+			prompt = append(prompt, byte(id))
+		}
+		equal(t, "the plain spellings in "+string(prompt), strings.Count(string(prompt), `"é</\""`), 3) // In the tool, the example and the call.
 	}
 }
 
