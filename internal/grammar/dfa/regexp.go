@@ -16,7 +16,17 @@ const MaxPatternBytes = 64 << 10
 func Regexp(b *Budget, pattern string) (*DFA, error) { return compile(b, pattern, false) }
 
 // Pattern accepts the texts in which a pattern in ECMAScript's syntax matches anywhere, as JSON Schema has it.
-func Pattern(b *Budget, pattern string) (*DFA, error) { return compile(b, pattern, true) }
+func Pattern(b *Budget, pattern string) (*DFA, error) {
+	var conditions []lookahead
+	if len(pattern) <= MaxPatternBytes { // compile refuses a longer one.
+		pattern, conditions = cutLookaheads(pattern)
+	}
+	d, err := compile(b, pattern, true)
+	for i := 0; err == nil && i < len(conditions); i++ {
+		d, err = conditions[i].restrict(b, d)
+	}
+	return d, err
+}
 
 func compile(b *Budget, pattern string, ecma bool) (*DFA, error) {
 	if len(pattern) > MaxPatternBytes {
