@@ -127,7 +127,8 @@ func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how wri
 	grid := t.grid(size, splits, c.gpu.Multiprocessors)
 	if c.variant.hopper() && !t.skinny() {
 		grid.Threads += fetchers * warp
-		args = append(args, c.stream.Tiles(x.at, rows, inputBytes/narrowBytes, t.tokens)) // FP8 goes as half as many narrow values.
+		// The copy engine is slow to make up rows past the end, so it is shown the unused ones. FP8 goes as half as many narrow values.
+		args = append(args, c.stream.Tiles(x.at, min(roundUp(rows, t.tokens), out.capacity), inputBytes/narrowBytes, t.tokens))
 	}
 	c.launch(weight.kernels.multiplies[chosen], grid, args...)
 }
