@@ -3,6 +3,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/grammar/dfa"
@@ -34,11 +35,21 @@ func JSONSchema(schema []byte, options JSONOptions) Expr {
 }
 
 // RawValue is JSONSchema for a value between tags. If the value is a string, it has no quotes and no escapes, and
-// holds none of the markers. Strings inside an array or an object are JSON as usual.
+// holds none of the markers. Strings inside an array or an object are JSON as usual. But where the value could have been
+// a string, its reader must stop at the first marker, so those hold none either.
 func RawValue(text []byte, options JSONOptions, markers ...string) Expr {
 	return jsonExpr(string(text), options, func(w *jsonWriter, s schema.Schema) *term {
+		if shapes, _ := w.document.Shapes(s, w.closed); slices.ContainsFunc(shapes, isString) { // alternatives reports a failure.
+			w.strings.markers, w.keys.markers = markers, markers
+		}
 		return w.choice(w.alternatives(s, stringStyle{quote: w.empty, raw: true, markers: markers})...)
 	})
+}
+
+func isString(shape schema.Shape) bool {
+	value, isValue := shape.(*schema.Value)
+	_, isStrings := shape.(schema.Strings)
+	return isStrings || isValue && value.Kind == schema.String
 }
 
 // QuotedValue is JSONSchema for a notation such as Gemma 4's. At every depth, a key is bare, and a string stands between
@@ -228,13 +239,13 @@ func (w *jsonWriter) constant(v *schema.Value) *term {
 
 // text matches one string, which has one spelling.
 func (w *jsonWriter) text(text string, style stringStyle) *term {
-	if !style.raw {
-		return w.literal(`"` + escaper.Replace(text) + `"`)
-	}
 	for _, marker := range style.markers {
 		if strings.Contains(text, marker) {
 			return w.nothing
 		}
+	}
+	if !style.raw {
+		return w.literal(`"` + escaper.Replace(text) + `"`)
 	}
 	return w.sequence(style.quote, w.literal(text), style.quote)
 }
@@ -248,7 +259,7 @@ var escaper = func() *strings.Replacer {
 }()
 
 func (w *jsonWriter) string(s schema.Strings, style stringStyle) *term {
-	if s.Language == dfa.Anything && !style.raw {
+	if s.Language == dfa.Anything && !style.raw && style.markers == nil {
 		return w.sequence(style.quote, w.repeat(w.anyChar, s.MinLength, s.MaxLength), style.quote)
 	}
 	language, err := s.AtLeast(w.budget)

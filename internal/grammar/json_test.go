@@ -150,8 +150,12 @@ func TestJSONOptions(t *testing.T) {
 		"pointer":    {JSONSchema(tool, at("list")), list(`[1, "a"]`), list(`[null]`, `{}`)},
 		"raw string": {RawValue(tool, at("text"), "</p>"), list("a\n\"\\", "null", "</p"), list("a", "a</p>")},
 		"raw enum":   {RawValue(tool, at("unit"), "</p>"), list(`a"b`), list(`"a\"b"`, "x</p>")},
-		"raw array":  {RawValue(tool, at("list"), "</p>"), list(`["a\n"]`), list(`[a]`)},
-		"quoted":     {QuotedValue(tool, JSONOptions{}, Literal("'"), "'"), list(`{list:[1,'"'],unit:'a"b',more:{k:''}}`), list(`{"list":[]}`, `{text:'a'b'}`, `{list:1}`)},
+		"raw string or container": {
+			RawValue([]byte(`{"type": ["string", "array", "object"], "maxLength": 2}`), JSONOptions{}, "</p>"),
+			list("ab", `["</p"]`, `{"a": "b"}`), list(`["</p>"]`, `{"</p>": 1}`, `{"a": ["</p>"]}`),
+		},
+		"raw array": {RawValue(tool, at("list"), "</p>"), list(`["a\n"]`), list(`[a]`)},
+		"quoted":    {QuotedValue(tool, JSONOptions{}, Literal("'"), "'"), list(`{list:[1,'"'],unit:'a"b',more:{k:''}}`), list(`{"list":[]}`, `{text:'a'b'}`, `{list:1}`)},
 	} {
 		t.Run(name, c.check)
 	}
