@@ -311,8 +311,9 @@ func TestOpenRefuses(t *testing.T) {
 func TestEveryOptionIsPassedOn(t *testing.T) {
 	internal := reflect.TypeOf(Options{}.internal())
 	for field := range internal.Fields() {
-		if field.Name == "TrustRequestChatTemplate" || field.Name == "DefaultChatTemplateKwargs" || field.Name == "Guest" { // These are for a server alone.
-			continue
+		switch field.Name {
+		case "TrustRequestChatTemplate", "DefaultChatTemplateKwargs", "Guest", "DisableAnyWhitespace", "DisableAdditionalProperties":
+			continue // These are for a server alone. A program sets the last two in its SamplingParams.
 		}
 		var opts Options
 		public := reflect.ValueOf(&opts).Elem().FieldByName(field.Name)
