@@ -11,7 +11,11 @@ import (
 
 // as reads bytes as values, in place. Checkpoints are little-endian, as are all the hosts we run on.
 func as[T uint16 | uint32 | uint64 | float32](data []byte) []T {
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data))/unsafe.Sizeof(T(0)))
+	count := uintptr(len(data)) / unsafe.Sizeof(T(0))
+	if count == 0 {
+		return nil // Even a pointer to one value would reach past the bytes.
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), count)
 }
 
 // pack copies v's values from src, which begins with the first, to dst, row after row.
