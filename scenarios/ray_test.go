@@ -39,6 +39,19 @@ func TestRaySpansNodes(t *testing.T) {
 	}
 }
 
+func TestRayQuantizesAndConstrainsAcrossNodes(t *testing.T) {
+	c, model := newCluster(t), hftest.Write(t, hftest.Model{KVHeads: 4})
+	flags := []string{model, "--dtype=float32", "--quantization=fp8", "--structured-outputs-config", `{"disable_any_whitespace": true}`}
+	want := c.serve(flags...).ready().answer(model, 64)
+	c.python("hog.py").await("holding")
+
+	v := c.serve(append(flags, onRay, "--num-gpus=4")...).ready()
+	if got := v.answer(model, 64); !slices.Equal(got, want) || len(members()) != 2 {
+		t.Errorf("four ranks in %v gave %v, and one rank here gave %v", members(), got, want)
+	}
+	v.askConstrained(model)()
+}
+
 // grant is the GPUs that Ray lets an app's process see.
 func (v *server) grant(app string) (devices []string) {
 	v.t.Helper()
