@@ -3,11 +3,11 @@ package anthropic
 import (
 	"encoding/json"
 	"net/http"
-	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/openai/openaitest"
 )
 
 func translate(body string) (*openai.ChatRequest, error) {
@@ -29,18 +29,7 @@ func sameChat(t *testing.T, body, chatBody string) {
 	if err != nil {
 		t.Fatalf("%s: %v", body, err)
 	}
-	want := &openai.ChatRequest{Params: openai.Params{ClipMaxTokens: true}}
-	if err := openai.Unmarshal([]byte(chatBody), want); err != nil {
-		t.Fatal(err)
-	}
-	var values [2]any
-	for i, chat := range []*openai.ChatRequest{got, want} {
-		data, _ := json.Marshal(chat)
-		_ = json.Unmarshal(data, &values[i])
-	}
-	if !reflect.DeepEqual(values[0], values[1]) {
-		t.Errorf("got  %v\nwant %v", values[0], values[1])
-	}
+	openaitest.SameChat(t, got, chatBody)
 }
 
 const hello = `"messages": [{"role": "user", "content": "hi"}]`

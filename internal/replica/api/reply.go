@@ -66,7 +66,7 @@ func (f format[Choice]) sendObject(w http.ResponseWriter, deltas []*delta, usage
 
 // sendEvents sends a chunk for each choice, since many clients read only the first of a chunk's.
 func (f format[Choice]) sendEvents(w http.ResponseWriter, g *generation) {
-	out := newStreamWriter(w, "text/event-stream; charset=utf-8", "data: ", "\n")
+	out := newEventWriter(w)
 	options := orDefault(g.StreamOptions, openai.StreamOptions{})
 	var usage, usageAtStart *openai.Usage
 	if options.IncludeUsage && options.ContinuousUsageStats {
@@ -142,6 +142,11 @@ func newStreamWriter(w http.ResponseWriter, contentType, prefix, suffix string) 
 	out := &streamWriter{w: w, prefix: prefix, suffix: suffix}
 	out.encoder = openai.NewEncoder(&out.buffer)
 	return out
+}
+
+// newEventWriter sends the lines as server-sent events.
+func newEventWriter(w http.ResponseWriter) *streamWriter {
+	return newStreamWriter(w, "text/event-stream; charset=utf-8", "data: ", "\n")
 }
 
 func (s *streamWriter) add(v any) {

@@ -73,7 +73,7 @@ func (s *server) answerTranslated(w http.ResponseWriter, r *http.Request, chat *
 
 	head := g.head(r, "", "")
 	if g.Stream {
-		out := newStreamWriter(w, "text/event-stream; charset=utf-8", "data: ", "\n")
+		out := newEventWriter(w)
 		t := translation{generation: g, writer: newWriter(head, out.addNamed)}
 		if err := g.stream(out, t.add); err != nil {
 			t.writer.Fail(openai.AsError(err))
