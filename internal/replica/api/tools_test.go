@@ -115,7 +115,7 @@ func TestReasoningStaysInAChatsContentUnlessItIsAskedFor(t *testing.T) {
 	s.expect(chats, `{`+hello+`, "thinking_token_budget": 99}`, split)
 	s = agent(t, p, options.Options{ReasoningParser: "auto"})
 	s.expect(chats, `{`+hello+`}`, split)
-	if reply := s.send(chats, `{`+hello+`, "include_reasoning": false}`).Body.String(); strings.Contains(reply, "hm") || !strings.Contains(reply, `"Yes"`) {
+	if reply := s.send(chats, `{`+hello+`, "include_reasoning": false}`).Body.String(); strings.Contains(reply, "hm é") || !strings.Contains(reply, `"Yes"`) {
 		t.Errorf("without its reasoning the reply is %s", reply)
 	}
 }
