@@ -37,7 +37,7 @@ type Buffer struct {
 	Precision Precision
 
 	role bufferRole   // It keeps apart buffers of one shape that are in use together.
-	cols [3]arch.Axis // Side by side. Those that aren't needed are zero.
+	cols [4]arch.Axis // Side by side. Those that aren't needed are zero.
 }
 
 type bufferRole uint8
@@ -45,24 +45,46 @@ type bufferRole uint8
 const (
 	residual bufferRole = iota
 	embedded
+	joint
+	projectedInputs
+	embeddedInputs
 	logits
-	qkv
+	projected
 	inner
 )
 
 // Residual is what the blocks read and add to, [rows, Hidden].
 func (m *Model) Residual(extent Extent) Buffer {
-	return Buffer{role: residual, Extent: extent, Precision: Wide, cols: [3]arch.Axis{arch.WholeAxis(m.Hidden)}}
+	return Buffer{role: residual, Extent: extent, Precision: Wide, cols: [4]arch.Axis{arch.WholeAxis(m.Hidden)}}
 }
 
 // Embedded is [rows, EmbedDim]. Only a model that projects into and out of its layers has it.
 func (m *Model) Embedded(extent Extent) Buffer {
-	return Buffer{role: embedded, Extent: extent, Precision: Wide, cols: [3]arch.Axis{arch.WholeAxis(m.EmbedDim)}}
+	return Buffer{role: embedded, Extent: extent, Precision: Wide, cols: [4]arch.Axis{arch.WholeAxis(m.EmbedDim)}}
+}
+
+// Joint is the sum of a layer's two FFNs, [rows, Hidden]. Only a model that has one beside another has it.
+func (m *Model) Joint(extent Extent) Buffer {
+	b := m.Residual(extent)
+	b.role = joint
+	return b
+}
+
+// ProjectedInputs is one of the terms of arch.LayerInputs, for each token and every layer. Only a model with those has it.
+func (m *Model) ProjectedInputs() Buffer {
+	return Buffer{role: projectedInputs, Extent: PerToken, Precision: Wide, cols: [4]arch.Axis{m.LayerInputsAxis()}}
+}
+
+// EmbeddedInputs is the other term.
+func (m *Model) EmbeddedInputs() Buffer {
+	b := m.ProjectedInputs()
+	b.role = embeddedInputs
+	return b
 }
 
 // Logits is [outputs, Vocab].
 func (m *Model) Logits() Buffer {
-	return Buffer{role: logits, Extent: PerOutput, Precision: Wide, cols: [3]arch.Axis{m.VocabAxis()}}
+	return Buffer{role: logits, Extent: PerOutput, Precision: Wide, cols: [4]arch.Axis{m.VocabAxis()}}
 }
 
 // Selected is the buffer for b's rows that have an output.

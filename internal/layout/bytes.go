@@ -1,12 +1,17 @@
 package layout
 
+import "github.com/hotseat/hotseat/internal/hf/arch"
+
 // Rules is how a kind of device stores things. Every count includes the padding
 // and alignment that the device adds.
 type Rules interface {
+	// MatrixBytes is the size of a matrix, or of each one of a stack.
 	MatrixBytes(Shape) int
 	BufferBytes(rows, cols int, precision Precision) int
 	// BlockBytes is the size of one block, over all of the group's layers.
 	BlockBytes(Cache) int
+	// StateBytes is the size of one state, over all of its layers.
+	StateBytes(State) int
 	// RotaryBytes is the size of a rotation's frequencies, and of the angles of a step of so many tokens.
 	RotaryBytes(r Rotary, tokens int) int
 	Scratch(Widths, Batch) Scratch
@@ -29,6 +34,15 @@ type Widths struct {
 
 	Quantized int // The input of a quantized matrix.
 	FP8Inputs int // The input of one whose format has FP8Inputs.
+
+	Experts ExpertWidths `json:",omitzero"`
+	State   State        `json:",omitzero"`
+}
+
+// ExpertWidths is the greatest sizes of a rank's mixtures of experts.
+type ExpertWidths struct {
+	Count, Chosen int // The whole model's.
+	Inner, Shared int // The rank's columns of an expert, and of the shared one.
 }
 
 // Region is a part of a rank's scratch space.
@@ -50,12 +64,16 @@ const (
 	Arrivals                 // Counts of the parts of a product that have finished.
 	FP8Input                 // A product's input, rounded to FP8.
 	FP8Scales                // The scale of each of its rows.
+	Routes                   // Which experts each token has, and which tokens each expert.
+	ExpertRows               // The experts' inputs, inner values and outputs, a row for each token and choice.
+	Recurrence               // What a Delta layer works out between its input and its output.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
+		"routes", "expert rows", "recurrence",
 	}[r]
 }
 
@@ -81,11 +99,12 @@ type Footprint struct {
 
 // Footprint counts a rank's share.
 func (m *Model) Footprint(rules Rules, s Shard) Footprint {
-	f := Footprint{rules: rules, model: m, Widths: Widths{Residual: max(m.Hidden, m.EmbedDim), Vocab: m.Vocab}}
+	f := Footprint{rules: rules, model: m, Widths: Widths{Vocab: m.Vocab, State: m.State(s)}}
+	f.Widths.Residual = max(m.Hidden, m.EmbedDim, m.LayerInputsAxis().Len())
 	f.Widths.Logits, f.Widths.Ranks = s.Values(m.VocabAxis()).Len, s.Ranks
 	for _, t := range m.tallies {
-		shape, _ := t.Cut(s)
-		if f.Weights += int64(t.count * rules.MatrixBytes(shape)); shape.Use == Gated {
+		shape := t.Shape(s)
+		if f.Weights += int64(t.count * shape.Copies() * rules.MatrixBytes(shape)); shape.Use == Gated && shape.Count == 0 {
 			f.Widths.Gated = max(f.Widths.Gated, shape.Rows/2)
 		}
 		if shape.Format.Quantized() {
@@ -100,10 +119,24 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 			f.Widths.Inner = max(f.Widths.Inner, b.Cols(s))
 		}
 	}
+	for i := range m.Layers {
+		for _, b := range m.Blocks[i] {
+			if b.Experts != nil {
+				f.Widths.Experts.include(b.Experts, s)
+			}
+		}
+	}
 	for group := range m.Caches {
 		f.Caches = append(f.Caches, m.Cache(group, s))
 	}
 	return f
+}
+
+func (w *ExpertWidths) include(e *arch.Experts, s Shard) {
+	w.Count, w.Chosen, w.Inner = max(w.Count, e.Count), max(w.Chosen, e.Chosen), max(w.Inner, s.Values(e.Axis()).Len)
+	if e.Shared != nil {
+		w.Shared = max(w.Shared, s.Values(e.Shared.Axis()).Len)
+	}
 }
 
 // Workspace is the bytes of the rank's buffers, rotations, cache scales and scratch space.
@@ -127,3 +160,6 @@ func (f *Footprint) Workspace(batch Batch) int64 {
 
 // BlockBytes is the size of one block of a cache group.
 func (f *Footprint) BlockBytes(group int) int64 { return int64(f.rules.BlockBytes(f.Caches[group])) }
+
+// StateBytes is the size of one state, or 0 if the model has none.
+func (f *Footprint) StateBytes() int64 { return int64(f.rules.StateBytes(f.Widths.State)) }

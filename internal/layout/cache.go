@@ -57,8 +57,8 @@ func (m *Model) Cache(group int, s Shard) Cache {
 // cacheScales gives the scales of some KV heads, for each of a group's layers. They are 1 where the checkpoint has none.
 func (m *Model) cacheScales(group int, kvHeads Span) []arch.CacheScale {
 	scales := slices.Repeat([]arch.CacheScale{{Key: 1, Value: 1}}, m.Caches[group].Layers*kvHeads.Len)
-	for i := range m.Blocks {
-		if b := &m.Blocks[i]; b.Attention != nil && b.Cache == group && b.Attention.CacheScales != nil {
+	for _, layer := range m.Blocks {
+		if b := &layer[0]; b.Attention != nil && b.Cache == group && b.Attention.CacheScales != nil {
 			copy(scales[b.CacheLayer*kvHeads.Len:], b.Attention.CacheScales[kvHeads.Start:][:kvHeads.Len])
 		}
 	}

@@ -85,10 +85,11 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 	const partials = 1 << 20
 	rows := max(b.Tokens, b.Outputs)
 	return Scratch{
-		Input:     max(rows*c.StagedStride(max(w.Residual, w.Inner), 4), partials),
-		Terms:     c.BufferBytes(rows, w.Residual, Wide),
-		Histories: roundUp(2*b.Seqs*w.Vocab, CacheLine),
-		Masks:     roundUp(masksBytes(w, b), CacheLine),
+		Input:      max(rows*c.StagedStride(max(w.Residual, w.Inner), 4), partials),
+		Terms:      c.BufferBytes(rows, w.Residual, Wide),
+		Histories:  roundUp(2*b.Seqs*w.Vocab, CacheLine),
+		Recurrence: c.recurBytes(w.State, b),
+		Masks:      roundUp(masksBytes(w, b), CacheLine),
 	}
 }
 

@@ -1,6 +1,10 @@
 package layout
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 // The CUDA kernels fix these sizes.
 const (
@@ -13,7 +17,7 @@ const (
 	// MaxVocab is the most tokens that the sampling kernel can sum.
 	MaxVocab    = 1 << 19
 	maxResidual = 16384 // The widest row that the norm kernels hold in registers.
-	maxHeadDim  = 256
+	maxHeadDim  = 512
 
 	// WarmUpSide is the side of the square matrices in the WarmUp region. It has room for two.
 	WarmUpSide = 256
@@ -62,6 +66,9 @@ func (c CUDA) MatrixBytes(s Shape) int {
 	if s.Format.Quantized() {
 		return quantizedBytes(s.Format, rows, cols)
 	}
+	if s.Format.Values == arch.Float32 {
+		return c.BufferBytes(rows, cols, Wide)
+	}
 	return c.BufferBytes(rows, cols, Narrow)
 }
 
@@ -97,6 +104,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Histories:  c.BufferBytes(b.Seqs, w.Vocab, Narrow),
 		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
 		Masks:      roundUp(masksBytes(w, b), addressAlign),
+		Recurrence: c.recurBytes(w.State, b),
 		Partials:   PartialsBytes,
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
@@ -129,7 +137,7 @@ func (CUDA) Overhead(b Batch, context, cacheGroups int, linked bool) int64 {
 }
 
 // Check implements Rules.
-func (CUDA) Check(w Widths, caches ...Cache) error {
+func (r CUDA) Check(w Widths, caches ...Cache) error {
 	if w.Residual > maxResidual {
 		return fmt.Errorf("this model's hidden size is %d, and a GPU allows up to %d", w.Residual, maxResidual)
 	}
@@ -147,5 +155,5 @@ func (CUDA) Check(w Widths, caches ...Cache) error {
 			return fmt.Errorf("this model has %d attention heads, and a GPU allows up to %d of their size", c.Heads, most)
 		}
 	}
-	return nil
+	return r.checkState(w.State)
 }

@@ -17,9 +17,10 @@ type Model struct {
 	Matrices []Matrix
 	Buffers  []Buffer
 	Caches   []CacheGroup
+	States   StateGroup
 	Rotaries []Rotary
 
-	Blocks []Block // In the order that they run.
+	Blocks [][]Block // For each layer, those of arch.Layer.Blocks.
 
 	// FP8Cache makes the caches hold E4M3. It is an option, not a part of the model, so New leaves it to the caller.
 	FP8Cache bool
@@ -30,19 +31,19 @@ type Model struct {
 // Block is one of a model's blocks, and which of the model's allocations it uses.
 type Block struct {
 	*arch.Block
-	Layer    int
-	NormRole arch.Role
+	Layer int
 
-	// Extent is what the rows of its input are. Inner is the input of its output projection, in rows of that extent.
+	// Extent is what the rows of its input are. After the last mixer every
+	// cache is written, so only the rows with an output matter.
 	Extent Extent
-	Inner  Buffer
-	// LastMixer marks the block after which only the rows with an output matter, since every cache is written.
-	LastMixer bool
+	// Inner is the input of its output projection. A mixture of experts has none.
+	Inner Buffer
+	// Projected is the output of a mixer's input projection, or of a router. Rates is that of a Delta's second.
+	Projected, Rates Buffer
 
-	// The rest is for attention.
-	QKV               Buffer
-	Cache, CacheLayer int // An index into Caches, and its place among that group's layers.
-	Rotary            int // An index into Rotaries, or -1.
+	// Cache is an index into Caches, for attention. CacheLayer is a mixer's place among the layers of that group, or of States.
+	Cache, CacheLayer int
+	Rotary            int // For attention: an index into Rotaries, or -1.
 }
 
 // Rotary is a rotation of heads of one size. Its angles are computed once a step, for all the layers that use it.
@@ -53,46 +54,78 @@ type Rotary struct {
 
 // New lays a model out.
 func New(config *arch.Config) *Model {
-	m := &Model{Config: config, Matrices: join(config.Tensors()), Blocks: make([]Block, 0, 2*len(config.Layers))}
+	m := &Model{Config: config, Matrices: join(config.Tensors()), Blocks: make([][]Block, len(config.Layers))}
 	m.tallies = tallyShapes(m.Matrices)
 	m.Buffers = []Buffer{m.Residual(PerToken), m.Residual(PerOutput), m.Logits()}
 	if config.EmbedDim != config.Hidden {
 		m.Buffers = append(m.Buffers, m.Embedded(PerToken), m.Embedded(PerOutput))
 	}
+	if config.LayerInputs.Width > 0 {
+		m.Buffers = append(m.Buffers, m.ProjectedInputs(), m.EmbeddedInputs())
+	}
 	for i := range config.Layers {
-		layer, last, extent := &config.Layers[i], i == len(config.Layers)-1, PerToken
-		m.add(Block{Block: &layer.Mixer, Layer: i, NormRole: arch.MixerNorm, Extent: extent, LastMixer: last})
-		if last {
-			extent = PerOutput
+		layer, extent := &config.Layers[i], PerToken
+		for _, block := range layer.Blocks() {
+			b := m.block(Block{Block: block, Layer: i, Extent: extent})
+			if m.Blocks[i] = append(m.Blocks[i], b); block == &layer.Mixer && i == len(config.Layers)-1 {
+				include(&m.Buffers, b.Inner.Selected())
+				extent = PerOutput
+			}
 		}
-		m.add(Block{Block: &layer.FFN, Layer: i, NormRole: arch.FFNNorm, Extent: extent})
+		if layer.Beside != nil {
+			include(&m.Buffers, m.Joint(extent))
+		}
 	}
 	return m
 }
 
-// add appends a block, and whatever it needs that no earlier block has.
-func (m *Model) add(b Block) {
-	b.Inner = Buffer{role: inner, Extent: b.Extent, Precision: Narrow, cols: [3]arch.Axis{b.Block.Inner()}}
-	include(&m.Buffers, b.Inner)
-	if b.LastMixer {
-		include(&m.Buffers, b.Inner.Selected())
+// block completes a block, and adds to the model whatever it needs that no earlier block has.
+func (m *Model) block(b Block) Block {
+	buffer := func(role bufferRole, precision Precision, cols [4]arch.Axis) Buffer {
+		made := Buffer{role: role, Extent: b.Extent, Precision: precision, cols: cols}
+		include(&m.Buffers, made)
+		return made
 	}
-	if a := b.Attention; a != nil {
-		b.QKV = Buffer{role: qkv, Extent: b.Extent, Precision: Narrow, cols: [3]arch.Axis{a.QueryAxis(), a.KVAxis(), a.KVAxis()}}
-		include(&m.Buffers, b.QKV)
-
-		group := CacheGroup{Heads: a.QueryAxis(), KVHeads: a.KVAxis(), Window: a.Window}
-		b.Cache = includeFunc(&m.Caches, group, func(g CacheGroup) bool { return g.Heads == group.Heads && g.Window == group.Window })
-		b.CacheLayer = m.Caches[b.Cache].Layers
-		m.Caches[b.Cache].Layers++
-
-		if b.Rotary = -1; a.Rotary != nil {
-			rotary := Rotary{a.Rotary, a.HeadDim}
-			// A config that came from another process has a copy for each layer.
-			b.Rotary = includeFunc(&m.Rotaries, rotary, func(r Rotary) bool { return r == rotary || reflect.DeepEqual(r, rotary) })
-		}
+	switch {
+	case b.Attention != nil:
+		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.Attention.QueryAxis()})
+		b.Projected = buffer(projected, Narrow, b.Attention.Projected())
+		b.Cache, b.CacheLayer = m.addToCache(b.Attention)
+		b.Rotary = m.addRotary(b.Attention)
+	case b.Delta != nil:
+		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.Delta.ValueAxis()})
+		b.Projected = buffer(projected, Narrow, b.Delta.Projected())
+		b.Rates = buffer(projected, Wide, [4]arch.Axis{b.Delta.RateAxis(), b.Delta.RateAxis()})
+		b.CacheLayer, m.States = m.States.Layers, StateGroup{Delta: b.Delta, Layers: m.States.Layers + 1}
+	case b.Dense != nil:
+		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.Dense.Axis()})
+	case b.Experts != nil:
+		b.Projected = buffer(projected, Wide, [4]arch.Axis{arch.WholeAxis(b.Experts.Logits())})
+	case b.LayerInput != nil:
+		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.LayerInput.Axis()})
 	}
-	m.Blocks = append(m.Blocks, b)
+	return b
+}
+
+// addToCache gives an attention layer its cache group, and its place among that group's layers.
+func (m *Model) addToCache(a *arch.Attention) (cache, layer int) {
+	if a.KV == arch.BorrowedKV {
+		lender := m.Blocks[a.Lender][0]
+		return lender.Cache, lender.CacheLayer
+	}
+	group := CacheGroup{Heads: a.QueryAxis(), KVHeads: a.KVAxis(), Window: a.Window}
+	cache = includeFunc(&m.Caches, group, func(g CacheGroup) bool { return g.Heads == group.Heads && g.Window == group.Window })
+	m.Caches[cache].Layers++
+	return cache, m.Caches[cache].Layers - 1
+}
+
+func (m *Model) addRotary(a *arch.Attention) int {
+	if a.Rotary == nil {
+		return -1
+	}
+	rotary := Rotary{a.Rotary, a.HeadDim}
+	// A config that came from another process has a copy for each layer.
+	return includeFunc(&m.Rotaries, rotary, func(r Rotary) bool { return r == rotary || reflect.DeepEqual(r, rotary) })
 }
 
 func include[T comparable](list *[]T, item T) {

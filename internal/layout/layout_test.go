@@ -33,7 +33,7 @@ func TestLayersThatDifferGetTheirOwnCachesAndRotations(t *testing.T) {
 	if got := m.Footprint(CUDA{}, rank).Caches; !reflect.DeepEqual(got, want) || len(m.Rotaries) != 2 {
 		t.Errorf("%d rotations, and the caches are %+v; want 2, and %+v", len(m.Rotaries), got, want)
 	}
-	if b := m.Blocks[2*11]; b.Cache != 1 || b.CacheLayer != 1 || b.Rotary != 1 || b.QKV.Cols(rank) != (8+1+1)*512 {
+	if b := m.Blocks[11][0]; b.Cache != 1 || b.CacheLayer != 1 || b.Rotary != 1 || b.Projected.Cols(rank) != (8+1+1)*512 {
 		t.Errorf("layer 11 is %+v", b)
 	}
 }

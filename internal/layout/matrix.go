@@ -25,7 +25,11 @@ type Shape struct {
 	Rows, Cols int
 	Use        Use
 	Format     arch.Format
+	Count      int // If not 0, it is a stack of so many such matrices, one for each of the rank's experts.
 }
+
+// Copies is how many matrices the shape stands for.
+func (s Shape) Copies() int { return max(s.Count, 1) }
 
 // Matrix is one allocation of weights. Tensors that multiply the same input are
 // joined in one, so that a single product serves them: vectors side by side,
@@ -36,7 +40,12 @@ type Matrix struct {
 }
 
 // follows gives, for each role that may join another's matrix, the role that leads that matrix.
-var follows = map[arch.Role]arch.Role{arch.Key: arch.Query, arch.Value: arch.Query, arch.Up: arch.Gate}
+var follows = map[arch.Role]arch.Role{
+	arch.Key: arch.Query, arch.Value: arch.Query, arch.AttentionGate: arch.Query,
+	arch.DeltaKey: arch.DeltaQuery, arch.DeltaValue: arch.DeltaQuery, arch.DeltaGate: arch.DeltaQuery,
+	arch.DecayRate: arch.WriteRate, arch.KeyTaps: arch.QueryTaps, arch.ValueTaps: arch.QueryTaps,
+	arch.Up: arch.Gate, arch.ExpertUp: arch.ExpertGate, arch.SharedUp: arch.SharedGate, arch.SharedRouter: arch.Router,
+}
 
 func join(tensors []arch.Tensor) []Matrix {
 	matrices := make([]Matrix, 0, len(tensors))
@@ -58,7 +67,7 @@ func join(tensors []arch.Tensor) []Matrix {
 }
 
 func useOf(leader arch.Tensor) Use {
-	switch gated := leader.Role == arch.Gate; {
+	switch gated := leader.Role == arch.Gate || leader.Role == arch.ExpertGate || leader.Role == arch.SharedGate; {
 	case gated && leader.Vector:
 		return GatedVector
 	case gated:
@@ -85,7 +94,7 @@ func tallyShapes(matrices []Matrix) (tallies []tally) {
 
 func sameShapes(a, b []arch.Tensor) bool {
 	for i := range min(len(a), len(b)) {
-		if a[i].Rows != b[i].Rows || a[i].Cols != b[i].Cols || a[i].Format != b[i].Format {
+		if a[i].Stack != b[i].Stack || a[i].Rows != b[i].Rows || a[i].Cols != b[i].Cols || a[i].Format != b[i].Format {
 			return false
 		}
 	}
@@ -96,13 +105,33 @@ func sameShapes(a, b []arch.Tensor) bool {
 type Part struct {
 	Param      arch.Param
 	Rows, Cols Span
+	Index      int // Which of a stack's matrices it lies in.
 	Row, Col   int
 	Format     arch.Format
 }
 
+// Shape gives a rank's shape of the matrix.
+func (m Matrix) Shape(s Shard) Shape {
+	shape, _ := m.cutFirst(s)
+	return shape
+}
+
 // Cut gives a rank's shape of the matrix, and the parts that fill it.
-func (m Matrix) Cut(s Shard) (shape Shape, parts []Part) {
-	shape.Use, shape.Format = m.Use, m.Tensors[0].Format
+func (m Matrix) Cut(s Shard) (Shape, []Part) {
+	shape, first := m.cutFirst(s)
+	experts, parts := s.Units(m.Tensors[0].Stack), make([]Part, 0, shape.Copies()*len(first))
+	for i := range shape.Copies() {
+		for _, part := range first {
+			part.Index, part.Param.Expert = i, experts.Start+i
+			parts = append(parts, part)
+		}
+	}
+	return shape, parts
+}
+
+// cutFirst is Cut, with the parts of only one of a stack's matrices.
+func (m Matrix) cutFirst(s Shard) (shape Shape, parts []Part) {
+	shape.Use, shape.Format, shape.Count = m.Use, m.Tensors[0].Format, s.Units(m.Tensors[0].Stack).Len
 	for i := range m.Tensors {
 		t := &m.Tensors[i]
 		part := Part{Param: t.Param, Rows: s.Values(t.Rows), Cols: s.Values(t.Cols), Format: t.Format}

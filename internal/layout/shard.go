@@ -17,12 +17,15 @@ type Shard struct{ Rank, Ranks int }
 func (s Shard) Units(a arch.Axis) Span {
 	switch a.Kind {
 	case arch.Columns:
-		// Whole runs of Align need no padding, so they are dealt if there is one for each rank.
-		run := multiple(a.Block, Align) * a.Block
-		if ceilDiv(a.Units, run) < s.Ranks {
-			run = a.Block
+		return s.columns(a)
+	case arch.ExpertColumns:
+		if s.cutsExperts(a.Group, a.Units, a.Block) {
+			return s.columns(a)
 		}
-		return dealRuns(a.Units, run, s.Ranks, s.Rank)
+	case arch.WholeExperts:
+		if !s.cutsExperts(a.Units, a.Group, a.Block) {
+			return deal(a.Units, s.Ranks, s.Rank)
+		}
 	case arch.QueryHeads:
 		heads, _ := s.heads(a.Units/a.Group, a)
 		return heads
@@ -39,11 +42,32 @@ func (s Shard) Values(a arch.Axis) Span {
 	return Span{units.Start * a.Width, units.Len * a.Width}
 }
 
+// columns deals out whole runs of Align, which need no padding, if there is one for each rank.
+func (s Shard) columns(a arch.Axis) Span {
+	run := arch.Multiple(a.Block, Align) * a.Block
+	if ceilDiv(a.Units, run) < s.Ranks {
+		run = a.Block
+	}
+	return dealRuns(a.Units, run, s.Ranks, s.Rank)
+}
+
+// cutsExperts reports whether each rank has some columns of every expert, and not some whole experts.
+// Columns give every rank the same work whatever a token chooses, but a product over very few is slow.
+func (s Shard) cutsExperts(count, width, block int) bool {
+	const fewestColumns = 256
+	return count < s.Ranks || width >= s.Ranks*max(fewestColumns, block)
+}
+
+// Holders is how many ranks have the same KV heads as this one, itself included.
+func (s Shard) Holders(kvHeads arch.Axis) int {
+	return max(1, deal(s.Ranks, kvHeads.Units, s.Units(kvHeads).Start).Len)
+}
+
 // heads deals out KV heads, each with the query heads that read it. Where ranks
 // outnumber them, a team of ranks each keeps a copy of one, and shares out its queries.
 func (s Shard) heads(kvHeads int, a arch.Axis) (heads, kv Span) {
 	if s.Ranks <= kvHeads {
-		kv = dealRuns(kvHeads, multiple(a.Group*a.Width, a.Block), s.Ranks, s.Rank)
+		kv = dealRuns(kvHeads, arch.Multiple(a.Group, a.Block), s.Ranks, s.Rank)
 		return Span{kv.Start * a.Group, kv.Len * a.Group}, kv
 	}
 	for kv.Len = 1; ; kv.Start++ {
@@ -56,31 +80,25 @@ func (s Shard) heads(kvHeads int, a arch.Axis) (heads, kv Span) {
 
 // MostRanks is the most ranks that the model divides among, so that each has some of every axis.
 func (m *Model) MostRanks() int {
-	most := mostRanks(m.VocabAxis())
-	for _, b := range m.Blocks {
-		most = min(most, mostRanks(b.Block.Inner()))
+	most := math.MaxInt
+	for _, matrix := range m.tallies {
+		for _, t := range matrix.Tensors {
+			most = min(most, mostRanks(t.Rows), mostRanks(t.Cols))
+		}
 	}
 	return most
 }
 
 func mostRanks(a arch.Axis) int {
-	run := multiple(a.Width, a.Block)
 	switch {
-	case a.Kind == arch.Whole:
+	case a.Kind == arch.Whole, a.Kind == arch.KVHeads:
 		return math.MaxInt
-	case a.Kind == arch.QueryHeads && run > 1: // A block spans heads, so KV heads can't be copied one by one.
-		return ceilDiv(a.Units/a.Group, multiple(a.Group*a.Width, a.Block))
+	case a.Kind == arch.ExpertColumns:
+		return max(a.Group, ceilDiv(a.Units, a.Block))
+	case a.Kind == arch.QueryHeads && a.Block > 1: // A block spans heads, so KV heads can't be copied one by one.
+		return ceilDiv(a.Units/a.Group, arch.Multiple(a.Group, a.Block))
 	}
-	return ceilDiv(a.Units, run)
-}
-
-// multiple gives the least count of things of one size that fills whole blocks.
-func multiple(size, block int) int {
-	divisor := block
-	for rest := size; rest != 0; {
-		divisor, rest = rest, divisor%rest
-	}
-	return block / divisor
+	return ceilDiv(a.Units, a.Block)
 }
 
 // deal gives part i of n things in that many parts. The first parts take the remainder.

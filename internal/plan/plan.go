@@ -91,6 +91,7 @@ type Plan struct {
 	MaxOutputs   int    // Rows of logits in one step; at least MaxSeqs.
 	MixedPrefill int    // Prompt tokens in a step that also decodes, or 0 for no limit but MaxTokens.
 	Caches       Caches // The same on every rank.
+	States       int    `json:",omitempty"` // How many states of the Delta layers each rank has room for.
 	Ranks        []Rank
 
 	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.

@@ -1,5 +1,5 @@
 // Package device is what the model needs from hardware: memory, a way to fill
-// it, and eight coarse operations that leave each device room to fuse.
+// it, and a few coarse operations that leave each device room to fuse.
 // A device never sees the model: each allocation and operation carries its own sizes.
 package device
 
@@ -97,6 +97,9 @@ type Rank interface {
 	// Cache allocates the keys and values of a cache group's layers, for the plan's blocks of that group.
 	Cache(layout.Cache) (Cache, error)
 
+	// States allocates the plan's states of the Delta layers. They count as KV.
+	States(layout.State) (States, error)
+
 	// Rotary allocates a rotation. The device computes its angles at the start of each step.
 	Rotary(layout.Rotary) (Rotary, error)
 
@@ -113,6 +116,9 @@ type Buffer any
 
 // Cache is a handle to a cache group's keys and values.
 type Cache any
+
+// States is a handle to the states of the Delta layers.
+type States any
 
 // Rotary is a handle to a rotation.
 type Rotary any
@@ -140,6 +146,7 @@ type Uploader interface {
 // Tile is a rectangle of one of a matrix's planes: little-endian numbers, encoded as the matrix's format says.
 // Of quantized values, its first column, Cols and Stride are multiples of arch.PackedRun.
 type Tile struct {
+	Index      int // Which of a stack's matrices it belongs to.
 	Plane      arch.Plane
 	Data       []byte
 	Rows, Cols int

@@ -17,6 +17,7 @@ type handles struct {
 	matrices map[arch.Param]device.Matrix // By the first tensor in each.
 	buffers  map[layout.Buffer]device.Buffer
 	caches   []device.Cache
+	states   device.States
 	rotaries []device.Rotary
 }
 
@@ -29,6 +30,11 @@ func allocate(m *layout.Model, shard layout.Shard, rank device.Rank) (h handles,
 	// Caches come first, since a device may start to compile their attention kernels.
 	for group := range m.Caches {
 		if h.caches[group], err = rank.Cache(m.Cache(group, shard)); err != nil {
+			return h, nil, err
+		}
+	}
+	if m.States.Layers > 0 {
+		if h.states, err = rank.States(m.State(shard)); err != nil {
 			return h, nil, err
 		}
 	}
@@ -48,7 +54,7 @@ func allocate(m *layout.Model, shard layout.Shard, rank device.Rank) (h handles,
 		if err != nil {
 			return h, nil, err
 		}
-		h.matrices[cuts[0].Param] = handle
+		h.matrices[matrix.Tensors[0].Param] = handle
 		for _, cut := range cuts {
 			parts = append(parts, Part{cut, handle})
 		}
@@ -56,9 +62,14 @@ func allocate(m *layout.Model, shard layout.Shard, rank device.Rank) (h handles,
 	return h, parts, nil
 }
 
+// matrix gives the matrix that a role's tensor leads, or nil if the model has none.
+func (h handles) matrix(role arch.Role, layer int) device.Matrix {
+	return h.matrices[arch.Param{Role: role, Layer: layer}]
+}
+
 // linear gives the matrix that a role's weight leads, and that of its bias. Each is nil if the model has none.
 func (h handles) linear(role arch.Role, layer int) (weight, bias device.Matrix) {
-	return h.matrices[arch.Param{Role: role, Layer: layer}], h.matrices[arch.Param{Role: role, Layer: layer, Bias: true}]
+	return h.matrix(role, layer), h.matrices[arch.Param{Role: role, Layer: layer, Bias: true}]
 }
 
 func (h handles) projection(role arch.Role, layer int, norm device.Norm) device.Projection {
@@ -68,5 +79,5 @@ func (h handles) projection(role arch.Role, layer int, norm device.Norm) device.
 
 func (h handles) norm(n arch.Norm, role arch.Role, layer int) device.Norm {
 	weight, bias := h.linear(role, layer)
-	return device.Norm{Kind: n.Kind, Epsilon: n.Epsilon, Weight: weight, Bias: bias}
+	return device.Norm{Kind: n.Kind, Epsilon: n.Epsilon, Offset: n.Offset, Weight: weight, Bias: bias}
 }

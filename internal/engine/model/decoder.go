@@ -3,72 +3,131 @@
 package model
 
 import (
+	"cmp"
+	"math"
+
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-// Decoder is one rank's share of a model. Whatever its architecture lacks is nil.
-type Decoder struct {
-	vocab  layout.Span   // This rank's share,
-	shares []layout.Span // and every rank's.
+// Decoder is one rank's share of a model: a step's operations, in order, each bound to its weights and buffers.
+type Decoder struct{ stages []stage }
 
-	embedding      device.Matrix
-	projectIn      device.Projection
-	positions      device.Matrix
-	positionOffset int
-	blocks         []block
-	projectOut     device.Projection
-	head           device.Projection
-
-	residual [2]device.Buffer // [rows, Hidden], by layout.Extent.
-	embedded [2]device.Buffer // [rows, EmbedDim], likewise.
-	logits   device.Buffer    // [outputs, vocab]
-}
-
-// block is an arch.Block on a rank.
-type block struct {
-	// body is all that differs between kinds of block: it fills inner from the residual.
-	body  func(ops device.Ops, residual device.Buffer)
-	inner device.Buffer
-	// selected, in the last mixer only, takes the rows of inner that have an output.
-	selected device.Buffer
-
-	out, outBias device.Matrix
-	postNorm     device.Norm
-}
+// A stage issues a few of those operations.
+type stage func(device.Ops)
 
 // Forward issues one step's operations, which are the same for every batch.
 func (d *Decoder) Forward(ops device.Ops) {
-	x := d.residual[layout.PerToken]
-	if embedded := d.embedded[layout.PerToken]; embedded == nil {
-		ops.Embed(x, d.embedding, d.vocab)
+	for _, issue := range d.stages {
+		issue(ops)
+	}
+}
+
+// builder writes a Decoder.
+type builder struct {
+	Decoder
+	handles
+	model *layout.Model
+	shard layout.Shard
+}
+
+// New allocates a shard of a model on a rank. The decoder is ready once all the parts are filled.
+func New(m *layout.Model, shard layout.Shard, rank device.Rank) (*Decoder, []Part, error) {
+	h, parts, err := allocate(m, shard, rank)
+	if err != nil {
+		return nil, nil, err
+	}
+	b := builder{handles: h, model: m, shard: shard}
+	b.embed()
+	for i := range m.Layers {
+		b.layer(i)
+	}
+	b.head()
+	return &b.Decoder, parts, nil
+}
+
+func (b *builder) then(stages ...stage) { b.stages = append(b.stages, stages...) }
+
+func (b *builder) residual(extent layout.Extent) device.Buffer {
+	return b.buffers[b.model.Residual(extent)]
+}
+
+// embed fills the residual from the tokens.
+func (b *builder) embed() {
+	m, x := b.model, b.residual(layout.PerToken)
+	lookUp := func(out device.Buffer, role arch.Role, scale float32) {
+		table, vocab := b.matrix(role, 0), b.shard.Values(m.VocabAxis())
+		b.then(func(ops device.Ops) { ops.Embed(out, table, vocab, scale) })
+	}
+	if embedded := b.buffers[m.Embedded(layout.PerToken)]; embedded == nil {
+		lookUp(x, arch.Embedding, cmp.Or(m.EmbedScale, 1))
 	} else {
-		ops.Embed(embedded, d.embedding, d.vocab)
-		ops.Project(x, embedded, d.projectIn)
+		lookUp(embedded, arch.Embedding, cmp.Or(m.EmbedScale, 1))
+		b.then(project(x, embedded, b.projection(arch.ProjectIn, 0, device.Norm{})))
 	}
-	if d.positions != nil {
-		ops.AddPositions(x, d.positions, d.positionOffset)
+	if positions := b.matrix(arch.Positions, 0); positions != nil {
+		b.then(func(ops device.Ops) { ops.AddPositions(x, positions, m.PositionOffset) })
+	}
+	if width := m.LayerInputs.Width; width > 0 {
+		b.then(project(b.buffers[m.ProjectedInputs()], x, b.projection(arch.InputProjection, 0, device.Norm{})))
+		lookUp(b.buffers[m.EmbeddedInputs()], arch.InputEmbedding, float32(math.Sqrt(float64(width))))
+	}
+}
+
+// layer runs a layer's blocks on the residual.
+func (b *builder) layer(i int) {
+	spec, blocks := &b.model.Layers[i], b.model.Blocks[i]
+	extent := blocks[1].Extent
+	x, scale := b.residual(extent), b.matrix(arch.LayerScale, i)
+	// The layer's scale goes with its last addition.
+	var ffnScale device.Matrix
+	if spec.Input == nil {
+		ffnScale = scale
 	}
 
-	for i := range d.blocks {
-		b := &d.blocks[i]
-		b.body(ops, x)
-		inner := b.inner
-		if b.selected != nil {
-			ops.Select(d.residual[layout.PerOutput], x)
-			ops.Select(b.selected, inner)
-			x, inner = d.residual[layout.PerOutput], b.selected
-		}
-		ops.Accumulate(x, inner, b.out, b.outBias)
-		if b.postNorm.Weight != nil {
-			ops.Normalize(x, b.postNorm)
-		}
+	mixer, ffn := b.block(&blocks[0], arch.MixerNorm, arch.MixerOutNorm, extent), b.block(&blocks[1], arch.FFNNorm, arch.FFNOutNorm, extent)
+	if spec.FFN.Parallel {
+		b.then(mixer.read, ffn.read, mixer.addTo(x, nil))
+	} else {
+		b.then(mixer.read, mixer.addTo(x, nil), ffn.read)
 	}
+	if spec.Beside == nil {
+		b.then(ffn.addTo(x, ffnScale))
+	} else {
+		joint, beside := b.buffers[b.model.Joint(extent)], b.block(&blocks[2], arch.BesideNorm, arch.BesideOutNorm, extent)
+		both := device.Addition{Norm: b.norm(spec.JointNorm, arch.JointNorm, i), Factor: ffnScale}
+		ffn.addition.Replace = true
+		b.then(ffn.addTo(joint, nil), beside.read, beside.addTo(joint, nil), func(ops device.Ops) { ops.Add(x, joint, both) })
+	}
+	if spec.Input != nil {
+		input := b.block(&blocks[len(blocks)-1], arch.InputNorm, arch.InputOutNorm, extent)
+		b.then(input.read, input.addTo(x, scale))
+	}
+}
 
-	if projected := d.embedded[layout.PerOutput]; projected != nil {
-		ops.Project(projected, x, d.projectOut)
-		x = projected
+// head turns the residual of each output into a token.
+func (b *builder) head() {
+	m, x, logits := b.model, b.residual(layout.PerOutput), b.buffers[b.model.Logits()]
+	head := b.projection(arch.Head, 0, b.norm(m.FinalNorm, arch.FinalNorm, 0))
+	if m.TiedHead {
+		head.Weight = b.matrix(arch.Embedding, 0)
 	}
-	ops.Project(d.logits, x, d.head)
-	ops.Sample(d.logits, d.shares)
+	if projected := b.buffers[m.Embedded(layout.PerOutput)]; projected != nil { // The final norm then comes before the projection out.
+		b.then(project(projected, x, b.projection(arch.ProjectOut, 0, head.Norm)))
+		x, head.Norm = projected, device.Norm{}
+	}
+	b.then(project(logits, x, head))
+	if scale := cmp.Or(m.LogitScale, 1); scale != 1 || m.LogitCap != 0 {
+		b.then(func(ops device.Ops) { ops.Rescale(logits, scale, m.LogitCap) })
+	}
+	shares := make([]layout.Span, b.shard.Ranks)
+	for rank := range shares {
+		shares[rank] = layout.Shard{Rank: rank, Ranks: len(shares)}.Values(m.VocabAxis())
+	}
+	b.then(func(ops device.Ops) { ops.Sample(logits, shares) })
+}
+
+func project(out, x device.Buffer, p device.Projection) stage {
+	return func(ops device.Ops) { ops.Project(out, x, p) }
 }

@@ -1,18 +1,62 @@
 package arch
 
-// Layer is a block that mixes a sequence's tokens, and then one that treats each by itself.
-type Layer struct{ Mixer, FFN Block }
+// Layer is a block that mixes a sequence's tokens, and then those that treat each by itself.
+type Layer struct {
+	Mixer, FFN Block
+
+	// Beside, if not nil, is a second FFN that reads the same residual as the first.
+	// Their outputs are summed, and JointNorm applies to that sum before it joins the residual.
+	Beside    *Block `json:",omitempty"`
+	JointNorm Norm   `json:",omitzero"`
+
+	Input  *Block `json:",omitempty"` // If not nil, a LayerInput, which comes last.
+	Scaled bool   `json:",omitempty"` // The layer ends by multiplying the residual by a learned number.
+}
+
+// Blocks lists the blocks that the layer has, in the order that they run.
+func (l *Layer) Blocks() []*Block {
+	blocks := []*Block{&l.Mixer, &l.FFN}
+	for _, b := range []*Block{l.Beside, l.Input} {
+		if b != nil {
+			blocks = append(blocks, b)
+		}
+	}
+	return blocks
+}
+
+func (l *Layer) list(t *table) {
+	l.Mixer.list(t, MixerNorm, MixerOutNorm)
+	l.FFN.list(t, FFNNorm, FFNOutNorm)
+	if l.Beside != nil {
+		l.Beside.list(t, BesideNorm, BesideOutNorm)
+		t.norm(JointNorm, t.hidden, l.JointNorm)
+	}
+	if l.Input != nil {
+		l.Input.list(t, InputNorm, InputOutNorm)
+	}
+	if l.Scaled {
+		t.exact(LayerScale, WholeAxis(1))
+	}
+}
 
 // Block reads the residual and adds to it. It reads through linear layers that
 // the ranks divide by output, and adds through one that they divide by input.
 // So the ranks meet once a block, to sum.
 type Block struct {
 	Norm     Norm // Of the block's input.
-	PostNorm bool // Norm applies to the residual after the addition instead.
+	PostNorm bool `json:",omitempty"` // Norm applies to the residual after the addition instead.
+	Parallel bool `json:",omitempty"` // For a Dense FFN: it reads the residual as it was before the mixer added to it.
+
+	// These apply in turn to the ranks' sum, before it joins the residual. A Scale of 0 stands for 1.
+	OutNorm Norm    `json:",omitzero"`
+	Scale   float32 `json:",omitempty"`
 
 	// Exactly one of these is set.
-	Attention *Attention
-	Dense     *Dense
+	Attention  *Attention  `json:",omitempty"`
+	Delta      *Delta      `json:",omitempty"`
+	Dense      *Dense      `json:",omitempty"`
+	Experts    *Experts    `json:",omitempty"`
+	LayerInput *LayerInput `json:",omitempty"`
 }
 
 // Linear is what may differ between linear layers of one shape.
@@ -21,82 +65,42 @@ type Linear struct {
 	Format Format
 }
 
-// Attention is causal attention, with grouped queries.
-type Attention struct {
-	Heads, KVHeads, HeadDim int
-
-	Window int     // How many of the latest positions a token sees, its own included; 0 for all.
-	QKNorm Norm    // Of each query and key head, before the rotation.
-	Rotary *Rotary // Nil if nothing is rotated.
-
-	In, Out Linear // In is the query, key and value projections.
-
-	CacheScales []CacheScale // The checkpoint's, for each KV head. Nil if it has none.
-}
-
-// CacheScale is what an FP8 cache divides a head's keys and values by before it rounds them.
-type CacheScale struct{ Key, Value float32 }
-
-// Dense is a feed-forward network.
-type Dense struct {
-	Width      int
-	Activation Activation
-	Gated      bool // It is down(act(gate(x)) * up(x)), not down(act(up(x))).
-
-	In, Out Linear // In is the gate and the up projection.
-}
-
-// Inner is the axis that the ranks divide between the block's input and output projections.
-func (b *Block) Inner() Axis {
-	if b.Attention != nil {
-		return b.Attention.QueryAxis()
-	}
-	return b.Dense.Axis()
-}
-
 // list adds the block's tensors to the table.
-func (b *Block) list(t *table, norm Role) {
+func (b *Block) list(t *table, norm, outNorm Role) {
 	t.norm(norm, t.hidden, b.Norm)
 	switch {
 	case b.Attention != nil:
 		b.Attention.list(t)
+	case b.Delta != nil:
+		b.Delta.list(t)
 	case b.Dense != nil:
-		b.Dense.list(t)
+		b.Dense.list(t, Gate, Up, Down)
+	case b.Experts != nil:
+		b.Experts.list(t)
+	case b.LayerInput != nil:
+		b.LayerInput.list(t)
 	}
+	t.norm(outNorm, t.hidden, b.OutNorm)
 }
 
-// QueryAxis is the axis of the query heads.
-func (a *Attention) QueryAxis() Axis {
-	return Axis{Kind: QueryHeads, Units: a.Heads, Width: a.HeadDim, Group: a.Heads / a.KVHeads, Block: a.Out.Format.run()}
-}
-
-// KVAxis is the axis of the key heads, and of the value heads.
-func (a *Attention) KVAxis() Axis {
-	axis := a.QueryAxis()
-	axis.Kind, axis.Units = KVHeads, a.KVHeads
-	return axis
-}
-
-func (a *Attention) list(t *table) {
-	t.linear(Query, a.QueryAxis(), t.hidden, a.In)
-	t.linear(Key, a.KVAxis(), t.hidden, a.In)
-	t.linear(Value, a.KVAxis(), t.hidden, a.In)
-	t.norm(QueryNorm, WholeAxis(a.HeadDim), a.QKNorm)
-	t.norm(KeyNorm, WholeAxis(a.HeadDim), a.QKNorm)
-	t.linear(AttentionOut, t.hidden, a.QueryAxis(), a.Out)
-}
-
-// Axis is the axis of the network's columns.
-func (d *Dense) Axis() Axis {
-	return Axis{Kind: Columns, Units: d.Width, Width: 1, Block: d.Out.Format.run()}
-}
-
-func (d *Dense) list(t *table) {
-	if d.Gated {
-		t.linear(Gate, d.Axis(), t.hidden, d.In)
+// clone gives a layer that shares no settings with l.
+func (l Layer) clone() Layer {
+	l.Beside, l.Input = cloned(l.Beside), cloned(l.Input)
+	for _, b := range l.Blocks() {
+		b.Attention, b.Delta, b.Dense = cloned(b.Attention), cloned(b.Delta), cloned(b.Dense)
+		b.Experts, b.LayerInput = cloned(b.Experts), cloned(b.LayerInput)
+		if b.Experts != nil {
+			b.Experts.Shared = cloned(b.Experts.Shared)
+		}
 	}
-	t.linear(Up, d.Axis(), t.hidden, d.In)
-	t.linear(Down, t.hidden, d.Axis(), d.Out)
+	return l
+}
+
+func cloned[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }
 
 // Stack describes the commonest list of layers: attention and a dense FFN, alike in all but their windows.
@@ -104,6 +108,8 @@ type Stack struct {
 	Depth     int
 	Norm      Norm
 	PostNorm  bool
+	OutNorm   Norm
+	Scale     float32
 	Attention Attention
 	Dense     Dense
 	Windows   []int // One for each layer, or nil for Attention's own.
@@ -111,14 +117,14 @@ type Stack struct {
 
 // Layers lists the stack's layers.
 func (s Stack) Layers() []Layer {
-	layers := make([]Layer, s.Depth)
+	layers, block := make([]Layer, s.Depth), Block{Norm: s.Norm, PostNorm: s.PostNorm, OutNorm: s.OutNorm, Scale: s.Scale}
 	for i := range layers {
-		attention, dense := s.Attention, s.Dense
+		l := &layers[i]
+		l.Mixer, l.FFN = block, block
+		l.Mixer.Attention, l.FFN.Dense = new(s.Attention), new(s.Dense)
 		if s.Windows != nil {
-			attention.Window = s.Windows[i]
+			l.Mixer.Attention.Window = s.Windows[i]
 		}
-		layers[i].Mixer = Block{Norm: s.Norm, PostNorm: s.PostNorm, Attention: &attention}
-		layers[i].FFN = Block{Norm: s.Norm, PostNorm: s.PostNorm, Dense: &dense}
 	}
 	return layers
 }

@@ -19,12 +19,32 @@ type Config struct {
 	LearnedPositions bool // A table's row for each position is added to the embedding.
 	PositionOffset   int  // The row of that table that holds position 0.
 
+	EmbedScale  float32     `json:",omitempty"` // Multiplies the embedding. 0 stands for 1.
+	LayerInputs LayerInputs `json:",omitzero"`
+
 	Layers    []Layer
 	FinalNorm Norm
 	TiedHead  bool // The embedding is the output head too.
 
+	// The logits are multiplied by LogitScale, and then each, x, becomes LogitCap·tanh(x/LogitCap). 0 leaves either step out.
+	LogitScale, LogitCap float32 `json:",omitempty"`
+
 	ProjectIn, ProjectOut, Head Linear // The linear layers outside Layers, where the model has them.
 }
+
+// LayerInputs makes the input of each layer's LayerInput block, for a token whose scaled embedding is x:
+//
+//	(Norm(Projection(x)/√Hidden) + embedding·√Width) / √2
+//
+// The projection and that second embedding have Width columns for each layer in turn. Width is 0 in a model without them.
+type LayerInputs struct {
+	Width      int
+	Norm       Norm
+	Projection Linear
+}
+
+// LayerInputsAxis is the axis of all the layers' inputs.
+func (c *Config) LayerInputsAxis() Axis { return WholeAxis(len(c.Layers) * c.LayerInputs.Width) }
 
 // LongAfter is the length past which a sequence is rotated differently at all of its positions, or 0 if none is.
 func (c *Config) LongAfter() (length int) {
@@ -41,6 +61,7 @@ type Norm struct {
 	Kind    NormKind
 	Epsilon float32
 	Bias    bool
+	Offset  float32 `json:",omitempty"` // Is added to each weight. Gemma 2, Gemma 3 and Qwen3.5 store theirs less 1.
 }
 
 // NormKind is a way to normalize a vector.
@@ -71,6 +92,10 @@ const (
 type Rotary struct {
 	InvFreq []float32
 	Scale   float32 // Multiplies the sine and the cosine.
+
+	// If QueryGain isn't 0, the query at position p is multiplied by 1 + QueryGain·ln(1 + ⌊p/GainPeriod⌋).
+	QueryGain  float32 `json:",omitempty"`
+	GainPeriod int     `json:",omitempty"`
 
 	// Longrope only: a sequence of more than LongAfter tokens uses LongInvFreq
 	// at all of its positions.

@@ -13,14 +13,7 @@ type family struct {
 	name      string // As in config.json's architectures.
 	modelType string
 	read      func(*keys, *Config)
-
-	// modules names the module that holds each role's weight and bias, with #
-	// for the layer. Roles that name one module are stacked in it, in the order of Tensors.
-	modules map[Role]string
-	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
-	prefix string
-	// transposed means that the layers' matrices are stored as [columns, rows].
-	transposed bool
+	storage
 }
 
 var families = []*family{&llama, &mistral, &qwen2, &qwen3, &phi3, &opt, &gpt2}

@@ -7,7 +7,8 @@ import "github.com/hotseat/hotseat/internal/dtype"
 //	weight[n, k] = (value[n, k] - zero[n, k/Group]) * scale[n, k/Group] * rowScale[n]
 //
 // A format lacks the factors that it has no use for. An integer without a zero point
-// is centred on half of its range. The zero Format is plain values of the plan's dtype.
+// is centred on half of its range. The zero Format is plain values of the plan's dtype,
+// and a vector that can't afford rounding to that has values of Float32.
 type Format struct {
 	Values Encoding
 
@@ -59,8 +60,8 @@ const (
 // matrix's columns, and the start and length of every part of a row.
 const PackedRun = 8
 
-// Quantized reports whether the format is other than plain.
-func (f Format) Quantized() bool { return f.Values != Plain }
+// Quantized reports whether the values are narrower than any dtype.
+func (f Format) Quantized() bool { return f.Values > Float32 }
 
 // Planes lists the planes that the format has.
 func (f Format) Planes() []Plane {

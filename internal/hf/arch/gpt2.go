@@ -1,8 +1,8 @@
 package arch
 
 var gpt2 = family{
-	name: "GPT2LMHeadModel", modelType: "gpt2", prefix: "transformer.", transposed: true,
-	modules: map[Role]string{
+	name: "GPT2LMHeadModel", modelType: "gpt2",
+	storage: storage{prefix: "transformer.", transposed: true, modules: map[Role]string{
 		Embedding:    "wte",
 		Positions:    "wpe",
 		MixerNorm:    "h.#.ln_1",
@@ -15,7 +15,7 @@ var gpt2 = family{
 		Down:         "h.#.mlp.c_proj",
 		FinalNorm:    "ln_f",
 		Head:         "lm_head",
-	},
+	}},
 	read: func(k *keys, c *Config) {
 		s := Stack{Depth: k.sizeUpTo(k.spelling("n_layer", "num_hidden_layers"), required, maxLayers)}
 		c.Hidden = k.size(k.spelling("n_embd", "hidden_size"), required)

@@ -1,11 +1,9 @@
 package arch
 
-import "maps"
-
 // Llama, and the families that differ from it in a few choices.
 var (
 	llama = family{
-		name: "LlamaForCausalLM", modelType: "llama", prefix: "model.", modules: llamaModules,
+		name: "LlamaForCausalLM", modelType: "llama", storage: llamaStorage,
 		read: func(k *keys, c *Config) {
 			// The first conversions had another name for the context length.
 			s := readLlama(k, c, llamaDefaults{positions: k.size("max_sequence_length", 2048), eps: 1e-6})
@@ -16,7 +14,7 @@ var (
 	}
 
 	mistral = family{
-		name: "MistralForCausalLM", modelType: "mistral", prefix: "model.", modules: llamaModules,
+		name: "MistralForCausalLM", modelType: "mistral", storage: llamaStorage,
 		read: func(k *keys, c *Config) {
 			s := readLlama(k, c, llamaDefaults{positions: 131072, eps: 1e-6})
 			s.Windows = k.windows(s.Depth, 4096, 0, k.layerTypes())
@@ -25,7 +23,7 @@ var (
 	}
 
 	qwen2 = family{
-		name: "Qwen2ForCausalLM", modelType: "qwen2", prefix: "model.", modules: llamaModules,
+		name: "Qwen2ForCausalLM", modelType: "qwen2", storage: llamaStorage,
 		read: func(k *keys, c *Config) {
 			s := readQwen(k, c, 0)
 			s.Attention.In.Bias = true
@@ -34,8 +32,8 @@ var (
 	}
 
 	qwen3 = family{
-		name: "Qwen3ForCausalLM", modelType: "qwen3", prefix: "model.",
-		modules: with(llamaModules, map[Role]string{
+		name: "Qwen3ForCausalLM", modelType: "qwen3",
+		storage: llamaStorage.with(map[Role]string{
 			QueryNorm: "layers.#.self_attn.q_norm",
 			KeyNorm:   "layers.#.self_attn.k_norm",
 		}),
@@ -49,8 +47,8 @@ var (
 	}
 
 	phi3 = family{
-		name: "Phi3ForCausalLM", modelType: "phi3", prefix: "model.",
-		modules: with(llamaModules, map[Role]string{
+		name: "Phi3ForCausalLM", modelType: "phi3",
+		storage: llamaStorage.with(map[Role]string{
 			Query: "layers.#.self_attn.qkv_proj",
 			Key:   "layers.#.self_attn.qkv_proj",
 			Value: "layers.#.self_attn.qkv_proj",
@@ -65,7 +63,7 @@ var (
 	}
 )
 
-var llamaModules = map[Role]string{
+var llamaStorage = storage{prefix: "model.", modules: map[Role]string{
 	Embedding:    "embed_tokens",
 	MixerNorm:    "layers.#.input_layernorm",
 	Query:        "layers.#.self_attn.q_proj",
@@ -78,13 +76,7 @@ var llamaModules = map[Role]string{
 	Down:         "layers.#.mlp.down_proj",
 	FinalNorm:    "norm",
 	Head:         "lm_head",
-}
-
-func with(base, changes map[Role]string) map[Role]string {
-	modules := maps.Clone(base)
-	maps.Copy(modules, changes)
-	return modules
-}
+}}
 
 // llamaDefaults holds what absent keys mean, where the families disagree.
 type llamaDefaults struct {

@@ -1,8 +1,8 @@
 package arch
 
 var opt = family{
-	name: "OPTForCausalLM", modelType: "opt", prefix: "model.",
-	modules: map[Role]string{
+	name: "OPTForCausalLM", modelType: "opt",
+	storage: storage{prefix: "model.", modules: map[Role]string{
 		Embedding:    "decoder.embed_tokens",
 		Positions:    "decoder.embed_positions",
 		ProjectIn:    "decoder.project_in",
@@ -17,7 +17,7 @@ var opt = family{
 		FinalNorm:    "decoder.final_layer_norm",
 		ProjectOut:   "decoder.project_out",
 		Head:         "lm_head",
-	},
+	}},
 	read: func(k *keys, c *Config) {
 		s := Stack{Depth: k.sizeUpTo("num_hidden_layers", required, maxLayers)}
 		c.Hidden = k.size("hidden_size", required)

@@ -1,8 +1,39 @@
 package arch
 
 import (
+	"maps"
 	"strconv"
 	"strings"
+)
+
+// storage says how a family's checkpoints name and arrange its tensors.
+type storage struct {
+	// modules names the module that holds each role's weight and bias, with # for the
+	// layer. Roles that name one module follow one another in it, in the order of Tensors.
+	modules map[Role]string
+	// parameters gives the whole names of the tensors that aren't a module's weight or bias.
+	parameters map[Role]string
+	// interleaved marks, by its first role, each module whose roles take turns instead.
+	interleaved map[Role]interleaving
+	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
+	prefix string
+	// transposed means that the layers' matrices are stored as [columns, rows].
+	transposed bool
+}
+
+// with gives the same storage with more modules, or other names for some.
+func (s storage) with(modules map[Role]string) storage {
+	s.modules = maps.Clone(s.modules)
+	maps.Copy(s.modules, modules)
+	return s
+}
+
+// interleaving says how much of a role a module holds before it is the next one's turn.
+type interleaving uint8
+
+const (
+	byUnit   interleaving = iota + 1 // A head, or a column.
+	byKVHead                         // A KV head, or all the heads that read one.
 )
 
 // Place is where a checkpoint keeps one of the model's tensors.

@@ -11,19 +11,12 @@ import (
 func (c *Config) SetFormats(formats map[Param]Format) error {
 	c.Layers = slices.Clone(c.Layers)
 	for i := range c.Layers {
-		for _, b := range []*Block{&c.Layers[i].Mixer, &c.Layers[i].FFN} {
-			if b.Attention != nil {
-				b.Attention = new(*b.Attention)
-			}
-			if b.Dense != nil {
-				b.Dense = new(*b.Dense)
-			}
-		}
+		c.Layers[i] = c.Layers[i].clone()
 	}
 	leaders := map[*Linear]Param{}
 	for _, t := range c.Tensors() {
-		l, format := c.linear(t.Param), formats[t.Param]
-		if l == nil || t.Vector {
+		l, format := t.linear, formats[t.Param]
+		if l == nil {
 			continue
 		}
 		if leader, joined := leaders[l]; !joined {
@@ -32,27 +25,6 @@ func (c *Config) SetFormats(formats map[Param]Format) error {
 			return fmt.Errorf("%s is %v, but %s is %v, and matrices that multiply the same input must have one format%s",
 				c.TensorName(leader), l.Format, c.TensorName(t.Param), format, GuestAdvice)
 		}
-	}
-	return nil
-}
-
-// linear gives the settings of the linear layer that a parameter belongs to, or nil if it belongs to none.
-func (c *Config) linear(p Param) *Linear {
-	switch layer := &c.Layers[p.Layer]; p.Role {
-	case ProjectIn:
-		return &c.ProjectIn
-	case ProjectOut:
-		return &c.ProjectOut
-	case Head:
-		return &c.Head
-	case Query, Key, Value:
-		return &layer.Mixer.Attention.In
-	case AttentionOut:
-		return &layer.Mixer.Attention.Out
-	case Gate, Up:
-		return &layer.FFN.Dense.In
-	case Down:
-		return &layer.FFN.Dense.Out
 	}
 	return nil
 }

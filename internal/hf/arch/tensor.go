@@ -3,26 +3,76 @@ package arch
 // Role is the part that a tensor plays in the decoder.
 type Role uint8
 
-// The roles. The first six are outside the layers.
+// The roles. Those up to Head are outside the layers.
 const (
 	Embedding Role = iota
 	Positions
 	ProjectIn
 	ProjectOut
+	InputEmbedding // These three make Config.LayerInputs.
+	InputProjection
+	InputProjectionNorm
 	FinalNorm
 	Head
 
+	// Each of a layer's blocks may have a norm of its input, and one of its output.
 	MixerNorm
+	MixerOutNorm
+	FFNNorm
+	FFNOutNorm
+	BesideNorm
+	BesideOutNorm
+	InputNorm
+	InputOutNorm
+	JointNorm
+	LayerScale
+
+	// Attention.
 	Query
 	Key
 	Value
+	AttentionGate
 	QueryNorm
 	KeyNorm
+	Sinks
 	AttentionOut
-	FFNNorm
+
+	// Delta. transformers calls the rates b and a, the gate z, DecayBias dt_bias, and DecayLog A_log.
+	DeltaQuery
+	DeltaKey
+	DeltaValue
+	DeltaGate
+	WriteRate
+	DecayRate
+	QueryTaps
+	KeyTaps
+	ValueTaps
+	DecayBias
+	DecayLog
+	DeltaNorm
+	DeltaOut
+
+	// Dense.
 	Gate
 	Up
 	Down
+
+	// Experts.
+	RouterNorm
+	Router
+	SharedRouter
+	SelectionBias
+	ExpertScales
+	ExpertGate
+	ExpertUp
+	ExpertDown
+	SharedGate
+	SharedUp
+	SharedDown
+
+	// LayerInput.
+	InputGate
+	InputDown
 )
 
 // Param names one of a model's tensors by what it does.
@@ -30,6 +80,9 @@ type Param struct {
 	Role  Role
 	Layer int // 0 for the roles outside the layers.
 	Bias  bool
+
+	// Expert is which of a stack's matrices is meant, among the whole model's. It is 0 in the tensor table, whose row stands for all.
+	Expert int `json:",omitempty"`
 }
 
 // InLayer reports whether the tensor belongs to a layer.
@@ -39,62 +92,40 @@ func (p Param) InLayer() bool { return p.Role > Head }
 // sharding and byte counts are all loops over that table.
 type Tensor struct {
 	Param
+	Stack      Axis // The experts, of which each has such a matrix or vector. Zero if there is only one.
 	Rows, Cols Axis // A linear layer's are its outputs and its inputs.
-	Vector     bool // A norm's weight, or a bias. It has one row.
+	Vector     bool // It has one row, as a norm's weight or a bias does.
 	Format     Format
+
+	linear *Linear // The settings that gave a matrix its Format. Nil for a table that is only looked up in.
 }
-
-// Axis is one side of a tensor, and says how ranks divide it. Every rank gets
-// the same part of equal axes, which is what makes a block's tensors fit together.
-type Axis struct {
-	Kind         AxisKind
-	Units, Width int // So many heads of Width values, or so many columns of 1.
-	Group        int // For heads: how many query heads read each KV head.
-	Block        int // A rank's part starts at a multiple of this many values.
-}
-
-// AxisKind is a way to divide an axis among ranks.
-type AxisKind uint8
-
-// The kinds of axis.
-const (
-	Whole      AxisKind = iota // Every rank has all of it.
-	Columns                    // Each rank has a run of it.
-	QueryHeads                 // Each rank has a run of heads.
-	KVHeads                    // Each rank has those that its query heads read.
-)
-
-// Len is the number of values along the axis.
-func (a Axis) Len() int { return a.Units * a.Width }
-
-// WholeAxis is an axis of n values that ranks don't divide.
-func WholeAxis(n int) Axis { return Axis{Kind: Whole, Units: n, Width: 1, Block: 1} }
-
-// VocabAxis is the axis of the model's tokens.
-func (c *Config) VocabAxis() Axis { return Axis{Kind: Columns, Units: c.Vocab, Width: 1, Block: 1} }
 
 // Tensors lists every tensor that the model needs.
 func (c *Config) Tensors() []Tensor {
 	t := table{hidden: WholeAxis(c.Hidden), tensors: make([]Tensor, 0, 8+10*len(c.Layers))}
 	embedded, projects := WholeAxis(c.EmbedDim), c.EmbedDim != c.Hidden
-	t.linear(Embedding, c.VocabAxis(), embedded, Linear{})
+	t.lookup(Embedding, c.VocabAxis(), embedded)
 	if c.LearnedPositions {
-		t.linear(Positions, WholeAxis(c.PositionOffset+c.MaxPositions), t.hidden, Linear{})
+		t.lookup(Positions, WholeAxis(c.PositionOffset+c.MaxPositions), t.hidden)
 	}
 	if projects {
-		t.linear(ProjectIn, t.hidden, embedded, c.ProjectIn)
+		t.linear(ProjectIn, t.hidden, embedded, &c.ProjectIn)
+	}
+	if inputs := &c.LayerInputs; inputs.Width > 0 {
+		t.lookup(InputEmbedding, c.VocabAxis(), c.LayerInputsAxis())
+		t.linear(InputProjection, c.LayerInputsAxis(), t.hidden, &inputs.Projection)
+		t.norm(InputProjectionNorm, WholeAxis(inputs.Width), inputs.Norm)
 	}
 	for t.layer = range c.Layers {
-		c.Layers[t.layer].Mixer.list(&t, MixerNorm)
-		c.Layers[t.layer].FFN.list(&t, FFNNorm)
+		c.Layers[t.layer].list(&t)
 	}
 	t.layer = 0
 	t.norm(FinalNorm, t.hidden, c.FinalNorm)
 	if projects {
-		t.linear(ProjectOut, embedded, t.hidden, c.ProjectOut)
+		t.linear(ProjectOut, embedded, t.hidden, &c.ProjectOut)
 	}
 	if !c.TiedHead {
-		t.linear(Head, c.VocabAxis(), embedded, c.Head)
+		t.linear(Head, c.VocabAxis(), embedded, &c.Head)
 	}
 	return t.tensors
 }
@@ -103,11 +134,23 @@ func (c *Config) Tensors() []Tensor {
 type table struct {
 	tensors []Tensor
 	hidden  Axis
-	layer   int
+
+	// These go into each tensor that is added.
+	layer int
+	stack Axis
 }
 
-func (t *table) linear(role Role, outputs, inputs Axis, l Linear) {
-	t.tensors = append(t.tensors, Tensor{Param: Param{Role: role, Layer: t.layer}, Rows: outputs, Cols: inputs, Format: l.Format})
+func (t *table) add(tensor Tensor) {
+	tensor.Layer, tensor.Stack = t.layer, t.stack
+	t.tensors = append(t.tensors, tensor)
+}
+
+func (t *table) lookup(role Role, rows, cols Axis) {
+	t.add(Tensor{Param: Param{Role: role}, Rows: rows, Cols: cols})
+}
+
+func (t *table) linear(role Role, outputs, inputs Axis, l *Linear) {
+	t.add(Tensor{Param: Param{Role: role}, Rows: outputs, Cols: inputs, Format: l.Format, linear: l})
 	if l.Bias {
 		t.vector(role, outputs, true)
 	}
@@ -123,5 +166,10 @@ func (t *table) norm(role Role, cols Axis, n Norm) {
 }
 
 func (t *table) vector(role Role, cols Axis, bias bool) {
-	t.tensors = append(t.tensors, Tensor{Param: Param{Role: role, Layer: t.layer, Bias: bias}, Rows: WholeAxis(1), Cols: cols, Vector: true})
+	t.add(Tensor{Param: Param{Role: role, Bias: bias}, Rows: WholeAxis(1), Cols: cols, Vector: true})
+}
+
+// exact adds a vector that stays in float32 whatever the plan's dtype.
+func (t *table) exact(role Role, cols Axis) {
+	t.add(Tensor{Param: Param{Role: role}, Rows: WholeAxis(1), Cols: cols, Vector: true, Format: Format{Values: Float32}})
 }

@@ -39,7 +39,7 @@ func (r *rank) Project(out, x device.Buffer, p device.Projection) {
 	}
 }
 
-func (r *rank) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
+func (r *rank) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, _ device.Addition) {
 	dst := residual.(*buffer)
 	r.newLinear(dst, x.(*buffer), weight.(*matrix)).out = r.partial
 	once := r.vectorData(bias, dst.cols)

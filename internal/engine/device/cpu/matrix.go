@@ -38,6 +38,7 @@ const panelStep = 2 * kernel.LineBytes
 // vector is a norm's weight or a bias, widened to float32. Its values have the
 // places that a matrix's rows have.
 type vector struct {
+	dtype dtype.Type // Of the tiles that fill it.
 	cols  int
 	gated bool
 	data  []float32
@@ -98,7 +99,11 @@ func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
 		return nil, err
 	}
 	if s.Use.IsVector() {
-		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, data: kernel.View[float32](data)}, nil
+		given := r.plan.DType
+		if s.Format.Values == arch.Float32 {
+			given = dtype.Float32
+		}
+		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, dtype: given, data: kernel.View[float32](data)}, nil
 	}
 	m := &matrix{format: s.Format, dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, gated: s.Use == layout.Gated}
 	for _, p := range s.Format.Planes() {
@@ -111,13 +116,12 @@ func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
 
 // uploader packs each tile as it is put, so one stage is all that it needs.
 type uploader struct {
-	dtype  dtype.Type
 	memory arena
 	stage  []byte
 }
 
 func (g *group) Uploader() (device.Uploader, error) {
-	u := &uploader{dtype: g.plan.DType}
+	u := new(uploader)
 	var err error
 	u.stage, err = u.memory.allocate(device.StageBytes)
 	return u, err
@@ -140,7 +144,7 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 			return err
 		}
 		for i := range tile.Rows * tile.Cols {
-			dst.data[place(col+i, dst.cols, dst.gated)] = u.dtype.Get(tile.Data, i)
+			dst.data[place(col+i, dst.cols, dst.gated)] = dst.dtype.Get(tile.Data, i)
 		}
 	case *matrix:
 		if !slices.Contains(dst.format.Planes(), tile.Plane) {

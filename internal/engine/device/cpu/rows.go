@@ -9,7 +9,7 @@ import (
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
+func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, _ float32) {
 	dst, m := out.(*buffer), table.(*matrix)
 	r.require(!m.format.Quantized(), "Embed: a quantized table")
 	r.require(m.cols == dst.cols && m.rows >= tokens.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, tokens.Len, dst.cols)

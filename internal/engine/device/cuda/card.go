@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"reflect"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,7 +35,7 @@ type card struct {
 	variant variant
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
-	byHeadDim  map[int]*attentionKernels
+	sets       map[setKey]any
 	byFormat   map[arch.Format]*formatKernels
 	multiplier *nvidia.Multiplier
 
@@ -65,7 +66,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	c.variant = c.group.compiler.variantFor(c.gpu.Arch, c.group.settings.arch, c.group.config.Plan.DType)
 	const graphsOverlapSince = 12030
 	c.overlap = c.variant.arch >= 90 && driverVersion >= graphsOverlapSince
-	c.byHeadDim = map[int]*attentionKernels{}
+	c.sets = map[setKey]any{}
 	c.byFormat = map[arch.Format]*formatKernels{}
 	c.startLoading(c.variant, c.modules(c.variant))
 
@@ -96,14 +97,27 @@ func (c *card) startLoading(v variant, modules []module) {
 	c.loading.Go(func() error { return load(c.context, c.group.compiler, v, modules...) })
 }
 
-// kernelsFor gives the attention kernels of a head size, and starts to load them if they are new.
-func (c *card) kernelsFor(headDim int) *attentionKernels {
-	if c.byHeadDim[headDim] == nil {
-		k, v := new(attentionKernels), c.variant
-		v.headDim, v.fp8Cache, c.byHeadDim[headDim] = headDim, c.group.config.Plan.FP8Cache, k
+// kernelSet is a pointer to a struct of kernels that are compiled for some sizes.
+type kernelSet[K any] interface {
+	*K
+	modules(variant) []module
+}
+
+// setKey tells a card's kernel sets apart.
+type setKey struct {
+	kind reflect.Type
+	variant
+}
+
+// kernelsOf gives a card's kernels of one kind and variant, and starts to load them if they are new.
+func kernelsOf[K any, P kernelSet[K]](c *card, v variant) P {
+	key := setKey{reflect.TypeFor[K](), v}
+	if c.sets[key] == nil {
+		k := P(new(K))
+		c.sets[key] = k
 		c.startLoading(v, k.modules(v))
 	}
-	return c.byHeadDim[headDim]
+	return c.sets[key].(P)
 }
 
 func (c *card) close() error {

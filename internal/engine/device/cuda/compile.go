@@ -47,6 +47,9 @@ type variant struct {
 	// These are for the kernels of quantized matrices only.
 	format arch.Format
 	tiling tiling
+
+	// defines is any more macros that a set of kernels is compiled with, as NAME=VALUE between spaces.
+	defines string
 }
 
 // hopper reports whether the instructions that only that generation has may be used.
@@ -62,10 +65,14 @@ func (v variant) options() []string {
 	if v.dtype == dtype.BFloat16 {
 		bfloat16 = 1
 	}
-	return append([]string{
+	options := []string{
 		"-arch=" + target, "-std=c++17", "-default-device",
 		fmt.Sprintf("-DBFLOAT16=%d", bfloat16), fmt.Sprintf("-DHEAD_DIM=%d", v.headDim), fmt.Sprintf("-DFP8_CACHE=%t", v.fp8Cache),
-	}, v.quantizedOptions()...)
+	}
+	for define := range strings.FieldsSeq(v.defines) {
+		options = append(options, "-D"+define)
+	}
+	return append(options, v.quantizedOptions()...)
 }
 
 // compiler turns kernel files into images, through a cache on disk. It opens

@@ -3,7 +3,6 @@ package cuda
 import (
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -12,12 +11,6 @@ const (
 	warp          = 32
 	skinnyRows    = 8 // The most rows that skinny multiplies.
 	skinnyThreads = 8 * warp
-	rotateThreads = 256
-	rotateRuns    = 3
-	decodeHeads   = 16
-	prefillWarps  = 4
-	prefillSpan   = 64
-	mergeThreads  = 512
 	sampleThreads = 1024
 	swigluThreads = 9 * warp
 	swigluTile    = 128
@@ -33,28 +26,6 @@ func sharedBytes(gpu nvidia.GPU) int { return min(100<<10, gpu.SharedBytes) }
 // card allows, which it rounds up to a size that the card has.
 func sharedPercent(gpu nvidia.GPU) int { return 100 * sharedBytes(gpu) / max(gpu.SharedBytes, 1) }
 
-// residentDecodes is how many blocks of decode a multiprocessor holds.
-func residentDecodes(c layout.Cache, gpu nvidia.GPU) int {
-	const stages, overhead = 2, 1 << 10
-	return sharedBytes(gpu) / (stages*stagedPageBytes(c) + overhead)
-}
-
-// stagedPageBytes is the size of decode.cuh's StagedPage.
-func stagedPageBytes(c layout.Cache) int {
-	if c.FP8 {
-		return 2 * layout.BlockSize * (c.HeadDim/16 | 1) * 16
-	}
-	return 2 * layout.BlockSize * (c.HeadDim + 8) * narrowBytes
-}
-
-// prefillRows is how many query rows a block of prefill takes.
-func prefillRows(headDim int) int {
-	if headDim <= 128 {
-		return 128
-	}
-	return 64
-}
-
 // kernels is the kernels that serve every model of one dtype.
 type kernels struct {
 	embed, addPositions, copyOutputs *nvidia.Kernel
@@ -64,11 +35,6 @@ type kernels struct {
 	swiglu                           *nvidia.Kernel // Only on Hopper.
 	bestOfShare, packShare, commit   *nvidia.Kernel
 	setHistory, sample, sampleMasked *nvidia.Kernel
-}
-
-// attentionKernels is the kernels that are compiled for one head size.
-type attentionKernels struct {
-	angles, rotate, prefill, decode, merge *nvidia.Kernel
 }
 
 // module is a file of kernels, and where each is kept once it is loaded.
@@ -97,23 +63,6 @@ func (k *kernels) modules(v variant) []module {
 		modules = append(modules, module{"hopper_swiglu.cu", swigluShared, named{"swiglu": &k.swiglu}})
 	}
 	return modules
-}
-
-// modules lists the files that a variant uses.
-func (k *attentionKernels) modules(v variant) []module {
-	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
-	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
-		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
-	}
-	if v.fp8Cache { // The padding of the pages that decodeOrPick stages may need a little more.
-		stages := 2 * prefillRows(v.headDim) / prefillSpan
-		prefill.sharedBytes = max(prefill.sharedBytes, prefillWarps*stages*stagedPageBytes(layout.Cache{HeadDim: v.headDim, FP8: true}))
-	}
-	return []module{
-		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
-		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},
-		prefill,
-	}
 }
 
 // load compiles or recalls the files, side by side, and loads them.

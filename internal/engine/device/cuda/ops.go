@@ -32,14 +32,14 @@ func (o *ops) rowGrid(b *buffer, perThread int) nvidia.Grid {
 	return nvidia.Grid{X: o.rows(b), Threads: min(roundUp(ceilDiv(b.stride, perThread), warp), 1024)}
 }
 
-func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span) {
+func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, _ float32) {
 	c, to := o.card, out.(*buffer)
 	o.sum(pendingSum{to: to, replace: true}, func(term nvidia.Address) {
 		c.launch(c.embed, o.rowGrid(to, 8), term, addressOf(table), to.stride, tokens.Start, tokens.Len, c.scratch[layout.LastTokens].At)
 	})
 }
 
-func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix) {
+func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, _ device.Addition) {
 	c, to := o.card, residual.(*buffer)
 	if rows, m := o.rows(to), weight.(*matrix); len(c.ranks) == 1 && c.allReducer == nil && rows > maxReplayedRows {
 		// With no other term to wait for, the product can add its own, and the next norm moves half as much.

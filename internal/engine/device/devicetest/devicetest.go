@@ -38,6 +38,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			s.quantized(t)
 			t.Run("Blocks", s.blocks)
 			t.Run("Attend", s.attend)
+			t.Run("Recur", s.recur)
 			t.Run("Pending", s.pending)
 			if i == 0 { // Logits are float32 whatever the dtype.
 				t.Run("Sample", s.sample)
@@ -110,6 +111,9 @@ type shape struct {
 	fp8Cache bool
 
 	tokens, context, blocks int // Each has a default.
+
+	// adjust, if not nil, adds to the plan whatever else the test allocates.
+	adjust func(*plan.Plan, layout.Rules)
 }
 
 func (c shape) String() string {

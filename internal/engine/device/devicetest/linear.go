@@ -208,7 +208,7 @@ func (r *rig) addTo(name string, cols spread, inputs int, before tensor, biased 
 	weights, biases := r.place(weight, layout.Plain, r.whole(hidden), cols), r.vector(bias)
 	x, residual := r.buffer(layout.PerToken, layout.Narrow, cols), r.buffer(layout.PerToken, layout.Wide, r.whole(hidden))
 	r.issue(func(rank int, ops device.Ops) {
-		ops.Accumulate(residual.on[rank], x.on[rank], weights.on(rank), biases.on(rank))
+		ops.Accumulate(residual.on[rank], x.on[rank], weights.on(rank), biases.on(rank), device.Addition{})
 	})
 	op := fmt.Sprintf("Accumulate %s by [%d, %d]", name, hidden, inputs)
 	return &added{&e, residual}, trial{

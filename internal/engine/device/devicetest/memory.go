@@ -69,6 +69,14 @@ func (r *rig) place(w weight, use layout.Use, rows, cols spread) (m matrices) {
 	return m
 }
 
+// exact gives each rank its part of a vector that stays in float32.
+func (r *rig) exact(x tensor, cols spread) matrices {
+	r.t.Helper()
+	w := plain(x)
+	w.format.Values = arch.Float32
+	return r.place(w, layout.Vector, r.whole(1), cols)
+}
+
 func (r *rig) vector(x tensor) matrices {
 	r.t.Helper()
 	return r.matrix(x, layout.Vector, r.whole(1), r.whole(x.cols))

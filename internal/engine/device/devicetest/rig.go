@@ -58,6 +58,9 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 		r.plan.Ranks[rank] = r.book(rank)
 		r.shares = append(r.shares, r.plan.Shard(rank).Values(columns(r.model.Vocab)))
 	}
+	if c.adjust != nil {
+		c.adjust(&r.plan, r.rules())
+	}
 	var err error
 	r.group, err = s.open(device.Config{Plan: r.plan, Local: plan.Span{Len: c.ranks}, Env: s.Env})
 	r.must(err)
@@ -72,10 +75,13 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 	return r
 }
 
+func (s suite) rules() layout.Rules {
+	return map[plan.Kind]layout.Rules{plan.CPU: layout.CPU{DType: s.dtype}, plan.CUDA: layout.CUDA{}}[s.Kind]
+}
+
 // book leaves room for several of each of the model's matrices and buffers.
 func (r *rig) book(index int) plan.Rank {
 	m, p := r.model, r.plan
-	rules := map[plan.Kind]layout.Rules{plan.CPU: layout.CPU{DType: p.DType}, plan.CUDA: layout.CUDA{}}[r.Kind]
 	wide := m.Hidden + 2*m.FFN + 3*m.Heads*m.HeadDim + 256
 	rank := plan.Rank{
 		Device:  r.Device,
@@ -90,7 +96,7 @@ func (r *rig) book(index int) plan.Rank {
 	}
 	rank.Workspace = int64(4*(16*p.MaxTokens*wide+4*p.MaxOutputs*(m.Vocab+64)) + 160<<20)
 	for group, c := range p.Caches {
-		rank.KV += int64(c.Blocks * rules.BlockBytes(r.cacheOn(index, group)))
+		rank.KV += int64(c.Blocks * r.rules().BlockBytes(r.cacheOn(index, group)))
 	}
 	rank.Booked = rank.Weights + rank.Workspace + rank.KV
 	return rank

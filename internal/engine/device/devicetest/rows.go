@@ -32,7 +32,7 @@ func testRows(r *rig) {
 	embedded, placed := r.buffer(layout.PerToken, layout.Wide, all), r.buffer(layout.PerToken, layout.Wide, all)
 	normalized, selected := r.buffer(layout.PerToken, layout.Wide, all), r.buffer(layout.PerOutput, layout.Wide, all)
 	r.issue(func(rank int, ops device.Ops) {
-		ops.Embed(embedded.on[rank], embeddings.on(rank), r.shares[rank])
+		ops.Embed(embedded.on[rank], embeddings.on(rank), r.shares[rank], 1)
 		ops.AddPositions(placed.on[rank], table.on(rank), offset)
 		ops.Select(selected.on[rank], normalized.on[rank])
 		ops.Normalize(normalized.on[rank], norm.on(rank))

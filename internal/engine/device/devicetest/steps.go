@@ -78,7 +78,7 @@ func testPending(r *rig, masked bool) {
 func (r *rig) issueEmbed(embedding tensor) *buffer {
 	all := r.whole(r.model.Hidden)
 	table, residual := r.matrix(embedding, layout.Plain, r.vocabulary(), all), r.buffer(layout.PerToken, layout.Wide, all)
-	r.issue(func(rank int, ops device.Ops) { ops.Embed(residual.on[rank], table.on(rank), r.shares[rank]) })
+	r.issue(func(rank int, ops device.Ops) { ops.Embed(residual.on[rank], table.on(rank), r.shares[rank], 1) })
 	return residual
 }
 
@@ -105,9 +105,9 @@ func (r *rig) issueLayer(residual *buffer, group int) {
 		x := residual.on[rank]
 		ops.Project(qkv.on[rank], x, device.Projection{Norm: norm.on(rank), Weight: toQKV.on(rank)})
 		ops.Attend(heads.on[rank], qkv.on[rank], attentions[rank])
-		ops.Accumulate(x, heads.on[rank], fromHeads.on(rank), nil)
+		ops.Accumulate(x, heads.on[rank], fromHeads.on(rank), nil, device.Addition{})
 		ops.Project(ffn.on[rank], x, device.Projection{Norm: norm.on(rank), Weight: up.on(rank), Activation: m.Activation})
-		ops.Accumulate(x, ffn.on[rank], down.on(rank), nil)
+		ops.Accumulate(x, ffn.on[rank], down.on(rank), nil, device.Addition{})
 	})
 }
 
