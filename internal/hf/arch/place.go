@@ -1,94 +1,123 @@
 package arch
 
 import (
-	"maps"
+	"slices"
 	"strconv"
 	"strings"
-)
-
-// storage says how a family's checkpoints name and arrange its tensors.
-type storage struct {
-	// modules names the module that holds each role's weight and bias, with # for the
-	// layer. Roles that name one module follow one another in it, in the order of Tensors.
-	modules map[Role]string
-	// parameters gives the whole names of the tensors that aren't a module's weight or bias.
-	parameters map[Role]string
-	// interleaved marks, by its first role, each module whose roles take turns instead.
-	interleaved map[Role]interleaving
-	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
-	prefix string
-	// transposed means that the layers' matrices are stored as [columns, rows].
-	transposed bool
-}
-
-// with gives the same storage with more modules, or other names for some.
-func (s storage) with(modules map[Role]string) storage {
-	s.modules = maps.Clone(s.modules)
-	maps.Copy(s.modules, modules)
-	return s
-}
-
-// interleaving says how much of a role a module holds before it is the next one's turn.
-type interleaving uint8
-
-const (
-	byUnit   interleaving = iota + 1 // A head, or a column.
-	byKVHead                         // A KV head, or all the heads that read one.
 )
 
 // Place is where a checkpoint keeps one of the model's tensors.
 type Place struct {
 	Tensor
-	Name        string  // Of the stored tensor that holds it, as transformers writes it today.
-	Shape       []int64 // Of the whole stored tensor.
-	First       int     // How many rows (for a vector, values) of other tensors come before this one's.
-	Part, Parts int     // Which of the tensors that are stored together this is, and how many they are.
-	Transposed  bool    // It is stored as [columns, rows].
+	Name       string  // Of the stored tensor that holds it. If each expert has its own, a * stands for the expert.
+	Shape      []int64 // Of the whole stored tensor.
+	Transposed bool    // It is stored as [columns, rows].
+
+	// Several of the model's tensors may be stored together. This is number Part of those Parts, and its row r
+	// (for a vector, its value r) is number First + r/Run*Period + r%Run of the Period*Turns that they have in all.
+	Part, Parts               int
+	First, Run, Period, Turns int
+
+	Others []Place // Where other checkpoints keep it instead.
 }
 
 // Places says where each of Tensors is kept, in the same order.
 func (c *Config) Places() []Place {
-	f, tensors := find(c.Name), c.Tensors()
-	places, stacked := make([]Place, len(tensors)), make(map[string]int, len(tensors))
-	parts := make(map[string]int, len(tensors))
+	s, tensors := &find(c.Name).storage, c.Tensors()
+	all, together := make([][]Place, len(tensors)), make(map[string][]*Place, len(tensors))
 	for i, t := range tensors {
-		name := f.tensorName(t.Param)
-		places[i] = Place{Tensor: t, Name: name, First: stacked[name], Part: parts[name]}
-		parts[name]++
-		if t.Vector {
-			stacked[name] += t.Cols.Len()
-		} else {
-			stacked[name] += t.Rows.Len()
+		names := s.names(t.Param)
+		all[i] = make([]Place, len(names))
+		for j, name := range names {
+			all[i][j] = Place{Tensor: t, Name: name}
+			together[name] = append(together[name], &all[i][j])
 		}
 	}
-	for i := range places {
-		p := &places[i]
-		p.Parts = parts[p.Name]
-		switch length, cols := int64(stacked[p.Name]), int64(p.Cols.Len()); {
-		case p.Vector:
-			p.Shape = []int64{length}
-		case f.transposed && p.InLayer():
-			p.Shape, p.Transposed = []int64{cols, length}, true
-		default:
-			p.Shape = []int64{length, cols}
+	for _, parts := range together {
+		s.arrange(c, parts)
+	}
+	places := make([]Place, len(tensors))
+	for i, ways := range all {
+		for _, p := range ways {
+			if s.stacks == eitherFirst && p.Stacked() && !p.Vector {
+				p.transpose()
+				ways = append(ways, p)
+			}
 		}
+		places[i] = ways[0]
+		places[i].Others = ways[1:]
 	}
 	return places
 }
 
-// TensorName is the name of the stored tensor that holds a parameter, if the model has it.
-func (c *Config) TensorName(p Param) string { return find(c.Name).tensorName(p) }
-
-func (f *family) tensorName(p Param) string {
-	name := strings.Replace(f.modules[p.Role], "#", strconv.Itoa(p.Layer), 1)
-	if p.Role != Head {
-		name = f.prefix + name
+// arrange completes the places of the tensors that are stored under one name.
+func (s *storage) arrange(c *Config, parts []*Place) {
+	turns, period := 1, 0
+	if len(parts) > 1 {
+		turns = s.interleaved[parts[0].Role].turns(parts[0].along())
 	}
-	if p.Bias {
-		return name + ".bias"
+	for i, p := range parts {
+		p.Part, p.Parts, p.First, p.Run, p.Turns = i, len(parts), period, p.along().Len()/turns, turns
+		period += p.Run
 	}
-	return name + ".weight"
+	for _, p := range parts {
+		p.Period, p.Shape = period, []int64{int64(period * turns)}
+		switch {
+		case p.Role == QueryTaps || p.Role == KeyTaps || p.Role == ValueTaps:
+			taps := int64(c.Layers[p.Layer].Mixer.Delta.Taps)
+			p.Shape = []int64{p.Shape[0] / taps, 1, taps}
+		case !p.Vector:
+			p.Shape = append(p.Shape, int64(p.Cols.Len()))
+		}
+		if p.Stacked() {
+			p.Shape = slices.Insert(p.Shape, 0, int64(p.Stack.Units))
+		}
+		if !p.Vector && (s.transposed && p.InLayer() || s.stacks == inputsFirst && p.Stacked()) {
+			p.transpose()
+		}
+	}
 }
+
+// along is the axis along which tensors that are stored together follow each other.
+func (p *Place) along() Axis {
+	if p.Vector {
+		return p.Cols
+	}
+	return p.Rows
+}
+
+func (p *Place) transpose() {
+	p.Shape, p.Transposed = slices.Clone(p.Shape), true
+	slices.Reverse(p.Shape[len(p.Shape)-2:])
+}
+
+// Stacked reports whether one stored tensor holds all the experts' matrices or vectors, along its first side.
+func (p *Place) Stacked() bool { return p.Stack.Units > 0 && !strings.Contains(p.Name, "*") }
+
+// Names gives the name of each stored tensor: one for each expert, if they are stored one by one.
+func (p *Place) Names() []string {
+	before, after, each := strings.Cut(p.Name, "*")
+	if !each {
+		return []string{p.Name}
+	}
+	names := make([]string, p.Stack.Units)
+	for expert := range names {
+		names[expert] = before + strconv.Itoa(expert) + after
+	}
+	return names
+}
+
+// TensorNames lists what a checkpoint may call the tensor that holds a parameter, the usual name first.
+func (c *Config) TensorNames(p Param) []string {
+	names := find(c.Name).names(p)
+	for i, name := range names {
+		names[i] = strings.Replace(name, "*", strconv.Itoa(p.Expert), 1)
+	}
+	return names
+}
+
+// TensorName is the usual name of the stored tensor that holds a parameter, if the model has it.
+func (c *Config) TensorName(p Param) string { return c.TensorNames(p)[0] }
 
 // Bare gives a tensor's name without the prefix that only some checkpoints have.
 func (c *Config) Bare(tensor string) string { return strings.TrimPrefix(tensor, find(c.Name).prefix) }

@@ -38,10 +38,10 @@ type Tensor struct {
 func (m Model) tensors(config *arch.Config) []Tensor {
 	var tensors []Tensor
 	for i, place := range config.Places() {
-		if place.First > 0 {
+		if place.Part > 0 {
 			continue
 		}
-		t := Tensor{Name: place.Name, Shape: place.Shape, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
+		t := Tensor{Shape: place.Shape, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
 		switch {
 		case place.Bias:
 			t.Spread = 0.2
@@ -53,7 +53,10 @@ func (m Model) tensors(config *arch.Config) []Tensor {
 		if place.Role == arch.Head {
 			t.ZeroRows = []int{EOS}
 		}
-		tensors = append(tensors, t)
+		for expert, name := range place.Names() {
+			t.Name, t.Seed = name, t.Seed+uint64(expert)<<40
+			tensors = append(tensors, t)
+		}
 	}
 	return tensors
 }
