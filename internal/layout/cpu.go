@@ -83,9 +83,12 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 	// Attention keeps its partial results in Input. This is room for those of a few
 	// long sequences, and more of them keep every thread busy without being split.
 	const partials = 1 << 20
-	rows := max(b.Tokens, b.Outputs)
+	rows, e := max(b.Tokens, b.Outputs), w.Experts
 	return Scratch{
-		Input:      max(rows*c.StagedStride(max(w.Residual, w.Inner), 4), partials),
+		Input:      max(rows*c.StagedStride(max(w.Residual, w.Inner, e.Shared), 4), partials),
+		Product:    c.BufferBytes(rows, e.Shared, Wide),
+		Routes:     roundUp(4*(3*rows*e.Chosen+2*e.Count), CacheLine),
+		ExpertRows: rows * e.Chosen * (c.StagedStride(w.Residual, 4) + c.StagedStride(e.Inner, 4)),
 		Terms:      c.BufferBytes(rows, w.Residual, Wide),
 		Histories:  roundUp(2*b.Seqs*w.Vocab, CacheLine),
 		Recurrence: c.recurBytes(w.State, b),

@@ -22,12 +22,92 @@ var (
 )
 
 func (r *rank) Project(out, x device.Buffer, p device.Projection) {
-	dst, src := out.(*buffer), x.(*buffer)
-	l := r.newLinear(dst, src, p.Weight.(*matrix))
-	l.norm = r.newNorm(p.Norm, src.cols)
-	l.bias = r.vectorData(p.Bias, l.weight.rows)
-	l.out = dst.data
-	switch p.Activation {
+	r.project(out.(*buffer), x.(*buffer), p)
+}
+
+func (r *rank) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, a device.Addition) {
+	dst := residual.(*buffer)
+	r.project(r.termOf(dst), x.(*buffer), device.Projection{Weight: weight})
+	once, add := r.vectorData(bias, dst.cols), r.newAddition(a, dst.cols)
+	r.recordSum(dst, func(row, sum []float32) {
+		if once != nil {
+			r.kernels.Add(sum, once)
+		}
+		add(row, sum)
+	})
+}
+
+// termOf gives the rank's partial as a buffer of the shape of dst.
+func (r *rank) termOf(dst *buffer) *buffer {
+	return &buffer{extent: dst.extent, cols: dst.cols, stride: dst.stride, data: r.partial}
+}
+
+// project records a product in two phases. The first normalizes the rows and stages them in the type
+// that the kernel takes. In the second, a task is a band of rows by kernel.Width columns of the output.
+func (r *rank) project(dst, x *buffer, p device.Projection) {
+	l, norm := r.newLinear(p.Weight, p.Bias, p.Activation), r.newNorm(p.Norm, x.cols)
+	r.require(l.weight.cols == x.cols && l.outputs == dst.cols && x.extent == dst.extent,
+		"a [%d, %d] weight from %d columns to %d", l.weight.rows, l.weight.cols, x.cols, dst.cols)
+	l.in, l.inStride = r.staged, r.rules.StagedStride(x.cols, l.multiplier.Operand.Size())
+	l.out, l.outStride = dst.data, dst.stride
+	r.require(r.plan.Batch().Rows(x.extent)*l.inStride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
+	r.widest = max(r.widest, x.cols)
+
+	r.record(r.eachRow(x.extent, func(w *worker, i int) { l.stage(i, norm.of(w, x.row(i))) }), phase{
+		tasks: func() int { return divideUp(r.step.count(x.extent), bandRows) * l.columns() },
+		do: func(w *worker, task int) {
+			l.multiply(w, band{rows: r.step.count(x.extent)}.cut(task/l.columns()), task%l.columns())
+		},
+	})
+}
+
+// linear is a product by a weight, or by any of a stack of them, with its bias and its activation.
+type linear struct {
+	kernels    *kernel.Set
+	weight     *matrix
+	multiplier kernel.Multiplier
+	outputs    int
+
+	bias     *vector // May be nil, and so may activate.
+	activate func(x []float32)
+	clamp    arch.Clamp // Unless it is zero, it replaces activate.
+
+	in        []byte // The staged rows.
+	inStride  int    // In bytes.
+	out       []float32
+	outStride int
+}
+
+// band is consecutive rows that are multiplied by one matrix.
+type band struct {
+	index       int // In the stack.
+	first, rows int
+}
+
+// cut gives the ith of the fewest bands, of nearly equal size, that cover b with at most bandRows each.
+func (b band) cut(i int) band {
+	bands := divideUp(b.rows, bandRows)
+	start, end := i*b.rows/bands, (i+1)*b.rows/bands
+	return band{b.index, b.first + start, end - start}
+}
+
+// newLinear leaves the input and the output for its caller to set.
+func (r *rank) newLinear(weight, bias device.Matrix, activation arch.Activation) *linear {
+	m := weight.(*matrix)
+	l := &linear{kernels: r.kernels, weight: m, multiplier: r.kernels.Multiplier(m.dtype), outputs: m.rows}
+	if m.gated {
+		l.outputs /= 2
+	}
+	if m.format.Quantized() {
+		var ok bool
+		l.multiplier, ok = r.kernels.QuantizedMultiplier(m.format, m.dtype)
+		r.require(ok && m.cols%arch.PackedRun == 0, "no kernel multiplies by %d columns of %v", m.cols, m.format)
+	}
+	if bias != nil {
+		l.bias = bias.(*vector)
+		r.require(l.bias.cols == m.rows && l.bias.copies == m.copies, "%d biases of %d values for %d matrices of %d rows", l.bias.copies, l.bias.cols, m.copies, m.rows)
+	}
+	switch activation {
 	case arch.SiLU:
 		l.activate = r.kernels.SiLU
 	case arch.ReLU:
@@ -37,120 +117,67 @@ func (r *rank) Project(out, x device.Buffer, p device.Projection) {
 	case arch.GELUTanh:
 		l.activate = r.kernels.GELUTanh
 	}
-}
-
-func (r *rank) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, _ device.Addition) {
-	dst := residual.(*buffer)
-	r.newLinear(dst, x.(*buffer), weight.(*matrix)).out = r.partial
-	once := r.vectorData(bias, dst.cols)
-	r.recordSum(dst, func(row, sum []float32) {
-		if once != nil {
-			r.kernels.Add(sum, once)
-		}
-		r.kernels.Add(row, sum)
-	})
-}
-
-// linear is a product by a weight, in two phases. The first normalizes the rows
-// and stages them in the type that the kernel takes. In the second, a task is a
-// band of rows by kernel.Width columns of the output.
-type linear struct {
-	rank   *rank
-	x      *buffer
-	weight *matrix
-
-	multiplier kernel.Multiplier
-
-	// Each may be nil.
-	norm     *norm
-	bias     []float32
-	activate func(x []float32)
-
-	out       []float32
-	outStride int
-	stride    int // Of the staged rows, in bytes.
-}
-
-// newLinear records a product whose output has the shape of dst.
-func (r *rank) newLinear(dst, x *buffer, weight *matrix) *linear {
-	outputs := weight.rows
-	if weight.gated {
-		outputs /= 2
-	}
-	r.require(weight.cols == x.cols && outputs == dst.cols && x.extent == dst.extent,
-		"a [%d, %d] weight from %d columns to %d", weight.rows, weight.cols, x.cols, dst.cols)
-
-	l := &linear{rank: r, x: x, weight: weight, outStride: dst.stride, multiplier: r.kernels.Multiplier(weight.dtype)}
-	if weight.format.Quantized() {
-		var ok bool
-		l.multiplier, ok = r.kernels.QuantizedMultiplier(weight.format, weight.dtype)
-		r.require(ok && weight.cols%arch.PackedRun == 0, "no kernel multiplies by %d columns of %v", weight.cols, weight.format)
-	}
-	l.stride = r.rules.StagedStride(x.cols, l.multiplier.Operand.Size())
-	r.require(r.plan.Batch().Rows(x.extent)*l.stride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
-	r.widest = max(r.widest, x.cols)
-	r.record(r.eachRow(x.extent, l.stage), phase{tasks: l.tasks, do: l.multiply})
 	return l
 }
 
-func (l *linear) stage(w *worker, i int) {
-	r, x := l.rank, l.x.row(i)
-	if l.norm != nil {
-		l.norm.apply(w.row[:len(x)], x)
-		x = w.row[:len(x)]
-	}
-	r.kernels.Stage(r.staged[i*l.stride:][:l.stride], x, &l.multiplier)
-}
+// columns is how many tasks a band makes.
+func (l *linear) columns() int { return divideUp(l.outputs, kernel.Width) }
 
-func (l *linear) tasks() int {
-	return divideUp(l.rank.step.count(l.x.extent), bandRows) * (l.outStride / kernel.Width)
-}
+func (l *linear) staged(row int) []byte { return l.in[row*l.inStride:][:l.inStride] }
 
-func (l *linear) multiply(w *worker, task int) {
-	columns, all := l.outStride/kernel.Width, l.rank.step.count(l.x.extent)
-	band, bands, column := task/columns, divideUp(all, bandRows), task%columns
-	first := band * all / bands
-	rows := (band+1)*all/bands - first
-	out := l.out[first*l.outStride+column*kernel.Width:]
+func (l *linear) stage(row int, x []float32) { l.kernels.Stage(l.staged(row), x, &l.multiplier) }
+
+func (l *linear) output(row int) []float32 { return l.out[row*l.outStride:][:l.outputs] }
+
+// multiply does one task.
+func (l *linear) multiply(w *worker, b band, column int) {
+	out := l.out[b.first*l.outStride+column*kernel.Width:]
 	if l.activate == nil && !l.weight.gated {
-		l.product(w, out, l.outStride, column, first, rows)
+		l.product(w, out, l.outStride, b, column)
 		return
 	}
-	result := l.activated(w, column, first, rows)
-	for i := range rows {
+	result := l.activated(w, b, column)
+	for i := range b.rows {
 		copy(out[i*l.outStride:][:kernel.Width], result[i*kernel.Width:])
 	}
 }
 
 // activated gives a task's output, [rows, kernel.Width], in the worker's memory.
-func (l *linear) activated(w *worker, column, first, rows int) []float32 {
-	result, panel := w.gate[:rows*kernel.Width], column
+func (l *linear) activated(w *worker, b band, column int) []float32 {
+	result := w.gate[:b.rows*kernel.Width]
 	if l.weight.gated {
-		panel *= 2
+		l.product(w, result, kernel.Width, b, 2*column)
+		l.product(w, w.up, kernel.Width, b, 2*column+1)
+	} else {
+		l.product(w, result, kernel.Width, b, column)
 	}
-	l.product(w, result, kernel.Width, panel, first, rows)
-	if l.activate != nil {
+	switch limit := l.clamp.Limit; {
+	case l.clamp != arch.Clamp{}:
+		for i, gate := range result {
+			result[i], w.up[i] = min(gate, limit), min(max(w.up[i], -limit), limit)+1
+		}
+		l.kernels.Swish(result, l.clamp.Alpha)
+	case l.activate != nil:
 		l.activate(result)
 	}
 	if l.weight.gated {
-		l.product(w, w.up, kernel.Width, panel+1, first, rows)
-		l.rank.kernels.Multiply(result, result, w.up, 1)
+		l.kernels.Multiply(result, result, w.up, 1)
 	}
 	return result
 }
 
-// product multiplies staged rows by one panel.
-func (l *linear) product(w *worker, out []float32, outStride, panel, first, rows int) {
-	planes := &l.weight.planes
+// product multiplies a band of staged rows by one panel.
+func (l *linear) product(w *worker, out []float32, outStride int, b band, panel int) {
+	of := func(p arch.Plane) []byte { return l.weight.planes[p].panel(b.index, panel) }
 	w.product = kernel.Product{
 		Out: out, OutStride: outStride, Bias: &noBias,
-		X: l.rank.staged[first*l.stride:], XStride: l.stride,
-		W: planes[arch.ValuePlane].panel(panel), Runs: oneRun, Lines: l.weight.lines,
+		X: l.in[b.first*l.inStride:], XStride: l.inStride,
+		W: of(arch.ValuePlane), Runs: oneRun, Lines: l.weight.lines,
 		Step: panelStep, Second: kernel.LineBytes, Ahead: weightsAhead, Room: &w.widenedWeights,
-		Scales: planes[arch.ScalePlane].panel(panel), Zeros: planes[arch.ZeroPlane].panel(panel), RowScales: planes[arch.RowScalePlane].panel(panel),
+		Scales: of(arch.ScalePlane), Zeros: of(arch.ZeroPlane), RowScales: of(arch.RowScalePlane),
 	}
 	if l.bias != nil {
-		w.product.Bias = (*[kernel.Width]float32)(l.bias[panel*kernel.Width:])
+		w.product.Bias = (*[kernel.Width]float32)(l.bias.at(b.index)[panel*kernel.Width:])
 	}
-	l.multiplier.Multiply(&w.product, rows)
+	l.multiplier.Multiply(&w.product, b.rows)
 }

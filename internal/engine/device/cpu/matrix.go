@@ -14,11 +14,12 @@ import (
 // matrix is weights in panels of kernel.Width rows. A panel's values are two strips
 // whose lines alternate, so a product reads it from end to end, and the same layout
 // serves one token or hundreds. A gated matrix's panels alternate between the
-// gate's and the up projection's.
+// gate's and the up projection's. In a stack, each plane has one matrix after another.
 type matrix struct {
 	format     arch.Format
 	dtype      dtype.Type
 	rows, cols int
+	copies     int // As in layout.Shape.
 	gated      bool
 	lines      int // In each strip.
 	planes     [arch.RowScalePlane + 1]plane
@@ -26,11 +27,14 @@ type matrix struct {
 
 // plane is one of a matrix's planes, a panel after another. It is empty if the format lacks it.
 type plane struct {
-	data       []byte
-	panelBytes int
+	data                    []byte
+	matrixBytes, panelBytes int
 }
 
-func (p *plane) panel(i int) []byte { return p.data[i*p.panelBytes:][:p.panelBytes] }
+// panel gives a panel of one of a stack's matrices.
+func (p *plane) panel(index, i int) []byte {
+	return p.data[index*p.matrixBytes+i*p.panelBytes:][:p.panelBytes]
+}
 
 // panelStep is the bytes from one line of a panel's strip to the next.
 const panelStep = 2 * kernel.LineBytes
@@ -38,10 +42,18 @@ const panelStep = 2 * kernel.LineBytes
 // vector is a norm's weight or a bias, widened to float32. Its values have the
 // places that a matrix's rows have.
 type vector struct {
-	dtype dtype.Type // Of the tiles that fill it.
-	cols  int
-	gated bool
-	data  []float32
+	dtype  dtype.Type // Of the tiles that fill it.
+	cols   int
+	copies int
+	gated  bool
+	data   []float32
+	offset float32 // What a norm has added to the values.
+}
+
+// at gives one of a stack's vectors.
+func (v *vector) at(index int) []float32 {
+	size := len(v.data) / v.copies
+	return v.data[index*size:][:size]
 }
 
 // place gives the position, among all the panels' rows, of row i of n.
@@ -54,14 +66,14 @@ func place(i, n int, gated bool) int {
 }
 
 // find gives the strip that holds a row's values, and the row's lane in it.
-func (m *matrix) find(row int) (strip kernel.Strip, lane int) {
+func (m *matrix) find(index, row int) (strip kernel.Strip, lane int) {
 	at := place(row, m.rows, m.gated)
-	data := m.planes[arch.ValuePlane].panel(at / kernel.Width)[at%kernel.Width/kernel.Lanes*kernel.LineBytes:]
+	data := m.planes[arch.ValuePlane].panel(index, at/kernel.Width)[at%kernel.Width/kernel.Lanes*kernel.LineBytes:]
 	return kernel.Strip{Type: kernel.StripType(m.format.Values, m.dtype), Data: data, Step: panelStep}, at % kernel.Lanes
 }
 
 func (m *matrix) read(dst []float32, row int) {
-	strip, lane := m.find(row)
+	strip, lane := m.find(0, row)
 	strip.Lane(dst[:m.cols], lane)
 }
 
@@ -70,7 +82,7 @@ func (m *matrix) writeValues(row, col int, tile device.Tile) {
 	stride, bytes := tile.Stride*bits/8, tile.Cols*bits/8
 	col = col * bits / 8 / kernel.StripType(m.format.Values, m.dtype).Size()
 	for i := 0; i < tile.Rows; {
-		strip, lane := m.find(row + i)
+		strip, lane := m.find(tile.Index, row+i)
 		// The gate's last row isn't beside the up projection's first.
 		neighbours := place(row+i+kernel.Quad-1, m.rows, m.gated) == place(row+i, m.rows, m.gated)+kernel.Quad-1
 		if neighbours && i+kernel.Quad <= tile.Rows && lane%kernel.Quad == 0 {
@@ -88,13 +100,13 @@ func (m *matrix) writeFactors(row, col int, tile device.Tile) {
 	size := m.format.Encoding(tile.Plane).Bits(m.dtype) / 8
 	for i := range tile.Rows {
 		at := place(row+i, m.rows, m.gated)
-		panel := m.planes[tile.Plane].panel(at / kernel.Width)
+		panel := m.planes[tile.Plane].panel(tile.Index, at/kernel.Width)
 		kernel.SetFactors(panel, size, at%kernel.Width, col, tile.Data[i*tile.Stride*size:][:tile.Cols*size])
 	}
 }
 
 func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
-	data, err := r.allocate(device.Weights, r.rules.MatrixBytes(s))
+	data, err := r.allocate(device.Weights, s.Copies()*r.rules.MatrixBytes(s))
 	if err != nil {
 		return nil, err
 	}
@@ -103,12 +115,12 @@ func (r *rank) Matrix(s layout.Shape) (device.Matrix, error) {
 		if s.Format.Values == arch.Float32 {
 			given = dtype.Float32
 		}
-		return &vector{cols: s.Cols, gated: s.Use == layout.GatedVector, dtype: given, data: kernel.View[float32](data)}, nil
+		return &vector{cols: s.Cols, copies: s.Copies(), gated: s.Use == layout.GatedVector, dtype: given, data: kernel.View[float32](data)}, nil
 	}
-	m := &matrix{format: s.Format, dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, gated: s.Use == layout.Gated}
+	m := &matrix{format: s.Format, dtype: r.plan.DType, rows: s.Rows, cols: s.Cols, copies: s.Copies(), gated: s.Use == layout.Gated}
 	for _, p := range s.Format.Planes() {
 		bytes := r.rules.PlaneBytes(s, p)
-		m.planes[p], data = plane{data[:bytes], r.rules.PanelBytes(s, p)}, data[bytes:]
+		m.planes[p], data = plane{data[:m.copies*bytes], bytes, r.rules.PanelBytes(s, p)}, data[m.copies*bytes:]
 	}
 	m.lines = m.planes[arch.ValuePlane].panelBytes / panelStep
 	return m, nil
@@ -132,7 +144,10 @@ func (u *uploader) Stage() ([]byte, error) { return u.stage, nil }
 func (u *uploader) Close() error { return u.memory.release() }
 
 func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error {
-	fits := func(rows, cols int) error {
+	fits := func(copies, rows, cols int) error {
+		if tile.Index < 0 || tile.Index >= copies {
+			return fmt.Errorf("a stack of %d has no matrix %d", copies, tile.Index)
+		}
 		if row < 0 || col < 0 || row+tile.Rows > rows || col+tile.Cols > cols {
 			return fmt.Errorf("a [%d, %d] tile at (%d, %d) lies outside its [%d, %d] matrix", tile.Rows, tile.Cols, row, col, rows, cols)
 		}
@@ -140,17 +155,18 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 	}
 	switch dst := dst.(type) {
 	case *vector:
-		if err := fits(1, dst.cols); err != nil {
+		if err := fits(dst.copies, 1, dst.cols); err != nil {
 			return err
 		}
+		values := dst.at(tile.Index)
 		for i := range tile.Rows * tile.Cols {
-			dst.data[place(col+i, dst.cols, dst.gated)] = dst.dtype.Get(tile.Data, i)
+			values[place(col+i, dst.cols, dst.gated)] = dst.dtype.Get(tile.Data, i)
 		}
 	case *matrix:
 		if !slices.Contains(dst.format.Planes(), tile.Plane) {
 			return fmt.Errorf("a matrix of %v has no plane %d", dst.format, tile.Plane)
 		}
-		if err := fits(dst.rows, dst.format.Cols(tile.Plane, dst.cols)); err != nil {
+		if err := fits(dst.copies, dst.rows, dst.format.Cols(tile.Plane, dst.cols)); err != nil {
 			return err
 		}
 		switch {

@@ -1,15 +1,14 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
-	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
-	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, _ float32) {
+func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, scale float32) {
 	dst, m := out.(*buffer), table.(*matrix)
 	r.require(!m.format.Quantized(), "Embed: a quantized table")
 	r.require(m.cols == dst.cols && m.rows >= tokens.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, tokens.Len, dst.cols)
@@ -24,7 +23,10 @@ func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span,
 			clear(term)
 		}
 	}))
-	r.recordSum(dst, func(row, sum []float32) { copy(row, sum) })
+	r.recordSum(dst, func(row, sum []float32) {
+		copy(row, sum)
+		r.kernels.Scale(row, scale)
+	})
 }
 
 // recordSum adds up every rank's partial, which has the shape of dst, and gives
@@ -64,49 +66,63 @@ func (r *rank) Select(out, x device.Buffer) {
 	}))
 }
 
-func (r *rank) Normalize(x device.Buffer, weights device.Norm) {
+func (r *rank) Add(residual, x device.Buffer, a device.Addition) {
+	dst, src := residual.(*buffer), x.(*buffer)
+	r.require(dst.cols == src.cols && dst.extent == src.extent, "Add: from %d columns to %d", src.cols, dst.cols)
+	r.widest = max(r.widest, dst.cols)
+	add := r.newAddition(a, dst.cols)
+	r.record(r.eachRow(dst.extent, func(w *worker, i int) { add(dst.row(i), w.row[:copy(w.row, src.row(i))]) }))
+}
+
+// newAddition gives a function that joins a row of a block's output, which it may overwrite, to the residual's.
+func (r *rank) newAddition(a device.Addition, cols int) func(residual, y []float32) {
+	norm, scale, factor := r.newNorm(a.Norm, cols), cmp.Or(a.Scale, 1), float32(1)
+	if a.Factor != nil {
+		factor = r.vectorData(a.Factor, 1)[0]
+	}
+	return func(residual, y []float32) {
+		if norm != nil {
+			norm.apply(y, y)
+		}
+		if a.Replace {
+			clear(residual)
+		}
+		r.kernels.Mix(residual, y, factor, factor*scale)
+	}
+}
+
+func (r *rank) Modulate(x device.Buffer, input device.LayerInput) {
+	dst, projected, embedded := x.(*buffer), input.Projected.(*buffer), input.Embedded.(*buffer)
+	layer, mine := input.Layer, input.Cols
+	r.require(mine.Len == dst.cols && mine.Start+mine.Len <= layer.Len && layer.Start+layer.Len <= min(projected.cols, embedded.cols),
+		"Modulate: columns %v of %v of %d, for %d", mine, layer, projected.cols, dst.cols)
+	r.widest = max(r.widest, layer.Len)
+	norm := r.newNorm(input.Norm, layer.Len)
+	r.record(r.eachRow(dst.extent, func(w *worker, i int) {
+		token, sum := i, w.row[:layer.Len]
+		if dst.extent == layout.PerOutput {
+			token = r.step.Outputs[i].Row
+		}
+		norm.apply(sum, projected.row(token)[layer.Start:][:layer.Len])
+		r.kernels.Add(sum, embedded.row(token)[layer.Start:])
+		r.kernels.Multiply(dst.row(i), dst.row(i), sum[mine.Start:], 1/math.Sqrt2)
+	}))
+}
+
+// Rescale cuts rows into parts, so that all the threads share even one row of logits.
+func (r *rank) Rescale(x device.Buffer, scale, softCap float32) {
+	const partCols = 4096
 	dst := x.(*buffer)
-	n := r.newNorm(weights, dst.cols)
-	r.record(r.eachRow(dst.extent, func(_ *worker, i int) { n.apply(dst.row(i), dst.row(i)) }))
+	parts := divideUp(dst.cols, partCols)
+	r.widest = max(r.widest, partCols)
+	r.record(phase{
+		tasks: func() int { return r.step.count(dst.extent) * parts },
+		do: func(w *worker, task int) {
+			part := dst.row(task / parts)[task%parts*partCols:]
+			part = part[:min(partCols, len(part))]
+			if r.kernels.Scale(part, scale); softCap != 0 {
+				r.kernels.SoftCap(part, w.row, softCap)
+			}
+		},
+	})
 }
-
-// norm is a device.Norm that is ready to apply.
-type norm struct {
-	kernels      *kernel.Set
-	kind         arch.NormKind
-	epsilon      float32
-	weight, bias []float32
-}
-
-// newNorm gives nil if there is no weight.
-func (r *rank) newNorm(n device.Norm, cols int) *norm {
-	if n.Weight == nil {
-		return nil
-	}
-	return &norm{r.kernels, n.Kind, n.Epsilon, r.vectorData(n.Weight, cols), r.vectorData(n.Bias, cols)}
-}
-
-// vectorData gives the data of a vector, or nil if there is none.
-func (r *rank) vectorData(handle device.Matrix, cols int) []float32 {
-	if handle == nil {
-		return nil
-	}
-	v := handle.(*vector)
-	r.require(v.cols == cols, "a vector of %d values for %d columns", v.cols, cols)
-	return v.data
-}
-
-// apply sets out, which may be x, to the norm of x.
-func (n *norm) apply(out, x []float32) {
-	k, size := n.kernels, float32(len(x))
-	if n.kind == arch.LayerNorm {
-		k.Shift(out, x, -k.SumAbove(x, minusInfinity)/size)
-		x = out
-	}
-	k.Multiply(out, x, n.weight, float32(1/math.Sqrt(float64(k.Squares(x)/size+n.epsilon))))
-	if n.bias != nil {
-		k.Add(out, n.bias)
-	}
-}
-
-var minusInfinity = float32(math.Inf(-1))

@@ -43,6 +43,9 @@ func (s *Set) Mix(x, y []float32, a, b float32) {
 // Add adds y to x.
 func (s *Set) Add(x, y []float32) { s.Mix(x, y, 1, 1) }
 
+// Scale multiplies x by a.
+func (s *Set) Scale(x []float32, a float32) { s.Mix(x, x, a, 0) }
+
 // Multiply sets out to a·x·y.
 func (s *Set) Multiply(out, x, y []float32, a float32) {
 	n := whole(x)
@@ -73,6 +76,23 @@ func (s *Set) Exp(x []float32, shift, scale float32) float32 {
 
 // SiLU sets x to x·sigmoid(x).
 func (s *Set) SiLU(x []float32) { s.swishAll(x, 1, 0) }
+
+// Swish sets x to x·sigmoid(a·x).
+func (s *Set) Swish(x []float32, a float32) { s.swishAll(x, a, 0) }
+
+// SoftCap sets x to limit·tanh(x/limit), and overwrites as much of room. With e = exp(-2|u|), which
+// can't overflow, tanh|u| is (1-e)/(1+e).
+func (s *Set) SoftCap(x, room []float32, limit float32) {
+	const sign = 1 << 31
+	room = room[:len(x)]
+	for i, v := range x {
+		room[i] = math.Float32frombits(math.Float32bits(v) | sign)
+	}
+	s.Exp(room, 0, 2/limit)
+	for i, e := range room {
+		x[i] = math.Float32frombits(math.Float32bits(limit*(1-e)/(1+e)) | math.Float32bits(x[i])&sign)
+	}
+}
 
 // GELUTanh sets x to GPT-2's GELU, in which (1 + tanh(u))/2 is sigmoid(2u).
 func (s *Set) GELUTanh(x []float32) {
