@@ -26,7 +26,7 @@ func (c *Config) Places() []Place {
 	s, tensors := &find(c.Name).storage, c.Tensors()
 	all, together := make([][]Place, len(tensors)), make(map[string][]*Place, len(tensors))
 	for i, t := range tensors {
-		names := s.names(t.Param)
+		names := s.names(c, t.Param)
 		all[i] = make([]Place, len(names))
 		for j, name := range names {
 			all[i][j] = Place{Tensor: t, Name: name}
@@ -109,7 +109,7 @@ func (p *Place) Names() []string {
 
 // TensorNames lists what a checkpoint may call the tensor that holds a parameter, the usual name first.
 func (c *Config) TensorNames(p Param) []string {
-	names := find(c.Name).names(p)
+	names := find(c.Name).names(c, p)
 	for i, name := range names {
 		names[i] = strings.Replace(name, "*", strconv.Itoa(p.Expert), 1)
 	}

@@ -16,6 +16,8 @@ type storage struct {
 	//	$  ends the name of a bare parameter: x$ is x and x_bias, not x.weight and x.bias.
 	//	|  separates the names that different tools write. The Hub's usual one is first.
 	modules map[Role]string
+	// beside has the names that differ in a layer with a second FFN beside the first.
+	beside map[Role]string
 	// interleaved marks, by its first role, each module whose roles take turns instead.
 	interleaved map[Role]interleaving
 	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
@@ -80,8 +82,12 @@ func (s storage) interleaving(first Role, by interleaving) storage {
 }
 
 // names lists what a checkpoint may call the tensor that holds a parameter. The experts' * is still in them.
-func (s *storage) names(p Param) (names []string) {
-	for name := range strings.SplitSeq(s.modules[p.Role], "|") {
+func (s *storage) names(c *Config, p Param) (names []string) {
+	module := s.modules[p.Role]
+	if other, differs := s.beside[p.Role]; differs && c.Layers[p.Layer].Beside != nil {
+		module = other
+	}
+	for name := range strings.SplitSeq(module, "|") {
 		name = strings.Replace(strings.TrimSpace(name), "#", strconv.Itoa(p.Layer), 1)
 		if p.Role != Head {
 			name = s.prefix + name
