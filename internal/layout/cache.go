@@ -16,6 +16,28 @@ type CacheGroup struct {
 	Heads, KVHeads arch.Axis
 	Window         int // As in arch.Attention.
 	Layers         int
+	Variant        Variant // The greatest of its layers', and of those that borrow from them.
+}
+
+// Variant says how far attention goes beyond Llama's, so that a device can prepare kernels that do no more. Each includes those before it.
+type Variant uint8
+
+// The variants.
+const (
+	BasicAttention    Variant = iota // At most a window, a rotation and QK norms without an offset.
+	ExtendedAttention                // Anything but a soft cap, which alone adds work for every score.
+	CappedAttention
+)
+
+// VariantOf gives the least variant that can run a layer.
+func VariantOf(a *arch.Attention) Variant {
+	switch {
+	case a.SoftCap != 0:
+		return CappedAttention
+	case a.Scale != 0, a.Sinks, a.Gated, a.KV != arch.OwnKV, a.ValueNorm, a.QKNorm.Offset != 0, a.Rotary != nil && a.Rotary.QueryGain != 0:
+		return ExtendedAttention
+	}
+	return BasicAttention
 }
 
 // Cache is one rank's part of a cache group.
@@ -24,6 +46,7 @@ type Cache struct {
 	Layers                  int
 	Heads, KVHeads, HeadDim int
 	Window                  int
+	Variant                 Variant
 
 	// FP8 is set if the cache holds E4M3, not the plan's dtype. It then has Scales, which are [Layers, KVHeads].
 	FP8    bool
@@ -45,7 +68,7 @@ func (c Cache) ValueBytes(plain int) int {
 func (m *Model) Cache(group int, s Shard) Cache {
 	g := m.Caches[group]
 	c := Cache{
-		Group: group, Layers: g.Layers, Window: g.Window,
+		Group: group, Layers: g.Layers, Window: g.Window, Variant: g.Variant,
 		Heads: s.Units(g.Heads).Len, KVHeads: s.Units(g.KVHeads).Len, HeadDim: g.Heads.Width,
 	}
 	if c.FP8 = m.FP8Cache; c.FP8 {

@@ -91,6 +91,7 @@ func (m *Model) block(b Block) Block {
 		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.Attention.QueryAxis()})
 		b.Projected = buffer(projected, Narrow, b.Attention.Projected())
 		b.Cache, b.CacheLayer = m.addToCache(b.Attention)
+		m.Caches[b.Cache].Variant = max(m.Caches[b.Cache].Variant, VariantOf(b.Attention))
 		b.Rotary = m.addRotary(b.Attention)
 	case b.Delta != nil:
 		b.Inner = buffer(inner, Narrow, [4]arch.Axis{b.Delta.ValueAxis()})

@@ -34,6 +34,9 @@ const (
 	BorrowedKV                 // The layer has no projections for them, and reads another's cache.
 )
 
+// Projections is how many of its own a layer has for its keys and values.
+func (s KVSource) Projections() int { return [...]int{OwnKV: 2, KeyIsValue: 1, BorrowedKV: 0}[s] }
+
 // CacheScale is what an FP8 cache divides a head's keys and values by before it rounds them.
 type CacheScale struct{ Key, Value float32 }
 

@@ -1,8 +1,13 @@
 package cpu
 
 import (
+	"cmp"
+	"math"
+	"slices"
+
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/device/cpu/kernel"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
@@ -14,12 +19,20 @@ import (
 // spans. They are merged in the same order either way, to the same bits.
 type attention struct {
 	*rank
-	out, qkv           *buffer
-	cache              layerCache
-	multiplier         kernel.Multiplier // For the cache, whose type may not be the weights'.
-	rotary             *rotary           // Like the norms, nil if there is none.
-	queryNorm, keyNorm *norm
-	queries            int // For each KV head.
+	out, qkv   *buffer
+	cache      layerCache
+	multiplier kernel.Multiplier // For the cache, whose type may not be the weights'.
+	queries    int               // For each KV head.
+
+	// Each of these is nil if the layer has none.
+	rotary                        *rotary
+	queryNorm, keyNorm, valueNorm *norm
+	sinks                         []float32
+
+	kv        arch.KVSource
+	firstGate int     // Among the heads of qkv, or 0 if there are no gates.
+	scale     float32 // Of the scores. It is applied in the exponent, where it costs nothing.
+	softCap   float32 // Of the scores before they are scaled, or 0.
 
 	// If the current step's tasks are split, each has room for this many spans'
 	// results, of this many values, in the rank's staged memory.
@@ -34,10 +47,20 @@ func (r *rank) Attend(out, qkv device.Buffer, a device.Attention) {
 	l := &attention{
 		rank: r, out: out.(*buffer), qkv: qkv.(*buffer), cache: layerCache{c, a.Layer}, multiplier: r.kernels.Multiplier(c.dtype),
 		queryNorm: r.newNorm(a.QueryNorm, c.HeadDim), keyNorm: r.newNorm(a.KeyNorm, c.HeadDim),
-		queries: c.Heads / c.KVHeads,
+		queries: c.Heads / c.KVHeads, sinks: r.vectorData(a.Sinks, c.Heads), kv: a.KV,
+		scale: cmp.Or(a.Scale, float32(1/math.Sqrt(float64(c.HeadDim)))),
 	}
+	l.softCap = a.SoftCap / l.scale
 	l.rotary, _ = a.Rotary.(*rotary)
-	r.require(l.qkv.cols == (c.Heads+2*c.KVHeads)*c.HeadDim && l.out.cols == c.Heads*c.HeadDim,
+	if a.ValueNorm && l.queryNorm != nil {
+		l.valueNorm = new(*l.queryNorm)
+		l.valueNorm.weight = slices.Repeat([]float32{1}, c.HeadDim)
+	}
+	heads := c.Heads + a.KV.Projections()*c.KVHeads
+	if a.Gated {
+		l.firstGate, heads = heads, heads+c.Heads
+	}
+	r.require(l.qkv.cols == heads*c.HeadDim && l.out.cols == c.Heads*c.HeadDim,
 		"Attend: from %d columns to %d, with %d query and %d KV heads of %d", l.qkv.cols, l.out.cols, c.Heads, c.KVHeads, c.HeadDim)
 	r.require(a.Layer < c.Layers, "Attend: layer %d of a cache of %d", a.Layer, c.Layers)
 	r.record(
@@ -54,26 +77,45 @@ func (l *attention) head(b *buffer, row, head int) []float32 {
 
 // store prepares a piece's queries, and puts its keys and values in the cache.
 func (l *attention) store(w *worker, task int) {
-	p, heads, kvHeads := l.step.pieces[task], l.cache.Heads, l.cache.KVHeads
-	block := l.table(p).Block(p.position)
+	p := l.step.pieces[task]
 	for i := range p.size {
-		row, position := p.first+i, (p.position+i)%layout.BlockSize
-		for h := range heads {
-			query := l.head(l.qkv, row, h)
-			if l.rotate(query, l.queryNorm, row); l.cache.FP8 {
-				l.kernels.Mix(query, query, l.cache.factors(h/l.queries).Key, 0)
-			}
+		l.prepareQueries(p.first+i, p.position+i)
+		if l.kv != arch.BorrowedKV {
+			l.storeKV(w, p.first+i, l.table(p).Block(p.position), (p.position+i)%layout.BlockSize)
 		}
-		for h := range kvHeads {
-			key, value := l.head(l.qkv, row, heads+h), l.head(l.qkv, row, heads+kvHeads+h)
-			l.rotate(key, l.keyNorm, row)
-			if l.cache.FP8 {
-				l.cache.setFP8(h, block, position, key, value)
-				continue
-			}
-			l.cache.setKey(h, block, position, l.kernels.Encode(w.encoded, key, l.plan.DType))
-			l.cache.setValue(h, block, position, l.kernels.Encode(w.encoded, value, l.plan.DType))
+	}
+}
+
+func (l *attention) prepareQueries(row, position int) {
+	gain := l.rotary.gain(position)
+	for h := range l.cache.Heads {
+		query := l.head(l.qkv, row, h)
+		l.rotate(query, l.queryNorm, row)
+		if factor := gain * l.cache.factors(h/l.queries).Key; factor != 1 {
+			l.kernels.Scale(query, factor)
 		}
+	}
+}
+
+// storeKV puts a token's keys and values at a position of a block.
+func (l *attention) storeKV(w *worker, row, block, position int) {
+	heads, kvHeads := l.cache.Heads, l.cache.KVHeads
+	for h := range kvHeads {
+		key, value := l.head(l.qkv, row, heads+h), w.spare[:l.cache.HeadDim]
+		if l.kv == arch.KeyIsValue {
+			copy(value, key)
+		} else {
+			value = l.head(l.qkv, row, heads+kvHeads+h)
+		}
+		if l.rotate(key, l.keyNorm, row); l.valueNorm != nil {
+			l.valueNorm.apply(value, value)
+		}
+		if l.cache.FP8 {
+			l.cache.setFP8(h, block, position, key, value)
+			continue
+		}
+		l.cache.setKey(h, block, position, l.kernels.Encode(w.encoded, key, l.plan.DType))
+		l.cache.setValue(h, block, position, l.kernels.Encode(w.encoded, value, l.plan.DType))
 	}
 }
 

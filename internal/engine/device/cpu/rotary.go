@@ -22,6 +22,14 @@ func (r *rank) Rotary(rotation layout.Rotary) (device.Rotary, error) {
 	return r.rotaries[len(r.rotaries)-1], nil
 }
 
+// gain is what the queries at a position are multiplied by. r may be nil.
+func (r *rotary) gain(position int) float32 {
+	if r == nil || r.QueryGain == 0 {
+		return 1
+	}
+	return 1 + r.QueryGain*float32(math.Log1p(float64(position/r.GainPeriod)))
+}
+
 // recordAngles starts the program by working out each token's rotations, once for all layers.
 func (r *rank) recordAngles() {
 	for _, rotary := range r.rotaries {

@@ -32,8 +32,9 @@ type softmax struct{ peak, sum float32 }
 
 // attentionScratch is a worker's scratch space for one task.
 type attentionScratch struct {
-	encoded     []byte // One head.
-	queries     []byte // The task's, as the product takes them.
+	encoded     []byte    // One head.
+	spare       []float32 // Room for a head, or for a row of scores.
+	queries     []byte    // The task's, as the product takes them.
 	queryStride int
 	scores      []float32 // For one pass of the product.
 	weights     []byte    // The same after the softmax, as the product takes them.
@@ -56,6 +57,7 @@ func (g *group) newAttentionScratch() attentionScratch {
 	queryStride := roundUp(headDim, kernel.Lanes) * multiplier.Operand.Size()
 	return attentionScratch{
 		encoded:     make([]byte, 4*headDim),
+		spare:       make([]float32, max(headDim, spanPositions)),
 		queries:     make([]byte, rows*queryStride),
 		queryStride: queryStride,
 		scores:      make([]float32, multiplier.Rows()*scoreStride),
@@ -65,9 +67,6 @@ func (g *group) newAttentionScratch() attentionScratch {
 		totals:      make([]softmax, rows),
 	}
 }
-
-// scale multiplies the scores. It is applied in the exponent, where it costs nothing.
-func (l *attention) scale() float32 { return float32(1 / math.Sqrt(float64(l.cache.HeadDim))) }
 
 // query gives the head, in qkv or out, of a task's ith query. They are in order of token.
 func (l *attention) query(b *buffer, p piece, kvHead, i int) []float32 {
@@ -102,6 +101,9 @@ func (l *attention) attendSpan(w *worker, results []float32, p piece, kvHead, sp
 		l.score(w, data, keyRuns, row, n)
 		for i := range n {
 			position, scores := p.position+(row+i)/l.queries, w.scores[i*scoreStride:][:size]
+			if l.softCap != 0 {
+				l.kernels.SoftCap(scores, w.spare, l.softCap)
+			}
 			s := l.weigh(scores, min(max(l.oldest(position)-start, 0), size), min(position+1-start, size))
 			l.kernels.Encode(w.weights[i*scoreStride*operand.Size():], scores, operand)
 			results[(row+i+1)*stride-2], results[(row+i+1)*stride-1] = s.peak, s.sum
@@ -140,7 +142,7 @@ func (l *attention) weigh(scores []float32, from, to int) softmax {
 		scores[i] = minusInfinity
 	}
 	peak := l.kernels.Max(scores)
-	return softmax{peak, l.kernels.Exp(scores, peak, l.scale())}
+	return softmax{peak, l.kernels.Exp(scores, peak, l.scale)}
 }
 
 // sumValues multiplies n rows of weights by the values, two strips at a time.
@@ -163,7 +165,7 @@ func (l *attention) sumValues(w *worker, results []float32, data []byte, runs []
 
 // merge writes a task's output from the results of each of its spans in turn.
 func (l *attention) merge(w *worker, p piece, kvHead int, resultsOf func(span int) []float32) {
-	totals, stride, scale := w.totals[:p.size*l.queries], resultStride(l.cache.HeadDim), l.scale()
+	totals, stride := w.totals[:p.size*l.queries], resultStride(l.cache.HeadDim)
 	clear(totals)
 	for span, end := l.spansOf(p); span < end; span++ {
 		results := resultsOf(span)
@@ -176,7 +178,7 @@ func (l *attention) merge(w *worker, p piece, kvHead int, resultsOf func(span in
 				*total = s
 			default:
 				// Whichever has the lower peak shrinks.
-				old, fresh := float32(1), float32(math.Exp(-math.Abs(float64((s.peak-total.peak)*scale))))
+				old, fresh := float32(1), float32(math.Exp(-math.Abs(float64((s.peak-total.peak)*l.scale))))
 				if s.peak > total.peak {
 					old, fresh, total.peak = fresh, old, s.peak
 				}
@@ -186,7 +188,23 @@ func (l *attention) merge(w *worker, p piece, kvHead int, resultsOf func(span in
 		}
 	}
 	for i, total := range totals {
-		out := l.query(l.out, p, kvHead, i)
-		l.kernels.Mix(out, out, l.cache.factors(kvHead).Value/total.sum, 0)
+		l.normalize(w, p.first+i/l.queries, kvHead*l.queries+i%l.queries, total)
 	}
+}
+
+// normalize turns a head's weighted sum of values into its output.
+func (l *attention) normalize(w *worker, row, head int, total softmax) {
+	if l.sinks != nil { // If this overflows, the output is rightly 0.
+		total.sum += float32(math.Exp(float64(l.sinks[head] - total.peak*l.scale)))
+	}
+	out, factor := l.head(l.out, row, head), l.cache.factors(head/l.queries).Value/total.sum
+	if l.firstGate == 0 {
+		l.kernels.Scale(out, factor)
+		return
+	}
+	// The sigmoid of x is (2·tanh(x/2) + 2)/4.
+	gate := l.head(l.qkv, row, l.firstGate+head)
+	l.kernels.SoftCap(gate, w.spare, 2)
+	l.kernels.Shift(gate, gate, 2)
+	l.kernels.Multiply(out, out, gate, factor/4)
 }

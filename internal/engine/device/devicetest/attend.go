@@ -19,6 +19,7 @@ type attentionCase struct {
 	first                      *attentionCase // The first layer's heads and rotation, if they differ.
 	long, qkNorm, fp8Cache     bool
 	everyType                  bool // Otherwise it runs in one dtype, to spare compiling.
+	variant
 }
 
 var attentionCases = []attentionCase{
@@ -50,10 +51,11 @@ func (s suite) attend(t *testing.T) {
 			if c.fp8Cache {
 				name += ",fp8-cache"
 			}
-			t.Run(name, func(t *testing.T) { s.newAttention(t, c).serve() })
+			t.Run(name, func(t *testing.T) { s.newAttention(t, c, sized(s, 640, 4608)).serve() })
 		}
 	}
-	t.Run("after a sequence that overflowed", func(t *testing.T) { s.newAttention(t, attentionCases[0]).reuseBlocks() })
+	t.Run("after a sequence that overflowed", func(t *testing.T) { s.newAttention(t, attentionCases[0], 640).reuseBlocks() })
+	s.attendVariants(t)
 }
 
 func (c attentionCase) layer() arch.Attention {
@@ -67,6 +69,7 @@ func (c attentionCase) layer() arch.Attention {
 	if c.qkNorm {
 		a.QKNorm = arch.Norm{Kind: arch.RMSNorm, Epsilon: 1e-5}
 	}
+	c.vary(&a)
 	return a
 }
 
@@ -89,13 +92,20 @@ type attention struct {
 }
 
 type attentionGroup struct {
-	arch.Attention
-	in, out            *buffer
-	queryNorm, keyNorm norm
-	free               []int // Blocks.
+	*attentionLayer
+	borrower *attentionLayer // A later layer that reads the same cache, or nil.
+	free     []int           // Blocks.
 }
 
-// sequence is the reference's cache: for each group, each position's qkv, normalized and rotated.
+// layers lists those that use the group's cache, in order.
+func (g *attentionGroup) layers() []*attentionLayer {
+	if g.borrower == nil {
+		return []*attentionLayer{g.attentionLayer}
+	}
+	return []*attentionLayer{g.attentionLayer, g.borrower}
+}
+
+// sequence is the reference's cache: for each group, each position's keys and then its values.
 type sequence struct {
 	slot   int
 	long   bool
@@ -103,25 +113,24 @@ type sequence struct {
 	past   [2][][]float32
 }
 
-func (s suite) newAttention(t *testing.T, c attentionCase) *attention {
-	context, layers := sized(s, 640, 4608), []arch.Attention{cmp.Or(c.first, &c).layer(), c.layer()}
+func (s suite) newAttention(t *testing.T, c attentionCase, context int) *attention {
+	cases := []*attentionCase{cmp.Or(c.first, &c), &c}
+	layers := []arch.Attention{cases[0].layer(), c.layer()}
 	layers[0].Window = 0
+	if c.fp8Cache && c.first != nil {
+		layers[0].CacheScales = cacheScales(layers[0].KVHeads, 0)
+	}
 	m := llama(64, 64, 64)
 	m.Attention = layers[0]
 	r := s.newRig(t, shape{model: m, layers: layers, ranks: c.ranks, fp8Cache: c.fp8Cache, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs})
 	a := &attention{rig: r}
 	for group, layer := range layers {
 		g, attentions := &a.groups[group], r.attentions(group)
-		*g = attentionGroup{
-			Attention: layer, free: r.random.Perm(r.plan.Caches[group].Blocks),
-			in: r.buffer(layout.PerToken, layout.Narrow, r.qkv(layer)), out: r.buffer(layout.PerToken, layout.Narrow, r.heads(layer)),
-			queryNorm: r.newNorm(layer.QKNorm, layer.HeadDim, 1.5), keyNorm: r.newNorm(layer.QKNorm, layer.HeadDim, 1.5),
+		g.free, g.attentionLayer = r.random.Perm(r.plan.Caches[group].Blocks), r.issueAttention(layer, attentions)
+		if cases[group].lends {
+			layer.KV = arch.BorrowedKV
+			g.borrower = r.issueAttention(layer, attentions)
 		}
-		r.issue(func(rank int, ops device.Ops) {
-			attention := attentions[rank]
-			attention.QueryNorm, attention.KeyNorm = g.queryNorm.on(rank), g.keyNorm.on(rank)
-			ops.Attend(g.out.on[rank], g.in.on[rank], attention)
-		})
 	}
 	r.ready()
 	return a
@@ -205,27 +214,31 @@ func (a *attention) advance(seqs []*sequence, lengths ...int) {
 		}
 		a.add(batch, next)
 	}
-	var qkv [len(a.groups)]tensor
-	for group, g := range a.groups {
-		// Scores spread this widely let a few positions dominate, so a wrong one shows in any context.
-		qkv[group] = a.normal(len(batch.Tokens), qkvCols(g.Attention), 0, 1.5, a.dtype)
-		if a.plan.FP8Cache {
-			a.avoidTies(&g, qkv[group], batch)
+	inputs := map[*attentionLayer]tensor{}
+	for _, g := range a.groups {
+		for _, l := range g.layers() {
+			// Scores spread this widely let a few positions dominate, so a wrong one shows in any context.
+			inputs[l] = a.normal(len(batch.Tokens), qkvCols(l.Attention), 0, 1.5, a.dtype)
+			if a.plan.FP8Cache && l != g.borrower {
+				a.avoidTies(l, inputs[l], batch)
+			}
+			a.write(l.in, inputs[l])
+			a.write(l.out, notNumbers(len(batch.Tokens), l.Heads*l.HeadDim))
 		}
-		a.write(g.in, qkv[group])
-		a.write(g.out, notNumbers(len(batch.Tokens), g.Heads*g.HeadDim))
 	}
 	a.step(batch)
 
 	for group, g := range a.groups {
-		var contexts [][][]float32 // For each token, the sequence up to it.
+		var tokens []attending
 		for i, seq := range seqs {
-			for past := &seq.past[group]; len(*past) < batch.Seqs[i].Start+lengths[i]; contexts = append(contexts, *past) {
-				*past = append(*past, a.prepare(&g, qkv[group].row(len(contexts)), len(*past), seq.long))
+			for past := &seq.past[group]; len(*past) < batch.Seqs[i].Start+lengths[i]; tokens = append(tokens, attending{*past, seq.long}) {
+				*past = append(*past, a.cached(g.attentionLayer, inputs[g.attentionLayer].row(len(tokens)), len(*past), seq.long))
 			}
 		}
-		// An error in a score is an error of the same share in a weight, and scores are several units.
-		a.check(fmt.Sprintf("Attend with window %d", g.Window), batch, g.out, a.reference(g.Attention, contexts), 4*a.narrow())
+		for _, l := range g.layers() {
+			// An error in a score is an error of the same share in a weight, and scores are several units.
+			a.check(l.String(), batch, l.out, a.reference(l, inputs[l], tokens), 4*a.narrow())
+		}
 	}
 }
 
@@ -239,55 +252,4 @@ func (g *attentionGroup) table(blocks *[]int, seq device.Seq) layout.BlockTable 
 		first = max(0, seq.Start-g.Window+1) / layout.BlockSize
 	}
 	return layout.BlockTable{First: first, Blocks: (*blocks)[first:]}
-}
-
-// prepare normalizes and rotates the queries and keys of a token, and rounds all of its heads as a device does.
-func (a *attention) prepare(g *attentionGroup, qkv []float32, position int, long bool) []float32 {
-	for h := range g.Heads + 2*g.KVHeads {
-		head, round := qkv[h*g.HeadDim:][:g.HeadDim], a.dtype.Round // The tensor cores take only the dtype.
-		switch kvHead := h - g.Heads; {
-		case kvHead < 0:
-			g.turn(head, g.queryNorm, position, long)
-		case kvHead < g.KVHeads:
-			if g.turn(head, g.keyNorm, position, long); a.plan.FP8Cache {
-				round = throughFP8(g.CacheScales[kvHead].Key)
-			}
-		case a.plan.FP8Cache:
-			round = throughFP8(g.CacheScales[kvHead-g.KVHeads].Value)
-		}
-		for i, x := range head {
-			head[i] = round(x)
-		}
-	}
-	return qkv
-}
-
-// turn normalizes and rotates a query or a key.
-func (g *attentionGroup) turn(head []float32, n norm, position int, long bool) {
-	if n.Kind != arch.NoNorm {
-		normalize(head, head, n.Kind, n.Epsilon, n.weight, n.bias)
-	}
-	if g.Rotary != nil {
-		rotate(head, g.Rotary, long, position)
-	}
-}
-
-// reference attends for each token. To save time it leaves out most rows of a
-// large step that have a long context, at a stride that no tile size shares.
-func (a *attention) reference(m arch.Attention, contexts [][][]float32) tensor {
-	want := notNumbers(len(contexts), m.Heads*m.HeadDim)
-	parallel(want.rows*m.Heads, func(n int) {
-		i, h := n/m.Heads, n%m.Heads
-		past := contexts[i]
-		query := past[len(past)-1][h*m.HeadDim:][:m.HeadDim]
-		if m.Window > 0 {
-			past = past[max(0, len(past)-m.Window):]
-		}
-		if len(past) > sized(a.suite, 50, 400) && want.rows > 64 && i%11 != 0 && i != want.rows-1 {
-			return
-		}
-		key := (m.Heads + h/(m.Heads/m.KVHeads)) * m.HeadDim
-		attendTo(want.row(i)[h*m.HeadDim:][:m.HeadDim], query, past, key, key+m.KVHeads*m.HeadDim)
-	})
-	return want
 }

@@ -33,26 +33,31 @@ func throughFP8(scale float32) func(float32) float32 {
 	return func(x float32) float32 { return dtype.FromE4M3(dtype.ToE4M3(x/scale)) * scale }
 }
 
-// avoidTies draws again each key that would have an element almost halfway between two FP8 values once
-// it is rotated. There, float32's own error could decide the rounding, and FP8's steps are too wide to allow for.
-func (a *attention) avoidTies(g *attentionGroup, qkv tensor, batch *device.Batch) {
-	row, turned := 0, make([]float32, g.HeadDim)
+// avoidTies draws again each key and value that would have an element almost halfway between two FP8 values once it is
+// normalized or rotated. There, float32's own error could decide the rounding, and FP8's steps are too wide to allow for.
+func (a *attention) avoidTies(l *attentionLayer, qkv tensor, batch *device.Batch) {
+	row := 0
 	for _, seq := range batch.Seqs {
 		for position := seq.Start; position < seq.Start+seq.Len; position, row = position+1, row+1 {
-			for h, scale := range g.CacheScales {
-				key, round := qkv.row(row)[(g.Heads+h)*g.HeadDim:][:g.HeadDim], throughFP8(scale.Key)
-				nearTie := func(x float32) bool {
-					margin := 1e-5 * (1 + max(x, -x))
-					return round(x-margin) != round(x+margin)
-				}
+			for h, scale := range l.CacheScales {
 				for {
-					copy(turned, key)
-					if g.turn(turned, g.keyNorm, position, seq.LongRotary); !slices.ContainsFunc(turned, nearTie) {
+					key, value := l.keyAndValue(qkv.row(row), h, position, seq.LongRotary)
+					if !nearTie(key, scale.Key) && (!l.ValueNorm || !nearTie(value, scale.Value)) {
 						break
 					}
-					copy(key, a.normal(1, g.HeadDim, 0, 1.5, a.dtype).data)
+					for i := range l.KV.Projections() {
+						copy(l.head(qkv.row(row), l.Heads+i*l.KVHeads+h), a.normal(1, l.HeadDim, 0, 1.5, a.dtype).data)
+					}
 				}
 			}
 		}
 	}
+}
+
+func nearTie(head []float32, scale float32) bool {
+	round := throughFP8(scale)
+	return slices.ContainsFunc(head, func(x float32) bool {
+		margin := 1e-5 * (1 + max(x, -x))
+		return round(x-margin) != round(x+margin)
+	})
 }

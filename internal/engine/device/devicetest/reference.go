@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -79,15 +80,18 @@ func rotate(head []float32, rotary *arch.Rotary, long bool, position int) {
 	}
 }
 
-// attendTo sets out to one query's attention over the rows of past, in which
-// its key and its value start at the given columns.
-func attendTo(out, query []float32, past [][]float32, key, value int) {
-	scores, peak := make([]float64, len(past)), math.Inf(-1)
+// attendTo sets out to one query's attention over the rows of past, in which its key and
+// its value start at the given columns. sink is one more score, or -Inf.
+func attendTo(out, query []float32, past [][]float32, key, value int, a *arch.Attention, sink float64) {
+	scores, peak := make([]float64, len(past)), sink
 	for i, row := range past {
-		scores[i] = dot(query, row[key:]) / math.Sqrt(float64(len(query)))
+		scores[i] = dot(query, row[key:]) * cmp.Or(float64(a.Scale), 1/math.Sqrt(float64(len(query))))
+		if limit := float64(a.SoftCap); limit != 0 {
+			scores[i] = limit * math.Tanh(scores[i]/limit)
+		}
 		peak = max(peak, scores[i])
 	}
-	sums, total := make([]float64, len(out)), 0.0
+	sums, total := make([]float64, len(out)), math.Exp(sink-peak)
 	for i, row := range past {
 		weight := math.Exp(scores[i] - peak)
 		total += weight

@@ -106,7 +106,7 @@ func (r *rig) book(index int) plan.Rank {
 func (r *rig) cacheOn(rank, group int) layout.Cache {
 	a, shard := &r.layers[group], r.plan.Shard(rank)
 	c := layout.Cache{
-		Group: group, Layers: 2, Window: a.Window,
+		Group: group, Layers: 2, Window: a.Window, Variant: layout.VariantOf(a),
 		Heads: shard.Units(a.QueryAxis()).Len, KVHeads: shard.Units(a.KVAxis()).Len, HeadDim: a.HeadDim,
 	}
 	if c.FP8 = r.plan.FP8Cache; c.FP8 {

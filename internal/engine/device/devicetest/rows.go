@@ -102,7 +102,7 @@ func (r *rig) newNorm(spec arch.Norm, cols int, mean float64) (n norm) {
 }
 
 func (n norm) on(rank int) device.Norm {
-	return device.Norm{Kind: n.Kind, Epsilon: n.Epsilon, Weight: n.weights.on(rank), Bias: n.biases.on(rank)}
+	return device.Norm{Kind: n.Kind, Epsilon: n.Epsilon, Offset: n.Offset, Weight: n.weights.on(rank), Bias: n.biases.on(rank)}
 }
 
 func (r *rig) normalized(x tensor, n norm) tensor {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -103,9 +104,18 @@ func (r *rig) vocabulary() spread            { return r.deal(columns(r.model.Voc
 func (r *rig) ffn() spread                   { return r.deal(r.ffnAxis()) }
 func (r *rig) gateAndUp() spread             { return r.deal(r.ffnAxis(), r.ffnAxis()) }
 func (r *rig) heads(a arch.Attention) spread { return r.deal(a.QueryAxis()) }
-func (r *rig) qkv(a arch.Attention) spread   { return r.deal(a.QueryAxis(), a.KVAxis(), a.KVAxis()) }
 
-func qkvCols(a arch.Attention) int { return (a.Heads + 2*a.KVHeads) * a.HeadDim }
+func (r *rig) qkv(a arch.Attention) spread {
+	axes := a.Projected()
+	return r.deal(slices.DeleteFunc(axes[:], func(axis arch.Axis) bool { return axis.Units == 0 })...)
+}
+
+func qkvCols(a arch.Attention) (cols int) {
+	for _, axis := range a.Projected() {
+		cols += axis.Len()
+	}
+	return cols
+}
 
 // columns gives a copy of some of the columns.
 func (x tensor) columns(cols []int) tensor {
