@@ -12,6 +12,7 @@ type StateGroup struct {
 
 // State is one rank's part of a state. For each layer, it holds a float32 matrix of
 // [KeyDim, ValueDim] for each value head, and the convolution's latest Taps-1 inputs.
+// A rank has all the value heads of its key heads, or else some of one's. Either way, each key head serves ValueHeads/KeyHeads.
 type State struct {
 	Layers               int
 	KeyHeads, ValueHeads int
@@ -46,8 +47,8 @@ type StateUse struct {
 }
 
 // StateBytes implements Rules.
-func (CPU) StateBytes(s State) int {
-	return s.Layers * roundUp(4*(s.ValueHeads*s.KeyDim*s.ValueDim+(s.Taps-1)*s.Channels()), CacheLine)
+func (c CPU) StateBytes(s State) int {
+	return s.Layers * roundUp(4*(s.ValueHeads*s.KeyDim*c.Stride(s.ValueDim)+(s.Taps-1)*s.Channels()), CacheLine)
 }
 
 // StateBytes implements Rules.
@@ -55,7 +56,7 @@ func (CUDA) StateBytes(s State) int {
 	return s.Layers * roundUp(4*s.ValueHeads*s.KeyDim*s.ValueDim+NarrowBytes*(s.Taps-1)*s.Channels(), addressAlign)
 }
 
-// recurBytes is the size of the Recurrence region.
+// recurBytes is the size of the Recurrence region. The CPU works in place, and needs none.
 func (CPU) recurBytes(State, Batch) int { return 0 }
 
 // recurBytes is the size of the Recurrence region.

@@ -45,6 +45,7 @@ type worker struct {
 	row            []float32 // executor.widest values.
 	gate, up       []float32 // A task's product, before its activation.
 	attentionScratch
+	recurrenceScratch
 }
 
 // compile records every rank's program, and gives each thread the scratch space that they need.
@@ -65,6 +66,8 @@ func (g *group) compile(forward func(rank int, ops device.Ops)) error {
 			gate:             make([]float32, bandRows*kernel.Width),
 			up:               make([]float32, bandRows*kernel.Width),
 			attentionScratch: g.newAttentionScratch(),
+
+			recurrenceScratch: g.newRecurrenceScratch(),
 		})
 	}
 	g.ends, g.shared = make([]int, len(g.ranks)), make([][]float32, len(g.ranks))

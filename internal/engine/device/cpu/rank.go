@@ -25,6 +25,7 @@ type rank struct {
 	staged   []byte    // The Input region: a product's left side, or attention's partial results.
 	partial  []float32 // The Terms region: this rank's term of a sum over all ranks.
 	caches   []*cache
+	states   *states // Nil if the model has none.
 	rotaries []*rotary
 
 	program []phase

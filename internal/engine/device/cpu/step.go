@@ -17,6 +17,8 @@ type step struct {
 	masked  []int   // The outputs that are, in order.
 	results []device.Result
 	err     error
+
+	firstRows []int // Where each of Seqs starts in Tokens.
 }
 
 // row is a token's place in its sequence.
@@ -43,9 +45,10 @@ func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
 	if err := check(batch, vocab, p); err != nil {
 		return err
 	}
-	s.Batch, s.rows, s.pieces = batch, s.rows[:0], s.pieces[:0]
+	s.Batch, s.rows, s.pieces, s.firstRows = batch, s.rows[:0], s.pieces[:0], s.firstRows[:0]
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
+		s.firstRows = append(s.firstRows, len(s.rows))
 		for position := seq.Start; position < seq.Start+seq.Len; position++ {
 			if position == seq.Start || position%layout.BlockSize == 0 {
 				s.pieces = append(s.pieces, piece{row: row{seq, position}, first: len(s.rows)})
@@ -93,6 +96,15 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 			within("a table's first block", table.First, 0, layout.Oldest(seq.Start, p.Caches[group].Window)/layout.BlockSize)
 			within("a sequence's end", seq.Start+seq.Len, 0, table.End()*layout.BlockSize)
 			indexes("a block", table.Blocks, p.Caches[group].Blocks)
+		}
+		if use := seq.State; p.States > 0 {
+			within("the tokens before a snapshot", use.SnapshotAfter, 0, seq.Len)
+			if within("a state to write", use.To, 0, p.States-1); seq.Start > 0 {
+				within("a state to read", use.From, 0, p.States-1)
+			}
+			if use.SnapshotAfter > 0 {
+				within("a snapshot", use.Snapshot, 0, p.States-1)
+			}
 		}
 	}
 	within("the sum of the sequences' lengths", tokens, len(b.Tokens), len(b.Tokens))
