@@ -7,212 +7,63 @@ Without arguments, this rewrites the fixtures in internal/hf/hftest/testdata. Fo
 """
 
 import argparse
+import copy
 import json
+import math
 import shutil
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_file
+from reference_layouts import TOWERS, trim_towers
+from reference_parts import GREEDY_TOKENS, Config, Variant
+from reference_variants import variants
+from torch.overrides import TorchFunctionMode
 
 TESTDATA = Path(__file__).resolve().parent.parent / "internal/hf/hftest/testdata"
-GREEDY_TOKENS = 16
 # A prompt is drawn again until no greedy choice is this near a tie, which rounding could flip.
 GREEDY_MARGIN = 0.02
+# Likewise for a router's choice of experts, in standard deviations of its scores. This is the
+# margin of a prompt of 100 tokens. A longer one's is less, as one flip moves its mean error less.
+ROUTING_MARGIN = 0.03
 HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-@dataclass(frozen=True)
-class Variant:
-    """A model, and the prompts to score with it."""
+def random_values(model: Any, name: str, initial: torch.Tensor) -> torch.Tensor:
+    """Give values for one tensor, at a scale where it matters to the answers."""
+    values, kind = torch.randn_like(initial), model.config.model_type
+    if name.endswith("A_log"):  # The heads remember from about one token to a few hundred.
+        return torch.linspace(-5, 0, len(values))[values.argsort()] + 0.1 * values
+    if name.endswith("sinks"):
+        return 2 + values
+    if name.endswith("e_score_correction_bias"):
+        return 0.1 * values
+    if name.endswith("bias"):
+        return 0.3 * values
+    if initial.dim() > 1:
+        transposed = ".c_" in name or (kind == "gpt_oss" and ".experts." in name)
+        return values * (1.4 / initial.shape[-2 if transposed else -1] ** 0.5)
 
-    config: dict[str, Any]
-    prompts: tuple[int, ...]
-    stored: torch.dtype = torch.bfloat16
-    rewrite: Callable[[Path], None] | None = None  # Into a form that transformers no longer writes.
-
-
-def take_apart(folder: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    """Remove a saved model, and give its config and tensors."""
-    config = json.loads((folder / "config.json").read_text())
-    tensors = {
-        name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()
-    }
-    for name in ("config.json", "generation_config.json", "model.safetensors"):
-        (folder / name).unlink()
-    config["torch_dtype"] = config.pop("dtype")
-    return config, tensors
-
-
-def as_first_llama(folder: Path) -> None:
-    """As in March 2023: the old class name, few keys, stored rotary tables, and zip shards."""
-    config, tensors = take_apart(folder)
-    kept = (
-        "hidden_act hidden_size intermediate_size num_attention_heads "
-        "num_hidden_layers rms_norm_eps vocab_size"
-    )
-    old = {key: config[key] for key in [*kept.split(), "model_type", "torch_dtype", "eos_token_id"]}
-    old |= {
-        "architectures": ["LLaMAForCausalLM"],
-        "max_sequence_length": config["max_position_embeddings"],
-    }
-    (folder / "config.json").write_text(json.dumps(old | {"pad_token_id": -1}, indent=2) + "\n")
-    for layer in range(config["num_hidden_layers"]):
-        tensors[f"model.layers.{layer}.self_attn.rotary_emb.inv_freq"] = torch.ones(
-            config["head_dim"] // 2
-        )
-    owners = {name: f"pytorch_model-0000{1 + i % 2}-of-00002.bin" for i, name in enumerate(tensors)}
-    for shard in set(owners.values()):
-        torch.save(
-            {name: tensors[name] for name in tensors if owners[name] == shard},
-            folder / shard,
-        )
-    (folder / "pytorch_model.bin.index.json").write_text(
-        json.dumps({"weight_map": owners}, indent=2) + "\n"
-    )
-
-
-def as_first_opt(folder: Path) -> None:
-    """As from a trainer: the legacy format, no `model.` prefix, and views of shared storages."""
-    config, tensors = take_apart(folder)
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    tensors = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
-    tensors["lm_head.weight"] = tensors["decoder.embed_tokens.weight"]
-    for layer in range(config["num_hidden_layers"]):
-        prefix = f"decoder.layers.{layer}."
-        for kind in (
-            "weight",
-            "bias",
-        ):  # Side by side in one storage, so their rows or values interleave.
-            names = [f"{prefix}self_attn.{part}_proj.{kind}" for part in "kvq"]
-            tensors |= zip(
-                names,
-                torch.stack([tensors[name] for name in names], 1).unbind(1),
-                strict=True,
-            )
-        tensors[prefix + "fc1.weight"] = tensors[prefix + "fc1.weight"].T.contiguous().T
-    torch.save(tensors, folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
-
-
-def variants(head: int, stretch: int) -> dict[str, Variant]:
-    """Describe each model. `stretch` multiplies every length, windows and limits included."""
-    prompt, window, trained = (75 * stretch,), 21 * stretch, 48 * stretch
-    shared = {
-        "vocab_size": 96 + head,
-        "hidden_size": 3 * head,
-        "num_attention_heads": 3,
-        "num_hidden_layers": 2,
-        "max_position_embeddings": 128 * stretch,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-        "pad_token_id": None,
-    }
-
-    def llama(kind: str = "llama", /, **changes: Any) -> dict[str, Any]:
-        sizes = {
-            "intermediate_size": 5 * head,
-            "num_key_value_heads": 3,
-            "rms_norm_eps": 1e-3,
-        }
-        return {"model_type": kind, **shared, **sizes, **changes}
-
-    def opt(**changes: Any) -> dict[str, Any]:
-        return {"model_type": "opt", **shared, "ffn_dim": 5 * head, **changes}
-
-    def rope(kind: str, **settings: Any) -> dict[str, Any]:
-        return {"rope_type": kind, "rope_theta": 500.0, **settings}
-
-    # Six query heads on two key-value heads, wider together than the hidden size.
-    grouped = {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": head}
-    scaled = {"factor": 4.0, "original_max_position_embeddings": trained}
-    pairs = range(head * 3 // 8)
-    longrope = rope(
-        "longrope",
-        partial_rotary_factor=0.75,
-        short_factor=[1 + i / 8 for i in pairs],
-        long_factor=[1.5 + i for i in pairs],
-    )
-    mixed = {
-        "use_sliding_window": True,
-        "sliding_window": window,
-        "max_window_layers": 1,
-    }
-    return {
-        "llama": Variant(llama(), prompt, torch.float16),
-        "llama-linear": Variant(
-            llama(
-                rope_parameters=rope("linear", factor=2.0),
-                attention_bias=True,
-                mlp_bias=True,
-            ),
-            prompt,
-        ),
-        "llama-llama3": Variant(
-            llama(
-                rope_parameters=rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **scaled),
-                tie_word_embeddings=True,
-                **grouped,
-            ),
-            prompt,
-        ),
-        "llama-yarn": Variant(
-            llama(
-                rope_parameters=rope("yarn", **scaled),
-                max_position_embeddings=4 * trained,
-            ),
-            prompt,
-        ),
-        "mistral": Variant(llama("mistral", sliding_window=window, num_key_value_heads=1), prompt),
-        "qwen2": Variant(
-            llama("qwen2", tie_word_embeddings=True, num_key_value_heads=1, **mixed),
-            prompt,
-        ),
-        "qwen3": Variant(llama("qwen3", rope_parameters=rope("default"), **grouped), prompt),
-        "phi3": Variant(llama("phi3", sliding_window=window, num_key_value_heads=1), prompt),
-        # The first prompt and its continuation stay within the original context,
-        # the second starts past it, and the third crosses it while generating.
-        "phi3-longrope": Variant(
-            llama(
-                "phi3",
-                rope_parameters=longrope,
-                original_max_position_embeddings=trained,
-            ),
-            (trained - GREEDY_TOKENS, *prompt, trained - GREEDY_TOKENS // 2),
-        ),
-        "opt": Variant(opt(), prompt, torch.float16),
-        "opt-350m": Variant(
-            opt(do_layer_norm_before=False, word_embed_proj_dim=2 * head),
-            prompt,
-            torch.float16,
-        ),
-        "opt-gelu": Variant(
-            opt(activation_function="gelu", enable_bias=False, tie_word_embeddings=False),
-            prompt,
-        ),
-        "llama-2023": Variant(llama(), prompt, torch.float16, as_first_llama),
-        "opt-2023": Variant(opt(), prompt, torch.float16, as_first_opt),
-        "gpt2": Variant({"model_type": "gpt2", **shared, "n_inner": 5 * head}, prompt),
-    }
+    # What is left multiplies. The norms that start at zero add 1 to their weights.
+    gains, offset = 1 + 0.3 * values, 0 if initial.any() else 1
+    if name.endswith("router.scale"):
+        gains *= len(gains) ** 0.5
+    if kind.startswith("gemma4") and name.endswith("q_norm.weight"):  # Nothing else scales scores.
+        gains *= 1.5 / len(gains) ** 0.5
+    # A large embedding that is also the head would make each token predict itself.
+    if kind.startswith(("gemma", "granite")) and name.endswith("model.norm.weight"):
+        gains[::2] *= -1
+    return gains - offset
 
 
 def randomize(model: Any) -> None:
-    """Give every parameter values that matter, and that both 16-bit types hold exactly."""
-    for name, parameter in model.named_parameters():
-        values = torch.randn_like(parameter)
-        if name.endswith("bias"):
-            values *= 0.3
-        elif parameter.dim() == 1:
-            values = 1 + 0.3 * values
-        else:
-            inputs = parameter.shape[
-                0 if ".c_" in name else 1
-            ]  # GPT-2 stores its matrices transposed.
-            values *= 1.4 / inputs**0.5
-        parameter.copy_(values.half().bfloat16().half())
+    """Give every saved tensor values that matter, and that both 16-bit types hold exactly."""
+    saved = model.state_dict()
+    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        if name in saved:
+            tensor.copy_(random_values(model, name, tensor).half().bfloat16().half())
 
 
 def logprobs(model: Any, ids: list[int]) -> torch.Tensor:
@@ -227,39 +78,95 @@ def score(model: Any, ids: list[int]) -> torch.Tensor:
     return logprobs(model, ids)[range(len(ids) - 1), ids[1:]]
 
 
+class Routing(TorchFunctionMode):  # type: ignore[misc]
+    """Watches a forward pass for the choices of experts, which every family makes with topk."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self.margins = torch.full((tokens,), math.inf)  # Each token's narrowest.
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func in (torch.topk, torch.Tensor.topk) and args[0].dim() == 2:
+            scores, chosen = args[0].float().cpu(), result[0].shape[1]
+            if torch.allclose(scores.sum(1), torch.ones(1)):
+                scores = scores.log() - scores.log().mean(1, keepdim=True)
+            if chosen < scores.shape[1]:
+                ranked = scores.sort(descending=True).values
+                gaps = (ranked[:, chosen - 1] - ranked[:, chosen]) / scores[scores.isfinite()].std()
+                self.margins = self.margins.minimum(gaps)
+        return result
+
+
 def draw(model: Any, length: int) -> tuple[list[int], list[int]]:
-    """Give a random prompt and its greedy continuation, which has no near tie and no end token."""
-    while True:
-        ids: list[int] = torch.randint(3, model.config.vocab_size, (length,)).tolist()
-        for _ in range(GREEDY_TOKENS):
-            values, best = logprobs(model, ids)[-1].topk(2)
-            if values[0] - values[1] < GREEDY_MARGIN or best[0] == model.config.eos_token_id:
-                break
-            ids.append(int(best[0]))
+    """Give a random prompt and its greedy continuation, which have no near tie and no end token."""
+    config = model.config.get_text_config()
+    margin = ROUTING_MARGIN * min(1, 100 / length)
+    ids: list[int] = []
+    while len(ids) < length + GREEDY_TOKENS:
+        ids += torch.randint(3, config.vocab_size, (max(0, length - len(ids)),)).tolist()
+        with Routing(len(ids)) as routing:
+            distribution = logprobs(model, ids)[-1]
+        values, best = distribution.topk(2)
+        routing.margins[length:] *= 3  # Only the prompt's tokens can be drawn again one by one.
+        ties = (routing.margins < margin).nonzero().flatten().tolist()
+        if ties and ties[0] < length:
+            del ids[max(0, ties[0] - int(torch.randint(2, ()))) :]
+        elif ties or values[0] - values[1] < GREEDY_MARGIN or best[0] == config.eos_token_id:
+            # A mixture keeps most of its prompt, which took many passes to find.
+            del ids[length - 8 if routing.margins.isfinite().any() else 0 :]
         else:
-            return ids[:length], ids[length:]
+            ids.append(int(best[0]))
+    return ids[:length], ids[length:]
+
+
+def auto_class(config: Config) -> Any:
+    if "text_config" in config:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def save(folder: Path, variant: Variant) -> None:
+    """Save a random model in the variant's layout."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(variant.config))
+    model = auto_class(variant.config).from_config(config)
+    randomize(model)
+    shutil.rmtree(folder, ignore_errors=True)
+    model.to(variant.stored).save_pretrained(folder, save_original_format=not variant.stacked)
+    if variant.verbatim:
+        stored = str(variant.stored).removeprefix("torch.")
+        keys = {"architectures": [type(model).__name__], "torch_dtype": stored, **variant.config}
+        (folder / "config.json").write_text(json.dumps(keys, indent=2, sort_keys=True) + "\n")
+    if "text_config" in variant.config:
+        trim_towers(folder)
+    for rewrite in variant.layout:
+        rewrite(folder)
+
+
+def load(folder: Path, dtype: torch.dtype) -> Any:
+    """Load a saved model, and check that transformers found all of its text model."""
+    config = json.loads((folder / "config.json").read_text())
+    options: Config = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    if "quantization_config" in config:
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    model, report = auto_class(config).from_pretrained(
+        folder, dtype=dtype, output_loading_info=True, **options
+    )
+    missing = [name for name in report["missing_keys"] if not TOWERS.search(name)]
+    if missing or report["unexpected_keys"]:
+        raise ValueError(f"{folder} lacks {missing}, and has {report['unexpected_keys']} unread")
+    for name, parameter in model.named_parameters():
+        if "quantization_config" in config and ".experts." in name:  # They come in bfloat16.
+            parameter.data = parameter.data.to(dtype)
+    return model.eval()
 
 
 def write(folder: Path, variant: Variant, device: str) -> None:
     """Save a model, and then ask transformers about the saved files."""
     torch.manual_seed(zlib.crc32(folder.name.encode()))
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**variant.config)
-    )
-    randomize(model)
-    shutil.rmtree(folder, ignore_errors=True)
-    model.to(variant.stored).save_pretrained(folder)
-
-    def load(dtype: torch.dtype) -> Any:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, attn_implementation="eager"
-        )
-        return loaded.to(device).eval()
-
-    exact, halves = (
-        load(torch.float32),
-        {name: load(dtype) for name, dtype in HALF_TYPES.items()},
-    )
+    save(folder, variant)
+    exact = load(folder, torch.float32).to(device)
+    halves = {name: load(folder, dtype).to(device) for name, dtype in HALF_TYPES.items()}
     cases = []
     for length in variant.prompts:
         prompt, greedy = draw(exact, length)
@@ -302,6 +209,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="where transformers runs")
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # load() checks what it would warn of.
     torch.set_grad_enabled(False)
     for head in args.head_dim:
         for name, variant in variants(head, args.stretch).items():
