@@ -45,6 +45,16 @@ func quantize(c *arch.Config, f arch.Format) *arch.Config {
 	return c
 }
 
+// withExperts makes every FFN a mixture, with a shared expert as wide as the others.
+func withExperts(c *arch.Config, count, chosen, width int) *arch.Config {
+	for i := range c.Layers {
+		ffn := &c.Layers[i].FFN
+		ffn.Dense.Width = width
+		ffn.Experts, ffn.Dense = &arch.Experts{Routing: arch.Routing{Count: count, Chosen: chosen}, Width: width, Activation: arch.SiLU, Shared: ffn.Dense}, nil
+	}
+	return c
+}
+
 // setup is a model, and the config of a device to run it on.
 type setup struct {
 	device.Config

@@ -45,7 +45,7 @@ func TestOtherArchitecture(t *testing.T) {
 	t.Parallel()
 	for pkg, pattern := range map[string]string{
 		"./kernel": ".",
-		".":        "TestConformance/" + set + "/././^(hidden=(51|37|42|40|136),|heads=4,|after|.*vocab=1501)",
+		".":        "TestConformance/" + set + "/././^(hidden=(51|37|42|40|136),|heads=4,|clamp-biases|after|.*vocab=1501)",
 	} {
 		cmd := exec.CommandContext(t.Context(), "go", "test", "-exec", emulator, "-run", pattern, pkg)
 		cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0")

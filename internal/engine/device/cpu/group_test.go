@@ -31,6 +31,9 @@ func wantError(t *testing.T, err error, want string) {
 func TestStepAllocatesNothing(t *testing.T) {
 	t.Run("plain", func(t *testing.T) { testStepAllocatesNothing(t, tiny(2)) })
 	t.Run("quantized", func(t *testing.T) { testStepAllocatesNothing(t, configure(quantize(tiny(1).model.Config, int4), 1)) })
+	t.Run("experts", func(t *testing.T) {
+		testStepAllocatesNothing(t, configure(withExperts(tiny(1).model.Config, 6, 2, 32), 2))
+	})
 }
 
 func testStepAllocatesNothing(t *testing.T, config setup) {
@@ -120,6 +123,7 @@ func TestMismatchedShapesAreRefused(t *testing.T) {
 	uploader, err := g.Uploader()
 	must(t, err)
 	defer uploader.Close()
+	wantError(t, uploader.Put(weight, 0, 0, device.Tile{Index: 1, Rows: 1, Cols: 1}), "a stack of 1 has no matrix 1")
 	wantError(t, uploader.Put(weight, 60, 0, device.Tile{Rows: 5, Cols: 1}), "outside its [64, 128] matrix")
 }
 

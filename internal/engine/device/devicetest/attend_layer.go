@@ -27,7 +27,7 @@ func (l *attentionLayer) String() string {
 
 // issueAttention adds a layer to the program. attentions has each rank's cache and rotation.
 func (r *rig) issueAttention(spec arch.Attention, attentions []device.Attention) *attentionLayer {
-	mean := 1.5 - float64(spec.QKNorm.Offset)
+	const mean = 1.5
 	l := &attentionLayer{
 		Attention: spec, in: r.buffer(layout.PerToken, layout.Narrow, r.qkv(spec)), out: r.buffer(layout.PerToken, layout.Narrow, r.heads(spec)),
 		queryNorm: r.newNorm(spec.QKNorm, spec.HeadDim, mean),

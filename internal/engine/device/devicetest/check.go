@@ -76,7 +76,7 @@ func (r *rig) check(op string, batch *device.Batch, b *buffer, want tensor, tole
 // checkAgreed requires every rank to have the same bits in a buffer.
 func (r *rig) checkAgreed(op string, batch *device.Batch, b *buffer) {
 	r.t.Helper()
-	first := r.read(b, 0, len(batch.Tokens))
+	first := r.read(b, 0, rowsOf(batch, b.extent))
 	for rank := 1; rank < len(r.ranks); rank++ {
 		if !sameBits(first.data, r.read(b, rank, first.rows).data) {
 			r.fail(op, batch, "ranks 0 and %d have different bits", rank)

@@ -162,9 +162,7 @@ func (r *rig) project(p projection) trial {
 		ops.Project(out.on[rank], x.on[rank], device.Projection{Norm: norm.on(rank), Weight: weights.on(rank), Bias: biases.on(rank), Activation: p.activation})
 	})
 	op := fmt.Sprintf("Project %s by [%d, %d]", p.name, weightRows, hidden)
-	count := func(batch *device.Batch) int {
-		return map[layout.Extent]int{layout.PerToken: len(batch.Tokens), layout.PerOutput: len(batch.Outputs)}[p.extent]
-	}
+	count := func(batch *device.Batch) int { return rowsOf(batch, p.extent) }
 	return trial{
 		set: func(batch *device.Batch) {
 			if p.of != nil {

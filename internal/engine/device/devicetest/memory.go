@@ -25,6 +25,7 @@ func (m matrices) on(rank int) device.Matrix {
 // upload is a rectangle of a plane of one rank's matrix, and where its numbers come from.
 type upload struct {
 	dst        device.Matrix
+	index      int // In its stack.
 	plane      arch.Plane
 	row, col   int
 	from       *weight
@@ -57,16 +58,38 @@ func (r *rig) place(w weight, use layout.Use, rows, cols spread) (m matrices) {
 		dst, err := rank.Matrix(layout.Shape{Rows: len(rows[i]), Cols: len(cols[i]), Use: use, Format: w.format})
 		r.must(err)
 		m = append(m, dst)
-		for _, plane := range w.format.Planes() {
-			u := upload{dst: dst, plane: plane, from: &w, rows: rows[i]}
-			for _, col := range cols[i] {
-				u.cols = append(u.cols, w.format.Cols(plane, col+1)-1)
-			}
-			u.cols = slices.Compact(u.cols)
-			r.cut(u)
+		r.fill(dst, 0, &w, rows[i], cols[i])
+	}
+	return m
+}
+
+// stack gives each rank those rows and columns of some of ws, or nothing if there are none.
+func (r *rig) stack(ws []weight, use layout.Use, which, rows, cols spread) (m matrices) {
+	r.t.Helper()
+	if ws == nil {
+		return nil
+	}
+	for i, rank := range r.ranks {
+		dst, err := rank.Matrix(layout.Shape{Rows: len(rows[i]), Cols: len(cols[i]), Use: use, Format: ws[0].format, Count: len(which[i])})
+		r.must(err)
+		m = append(m, dst)
+		for index, w := range which[i] {
+			r.fill(dst, index, &ws[w], rows[i], cols[i])
 		}
 	}
 	return m
+}
+
+// fill queues every plane of a matrix, or of one of a stack.
+func (r *rig) fill(dst device.Matrix, index int, w *weight, rows, cols []int) {
+	for _, plane := range w.format.Planes() {
+		u := upload{dst: dst, index: index, plane: plane, from: w, rows: rows}
+		for _, col := range cols {
+			u.cols = append(u.cols, w.format.Cols(plane, col+1)-1)
+		}
+		u.cols = slices.Compact(u.cols)
+		r.cut(u)
+	}
 }
 
 // exact gives each rank its part of a vector that stays in float32.
@@ -89,9 +112,9 @@ func (r *rig) cut(u upload) {
 		rows := u.rows[row:min(row+1+r.random.IntN(min(most, len(u.rows))), len(u.rows))]
 		col := r.random.IntN(len(u.cols)/u.run()) * u.run()
 		if col > 0 {
-			r.uploads = append(r.uploads, upload{u.dst, u.plane, row, 0, u.from, rows, u.cols[:col]})
+			r.uploads = append(r.uploads, upload{u.dst, u.index, u.plane, row, 0, u.from, rows, u.cols[:col]})
 		}
-		r.uploads = append(r.uploads, upload{u.dst, u.plane, row, col, u.from, rows, u.cols[col:]})
+		r.uploads = append(r.uploads, upload{u.dst, u.index, u.plane, row, col, u.from, rows, u.cols[col:]})
 		row += len(rows)
 	}
 }
@@ -118,7 +141,7 @@ func (r *rig) put(uploader device.Uploader, first, step int) (err error) {
 	var stage []byte
 	for i := first; i < len(r.uploads); i += step {
 		u := r.uploads[i]
-		tile := device.Tile{Plane: u.plane, Rows: len(u.rows), Cols: len(u.cols), Stride: len(u.cols) + random.IntN(tileSlack)*u.run()}
+		tile := device.Tile{Index: u.index, Plane: u.plane, Rows: len(u.rows), Cols: len(u.cols), Stride: len(u.cols) + random.IntN(tileSlack)*u.run()}
 		encoding := u.encoding()
 		bits := encoding.Bits(r.dtype)
 		bytes := ((tile.Rows-1)*tile.Stride + tile.Cols) * bits / 8
@@ -144,13 +167,22 @@ func (r *rig) put(uploader device.Uploader, first, step int) (err error) {
 
 // buffer is each rank's columns of some activations.
 type buffer struct {
-	on   []device.Buffer
-	cols spread
+	on     []device.Buffer
+	cols   spread
+	extent layout.Extent
+}
+
+// rowsOf is how many rows an extent has in a batch.
+func rowsOf(batch *device.Batch, extent layout.Extent) int {
+	if extent == layout.PerOutput {
+		return len(batch.Outputs)
+	}
+	return len(batch.Tokens)
 }
 
 func (r *rig) buffer(extent layout.Extent, precision layout.Precision, cols spread) *buffer {
 	r.t.Helper()
-	b := &buffer{cols: cols}
+	b := &buffer{cols: cols, extent: extent}
 	for i, rank := range r.ranks {
 		handle, err := rank.Buffer(extent, len(cols[i]), precision)
 		r.must(err)

@@ -102,6 +102,16 @@ func (r *rig) book(index int) plan.Rank {
 	return rank
 }
 
+// roomFor adds bytes of weights and of workspace to every rank's plan.
+func roomFor(bytes int) func(*plan.Plan, layout.Rules) {
+	return func(p *plan.Plan, _ layout.Rules) {
+		for i := range p.Ranks {
+			rank := &p.Ranks[i]
+			rank.Weights, rank.Workspace, rank.Booked = rank.Weights+int64(bytes), rank.Workspace+int64(bytes), rank.Booked+2*int64(bytes)
+		}
+	}
+}
+
 // cacheOn gives a rank's part of a cache group. It has two layers, of which the tests use the second.
 func (r *rig) cacheOn(rank, group int) layout.Cache {
 	a, shard := &r.layers[group], r.plan.Shard(rank)
@@ -196,6 +206,24 @@ func (r *rig) batches() (batches []*device.Batch) {
 	unsampled.Outputs = nil
 	return append(batches, unsampled, r.batch(1))
 }
+
+// fewBatches is batches for a program with many variants: one row, a few, tens and hundreds. The first two
+// come often enough for a device to replay them, and one step has no outputs.
+func (r *rig) fewBatches() (batches []*device.Batch) {
+	for _, size := range [][2]int{{1, 1}, {5, 5}, {37, 18}, {fewBatchesTokens, maxSeqs}} {
+		tokens, lengths := size[0], slices.Repeat([]int{1}, size[1])
+		lengths[0] += tokens - len(lengths)
+		if batches = append(batches, r.batch(lengths...)); tokens == len(lengths) {
+			batches = append(batches, r.batch(lengths...), r.batch(lengths...))
+		}
+	}
+	unsampled := r.batch(3)
+	unsampled.Outputs = nil
+	return append(batches, unsampled, r.batch(1))
+}
+
+// fewBatchesTokens is the most tokens in one of fewBatches.
+const fewBatchesTokens = 290
 
 // batch makes sequences of these lengths at random positions, with random
 // tokens, and samples after each. They have no blocks.

@@ -61,9 +61,7 @@ func testRows(r *rig) {
 				row[j] = x.row(i)[j] + positions.row(offset + at[i])[j]
 			}
 		}), 0)
-		r.check("Select", batch, selected, compute(len(batch.Outputs), hidden, func(i int, row []float32) {
-			copy(row, x.row(batch.Outputs[i].Row))
-		}), 0)
+		r.check("Select", batch, selected, outputRows(batch, x), 0)
 		r.check("Normalize", batch, normalized, r.normalized(x, norm), wide)
 	}
 }
@@ -88,12 +86,12 @@ type norm struct {
 	weights, biases matrices
 }
 
-// newNorm gives a norm whose weights lie about a mean.
+// newNorm gives a norm whose weights lie about a mean, once they have their offset.
 func (r *rig) newNorm(spec arch.Norm, cols int, mean float64) (n norm) {
 	if n.Norm = spec; spec.Kind == arch.NoNorm {
 		return n
 	}
-	n.weight = r.normal(1, cols, mean, 0.2, r.dtype)
+	n.weight = r.normal(1, cols, mean-float64(spec.Offset), 0.2, r.dtype)
 	if spec.Bias {
 		n.bias = r.normal(1, cols, 0, 0.2, r.dtype)
 	}
@@ -109,7 +107,8 @@ func (r *rig) normalized(x tensor, n norm) tensor {
 	if n.weights == nil {
 		return x
 	}
+	weight := mapValues(n.weight, func(v float64) float64 { return v + float64(n.Offset) })
 	return compute(x.rows, x.cols, func(i int, row []float32) {
-		normalize(row, x.row(i), n.Kind, n.Epsilon, n.weight, n.bias)
+		normalize(row, x.row(i), n.Kind, n.Epsilon, weight, n.bias)
 	})
 }

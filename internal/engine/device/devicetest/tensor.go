@@ -32,6 +32,15 @@ func compute(rows, cols int, fill func(i int, row []float32)) tensor {
 	return x
 }
 
+// mapValues gives f of each value.
+func mapValues(x tensor, f func(float64) float64) tensor {
+	return compute(x.rows, x.cols, func(i int, row []float32) {
+		for j, v := range x.row(i) {
+			row[j] = float32(f(float64(v)))
+		}
+	})
+}
+
 func parallel(n int, do func(i int)) {
 	var wg sync.WaitGroup
 	threads := min(n, runtime.GOMAXPROCS(0))

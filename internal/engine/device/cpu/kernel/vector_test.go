@@ -96,6 +96,19 @@ func TestExpOverItsRange(t *testing.T) {
 	})
 }
 
+func TestSoftCap(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set) {
+		x := append(normal(rand.New(rand.NewPCG(3, 3)), 100, 40), 0, 1e-6, 1e30, infinity, -infinity, notANumber)
+		got := slices.Clone(x)
+		s.SoftCap(got, make([]float32, len(x)), 30)
+		for i, v := range x {
+			if want := float32(30 * math.Tanh(float64(v)/30)); !near(got[i], want, 2e-6) {
+				t.Errorf("%g became %g, want %g", v, got[i], want)
+			}
+		}
+	})
+}
+
 func TestEncodeRoundsToNearestEven(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set) {
 		// Each type's ties, both ways, and what overflows or is subnormal in float16.
