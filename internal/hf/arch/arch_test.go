@@ -123,8 +123,8 @@ func TestWindows(t *testing.T) {
 }
 
 var refusals = map[string][]string{
-	`"architectures": ["MixtralForCausalLM"]`:                  append(arch.Supported(), "MixtralForCausalLM isn't supported"),
-	`"architectures": ["LlamaForSequenceClassification"]`:      {"LlamaForSequenceClassification isn't supported"},
+	`"model_type": "mpt", "architectures": ["MPTForCausalLM"]`: {"MPTForCausalLM isn't supported", "are Gemma2, Gemma3, Gemma4, ", "GPT2, ", " and SmolLM3. "},
+	`"architectures": ["LlamaForSequenceClassification"]`:      {"LlamaForSequenceClassification isn't supported: of its family, LlamaForCausalLM is"},
 	`"model_type": "gemma"`:                                    {"gemma isn't supported", "docs/guests.md"},
 	`"model_type": null`:                                       {"neither architectures nor model_type"},
 	`"rope_scaling": {"type": "ntk"}`:                          {`rope_scaling: the type "ntk" isn't supported`},

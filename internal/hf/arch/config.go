@@ -11,6 +11,9 @@ type Config struct {
 	Name  string     // The architecture, such as LlamaForCausalLM.
 	DType dtype.Type // What config.json says the weights are; zero if it doesn't.
 
+	// Towers names the encoders that a multimodal checkpoint has beside this, its text model: "vision" or "audio". They don't run.
+	Towers []string `json:",omitempty"`
+
 	Hidden       int // The width of the residual.
 	Vocab        int
 	EmbedDim     int // Hidden, unless the model projects into and out of its layers.

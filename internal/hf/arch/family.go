@@ -12,11 +12,24 @@ import (
 type family struct {
 	name      string // As in config.json's architectures.
 	modelType string
+	defaults  defaults
 	read      func(*keys, *Config)
+	perLayer  bool // The reader takes per_layer_config.
 	storage
+
+	// texts is what a multimodal architecture's text model may be. That family's defaults and reader apply.
+	texts []family
 }
 
-var families = []*family{&llama, &mistral, &qwen2, &qwen3, &phi3, &opt, &gpt2}
+var families = []*family{
+	&gemma2, &gemma3, &gemma3Multimodal, &gemma4, &gemma4Multimodal, &gemma4Unified, &gemma4UnifiedMultimodal,
+	&glm4MoE, &gpt2, &gptNeoX, &gptOSS, &granite, &graniteMoE, &graniteMoEShared,
+	&llama, &ministral3, &mistral, &mistral3, &mixtral,
+	&olmo2, &olmo3, &olmoE, &opt, &phi3,
+	&qwen2, &qwen2MoE, &qwen25VL, &qwen3, &qwen3MoE, &qwen3Next, &qwen3VL, &qwen3VLMoE,
+	&qwen35, &qwen35Multimodal, &qwen35MoE, &qwen35MoEMultimodal,
+	&smolLM3,
+}
 
 // Supported lists the architectures, by their names in config.json.
 func Supported() []string {
@@ -41,38 +54,33 @@ func find(name string) *family {
 // Parse reduces the keys of a config.json to a Config. A key that is absent
 // means what it does to transformers, but a model's sizes must be stated.
 func Parse(values map[string]json.RawMessage) (Config, error) {
-	k := &keys{values: values}
+	k := newKeys(values)
 	f := identify(k)
-	if k.err != nil {
-		return Config{}, k.err
+	if *k.err != nil {
+		return Config{}, *k.err
 	}
 	c := Config{Name: f.name}
+	k.absent("configuration_files")
+	if f.texts != nil {
+		c.Towers = k.towers()
+		k = k.text()
+		f = f.textFamily(k)
+	}
 	// transformers applies these to every family.
 	k.only("is_causal", true)
-	k.absent("per_layer_config")
-	k.absent("configuration_files")
-	f.read(k, &c)
-	for _, layer := range c.Layers {
-		if a := layer.Mixer.Attention; a != nil {
-			k.checkHeads(a)
-		}
+	if !f.perLayer {
+		k.absent("per_layer_config")
+	}
+	f.read(k.with(f.defaults), &c)
+	if *k.err == nil {
+		k.checkSizes(&c)
 	}
 	// Anything else, such as "auto", leaves the choice to the tensors' own type.
 	c.DType, _ = dtype.Parse(strings.TrimPrefix(get(k, "dtype", get(k, "torch_dtype", "")), "torch."))
-	return c, k.err
-}
-
-func (k *keys) checkHeads(a *Attention) {
-	if a.Heads%a.KVHeads != 0 {
-		k.fail("the %d attention heads are not a multiple of the %d key-value heads", a.Heads, a.KVHeads)
-	}
-	if a.Heads*a.HeadDim > maxSize {
-		k.fail("%d heads of size %d are more than the limit of %d values", a.Heads, a.HeadDim, maxSize)
-	}
+	return c, *k.err
 }
 
 func identify(k *keys) *family {
-	supported := strings.Join(Supported(), ", ")
 	names := get[[]string](k, "architectures", nil)
 	if len(names) == 0 && k.has("model_type") {
 		names = []string{get(k, "model_type", "")}
@@ -84,36 +92,8 @@ func identify(k *keys) *family {
 		}
 	}
 	if len(names) == 0 {
-		k.fail("neither architectures nor model_type is set: the supported architectures are %s", supported)
+		k.fail("neither architectures nor model_type is set: %s", listFamilies())
 	}
-	k.refuse("the architecture %s isn't supported: these are %s", strings.Join(names, ", "), supported)
+	k.refuse("the architecture %.200s isn't supported: %s", strings.Join(names, ", "), whyNot(k))
 	return nil
-}
-
-func (k *keys) layerTypes() []string { return get[[]string](k, "layer_types", nil) }
-
-// windows gives each layer's sliding window. Unless types, the config's layer_types,
-// says which layers have one, those from first onwards do.
-func (k *keys) windows(layers, fallback, first int, types []string) []int {
-	windows := make([]int, layers)
-	if _, stated := k.values["sliding_window"]; stated {
-		fallback = 0 // Here alone, null differs from absent.
-	}
-	if get(k, "sliding_window", float64(fallback)) == 0 {
-		return windows
-	}
-	size := k.size("sliding_window", fallback)
-	if types != nil && len(types) != layers {
-		k.fail("layer_types has %d entries for %d layers", len(types), layers)
-		return windows
-	}
-	for layer := range windows {
-		switch {
-		case types == nil && layer >= first, types != nil && types[layer] == "sliding_attention":
-			windows[layer] = size
-		case types != nil && types[layer] != "full_attention":
-			k.refuse("layer_types has %q, which isn't supported: full_attention and sliding_attention are", types[layer])
-		}
-	}
-	return windows
 }

@@ -30,7 +30,7 @@ var gpt2 = family{
 		k.only("scale_attn_weights", true)
 		k.only("scale_attn_by_inverse_layer_idx", false)
 		k.only("add_cross_attention", false)
-		s.Norm = Norm{Kind: LayerNorm, Epsilon: float32(k.positive("layer_norm_epsilon", 1e-5)), Bias: true}
+		s.Norm = Norm{Kind: LayerNorm, Epsilon: k.scalar("layer_norm_epsilon", 1e-5), Bias: true}
 		s.Dense.Activation = k.activation("activation_function", "gelu_new")
 		c.Layers, c.FinalNorm = s.Layers(), s.Norm
 		c.TiedHead = get(k, "tie_word_embeddings", true)

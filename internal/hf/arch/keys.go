@@ -2,8 +2,11 @@ package arch
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -13,19 +16,62 @@ const (
 	maxLayers  = 1 << 10
 	maxHeadDim = 1 << 12
 	maxSize    = 1 << 24
+	maxExperts = 1 << 10 // In a layer.
+	maxChosen  = 1 << 5
+	maxTaps    = 1 << 4
+
+	// These two are for the whole model.
+	maxAllExperts = 1 << 17
+	maxParameters = 1 << 46
+
+	// A scale, a cap or an epsilon lies between this and its inverse, so a float32 holds it.
+	maxScalar = 1e30
 )
 
 // keys is an object of config.json. It keeps the first fault that it meets, so
 // that a family reads as a list of facts, with one check at the end.
 type keys struct {
 	values map[string]json.RawMessage
-	err    error
+	path   string // It begins the message of a fault in a nested object.
+	err    *error // All the objects of a config share it.
 }
 
+func newKeys(values map[string]json.RawMessage) *keys { return &keys{values: values, err: new(error)} }
+
 func (k *keys) fail(format string, args ...any) {
-	if k.err == nil {
-		k.err = fmt.Errorf(format, args...)
+	if *k.err == nil {
+		*k.err = errors.New(k.path + fmt.Sprintf(format, args...))
 	}
+}
+
+// object gives the keys of a nested object, which has none if it is absent.
+func (k *keys) object(name string) *keys {
+	return &keys{values: get[map[string]json.RawMessage](k, name, nil), path: k.path + name + ": ", err: k.err}
+}
+
+// over gives the keys of both objects, with k's value where both have one.
+func (k *keys) over(other *keys) *keys {
+	values := make(map[string]json.RawMessage, len(other.values)+len(k.values))
+	maps.Copy(values, other.values)
+	maps.Copy(values, k.values)
+	return &keys{values: values, path: k.path, err: k.err}
+}
+
+// defaults is what absent keys mean to a family, where its reader would assume something else.
+type defaults map[string]any
+
+// nullable lists the keys whose null turns something off. Any other null is the same as absence.
+var nullable = []string{"sliding_window", "num_key_value_heads", "attn_logit_softcapping", "final_logit_softcapping"}
+
+// with gives the same keys, with the absent ones filled in.
+func (k *keys) with(d defaults) *keys {
+	filled := k.over(&keys{}) // A copy, since the caller of Parse keeps its map.
+	for name, value := range d {
+		if _, stated := k.values[name]; !stated || !k.has(name) && !slices.Contains(nullable, name) {
+			filled.values[name], _ = json.Marshal(value)
+		}
+	}
+	return filled
 }
 
 // GuestAdvice ends the refusal of a model that another engine could run.
@@ -98,6 +144,38 @@ func (k *keys) sizeUpTo(name string, fallback, limit int) int {
 	return int(value)
 }
 
+// sizeOrZero gives a count of things that a model may be without.
+func (k *keys) sizeOrZero(name string, limit int) int {
+	if get(k, name, 0.0) == 0 {
+		return 0
+	}
+	return k.sizeUpTo(name, required, limit)
+}
+
+// scalar gives a scale, a cap or an epsilon.
+func (k *keys) scalar(name string, fallback float64) float32 {
+	value := k.positive(name, fallback)
+	if value > maxScalar || value < 1/maxScalar {
+		k.fail("%s is %v: it must be between %v and %v", name, value, 1/maxScalar, maxScalar)
+		return 1
+	}
+	return float32(value)
+}
+
+// scalarOrZero gives a scalar that a model may be without.
+func (k *keys) scalarOrZero(name string) float32 {
+	if get(k, name, 0.0) == 0 {
+		return 0
+	}
+	return k.scalar(name, required)
+}
+
+// ignored refuses a setting that would change the output if transformers read it.
+// Which way the model was trained can't be told.
+func (k *keys) ignored(setting string) {
+	k.fail("%s, which transformers ignores in this architecture: remove it to run the model as transformers does", setting)
+}
+
 // only refuses any value but one, for a switch whose other setting isn't implemented.
 func (k *keys) only(name string, supported bool) {
 	if get(k, name, supported) != supported {
@@ -105,7 +183,7 @@ func (k *keys) only(name string, supported bool) {
 	}
 }
 
-// absent refuses a list or an object that isn't implemented, unless it is empty.
+// absent refuses a setting that isn't implemented, unless it is empty.
 func (k *keys) absent(name string) {
 	if compact := strings.Join(strings.Fields(string(k.values[name])), ""); k.has(name) && compact != "[]" && compact != "{}" {
 		k.refuse("%s is set, which isn't supported", name)

@@ -1,7 +1,7 @@
 package arch
 
 import (
-	"encoding/json"
+	"cmp"
 	"math"
 	"slices"
 )
@@ -11,52 +11,89 @@ type rope struct {
 	*keys // Those of rope_parameters, or of the older rope_scaling.
 	Rotary
 	theta    float64
-	original int // The context that the model was trained on before scaling.
+	share    float64 // As readRotary takes it.
+	original int     // The context that the model was trained on before scaling.
 }
 
-// readRotary gives the rotation of a head, and extends c.MaxPositions as vLLM does.
-func readRotary(k *keys, c *Config, headDim int) *Rotary {
-	key := "rope_scaling"
-	if len(get[map[string]json.RawMessage](k, key, nil)) == 0 {
-		key = "rope_parameters"
+// readRotary gives the rotation of a head, in a family whose layers share one. share is how much
+// of a head turns unless the config says, or 0 if transformers always turns all of it.
+func readRotary(k *keys, c *Config, headDim int, share float64) *Rotary {
+	r := rope{keys: k.rope(), share: share}
+	r.theta = k.object("rope_parameters").positive("rope_theta", k.positive("rope_theta", 10000))
+	if r.has(fullAttention) || r.has(slidingAttention) {
+		r.refuse("separate settings for each kind of layer aren't supported in this architecture")
 	}
-	r := rope{keys: &keys{values: get[map[string]json.RawMessage](k, key, nil)}, Rotary: Rotary{Scale: 1}}
-	// A config may have both spellings, since people add rope_scaling by hand.
-	current := &keys{values: get[map[string]json.RawMessage](k, "rope_parameters", nil)}
-	r.theta = r.positive("rope_theta", current.positive("rope_theta", k.positive("rope_theta", 10000)))
+	return r.read(k, c, headDim)
+}
+
+// rope gives the rotary settings. A config may have both spellings, since people add rope_scaling by hand.
+func (k *keys) rope() *keys {
+	if older := k.object("rope_scaling"); len(older.values) > 0 {
+		return older
+	}
+	return k.object("rope_parameters")
+}
+
+// readLayerRotary gives the rotation of a head in one type of layer, in a family that has settings for each.
+func readLayerRotary(k *keys, c *Config, headDim int, layerType string, theta float64) *Rotary {
+	all := k.object("rope_parameters")
+	if len(all.values) > 0 && !all.has(fullAttention) && !all.has(slidingAttention) {
+		k.fail("rope_parameters must have settings for %s and for %s", fullAttention, slidingAttention)
+	}
+	r := rope{keys: all.object(layerType), theta: theta}
+	if older := k.object("rope_scaling"); len(older.values) > 0 && layerType == fullAttention {
+		r.keys = older.over(r.keys)
+	}
+	if !get(r.keys, "truncate", true) {
+		r.ignored("truncate is false")
+	}
+	// These families state their context as it is after scaling, so the config that grows is a copy.
+	return r.read(k, new(*c), headDim)
+}
+
+// read works out the rotation, and extends c.MaxPositions as vLLM does. k is the whole config.
+func (r *rope) read(k *keys, c *Config, headDim int) *Rotary {
+	r.Scale, r.theta = 1, r.positive("rope_theta", r.theta)
 	r.original = k.size("original_max_position_embeddings", r.size("original_max_position_embeddings", c.MaxPositions))
 	k.only("rope_interleaved", false)
+	if headDim > maxHeadDim {
+		k.fail("the heads are of size %d: the limit is %d", headDim, maxHeadDim)
+		return &r.Rotary
+	}
 
-	share := r.positive("partial_rotary_factor", k.positive("partial_rotary_factor", 1))
+	kind := get(r.keys, "rope_type", get(r.keys, "type", "default"))
+	share := r.positive("partial_rotary_factor", k.positive("partial_rotary_factor", cmp.Or(r.share, 1)))
 	width := int(float64(headDim) * min(share, 1))
-	if share > 1 || width == 0 || width%2 != 0 {
+	turning := width / 2
+	if kind == "proportional" { // The pairs span the whole head, and the slowest stand still.
+		width = headDim
+	}
+	if share > 1 || turning == 0 || width%2 != 0 {
 		k.fail("partial_rotary_factor %v of a head of %d must give an even number of its values", share, headDim)
-		return nil
+		return &r.Rotary
+	}
+	if width < headDim && r.share == 0 {
+		k.ignored("partial_rotary_factor is below 1")
 	}
 	r.InvFreq = make([]float32, width/2)
-	for i := range r.InvFreq {
+	for i := range turning {
 		// Rounded at the same steps as in training: positions multiply any difference.
 		r.InvFreq[i] = 1 / float32(math.Pow(r.theta, float64(float32(2*i)/float32(width))))
 	}
-	if r.has("full_attention") || r.has("sliding_attention") {
-		r.refuse("separate settings for each kind of layer aren't supported")
-	}
-	r.scale(c)
+	r.scale(kind, c)
 	if slices.ContainsFunc(slices.Concat(r.InvFreq, r.LongInvFreq, []float32{r.Scale}), notFinite) {
 		r.fail("its numbers are out of range")
-	}
-	for _, err := range []error{current.err, r.err} {
-		if err != nil {
-			k.fail("%s: %w", key, err)
-		}
 	}
 	return &r.Rotary
 }
 
-func (r *rope) scale(c *Config) {
+func (r *rope) scale(kind string, c *Config) {
 	stretch := float64(c.MaxPositions) / float64(r.original)
-	switch kind := get(r.keys, "rope_type", get(r.keys, "type", "default")); {
+	switch {
 	case kind == "default":
+	case kind == "mrope": // It gives a token three positions, which differ only within images.
+	case kind == "proportional":
+		r.interpolate(r.positive("factor", 1), func(int) float64 { return 1 })
 	case kind == "dynamic": // It changes nothing up to max_position_embeddings, so the context ends there.
 	case kind == "linear":
 		factor := r.positive("factor", required)
@@ -71,7 +108,7 @@ func (r *rope) scale(c *Config) {
 		r.yarn(factor)
 		c.MaxPositions = extend(c.MaxPositions, r.original, factor)
 	default:
-		r.refuse("the type %q isn't supported: default, linear, dynamic, llama3, yarn and longrope are", kind)
+		r.refuse("the type %q isn't supported: default, linear, dynamic, llama3, yarn, longrope, proportional and mrope are", kind)
 	}
 }
 
