@@ -78,7 +78,7 @@ func printPlan(out io.Writer, title string, p plan.Plan) error {
 		weights += " with weights in " + p.Quantization
 	}
 	fmt.Fprintf(out, "%s: %s, context of %d tokens, %s of %s; a step holds up to %d sequences and %d tokens\n\n",
-		title, weights, p.MaxModelLen, cache, p.Caches, p.MaxSeqs, p.MaxTokens)
+		title, weights, p.MaxModelLen, cache, p.Cache(), p.MaxSeqs, p.MaxTokens)
 	t := newTable(out, "RANK", "DEVICE", "HEADS", "KV HEADS", "WEIGHTS", "KV CACHE", "WORKSPACE", "OVERHEAD", "BOOKED", "OF")
 	for i, r := range p.Ranks {
 		size := bytesize.Format

@@ -42,11 +42,34 @@ func (caches Caches) String() string {
 	return strings.Join(groups, " and ")
 }
 
-// cacheRange is the sizes that a KV cache may have. Its groups grow together,
-// each from the blocks that one sequence needs to the most that a batch could use.
-type cacheRange struct{ least, most Caches }
+// cacheSize is all that counts as a rank's KV: the blocks of each group, and the states.
+type cacheSize struct {
+	Caches Caches
+	States int
+}
 
-func (p planner) cacheRange(b layout.Batch, context int) (r cacheRange) {
+func (p Plan) cacheSize() cacheSize { return cacheSize{p.Caches, p.States} }
+
+func (s cacheSize) String() string {
+	if s.States == 0 {
+		return s.Caches.String()
+	}
+	states := fmt.Sprintf("%d states", s.States)
+	if s.States == 1 {
+		states = "1 state"
+	}
+	return strings.TrimPrefix(s.Caches.String()+" and "+states, " and ")
+}
+
+// Cache says how many tokens and states the KV cache holds.
+func (p Plan) Cache() string { return p.cacheSize().String() }
+
+// cacheRange is the sizes that a KV cache may have. Its groups grow together, each from the blocks
+// that one sequence needs to the most that a batch could use, and the states grow with them.
+type cacheRange struct{ least, most cacheSize }
+
+// batchRange is the sizes that suit a batch, whatever size the options state.
+func (p planner) batchRange(b layout.Batch, context int) (r cacheRange) {
 	whole := layout.BlocksFor(context)
 	for _, group := range p.model.Caches {
 		// One sequence at a time is in prefill. Each of the others needs only its window, but
@@ -55,52 +78,94 @@ func (p planner) cacheRange(b layout.Batch, context int) (r cacheRange) {
 		if len(p.model.Caches) == 1 && !p.opts.DisablePrefixCaching {
 			other = whole
 		}
-		r.least = append(r.least, Cache{group.Window, min(whole, prefilling)})
-		r.most = append(r.most, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*other+prefilling, math.MaxInt32)})
+		r.least.Caches = append(r.least.Caches, Cache{group.Window, min(whole, prefilling)})
+		r.most.Caches = append(r.most.Caches, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*other+prefilling, math.MaxInt32)})
 	}
+	r.least.States, r.most.States = p.statesFor(b.Seqs)
+	return r
+}
+
+func (p planner) cacheRange(b layout.Batch, context int) cacheRange {
+	r := p.batchRange(b, context)
 	if p.opts.KVCacheMemoryBytes == 0 {
 		return r
 	}
 	// A stated size is all spent. What no batch could use goes to the largest groups, for the prefix cache.
-	largest := slices.MaxFunc(r.most, func(a, b Cache) int { return a.Blocks - b.Blocks }).Blocks
-	for i := range r.most {
-		if r.most[i].Blocks == largest {
-			r.most[i].Blocks = max(int(p.opts.KVCacheMemoryBytes/p.footprints[0].BlockBytes(i)), r.least[i].Blocks)
+	largest := r.most.Caches.largest()
+	for i, c := range r.most.Caches {
+		if c.Blocks == largest {
+			r.most.Caches[i].Blocks = max(int(p.opts.KVCacheMemoryBytes/p.footprints[0].BlockBytes(i)), r.least.Caches[i].Blocks)
 		}
 	}
-	stated := r.largest(func(caches Caches) bool { return p.mostCacheBytes(caches) <= p.opts.KVCacheMemoryBytes })
+	stated := r.largest(func(size cacheSize) bool { return !p.overStated(size) })
 	return cacheRange{stated, stated}
 }
 
-// largest gives the largest cache in the range that fits, or else the least.
-func (r cacheRange) largest(fits func(Caches) bool) Caches {
-	caches := slices.Clone(r.least)
-	growTo := func(blocks int) Caches {
-		for i := range caches {
-			caches[i].Blocks = min(max(blocks, r.least[i].Blocks), r.most[i].Blocks)
-		}
-		return caches
+// largest is the blocks of the group that has the most.
+func (caches Caches) largest() (blocks int) {
+	for _, c := range caches {
+		blocks = max(blocks, c.Blocks)
 	}
-	return growTo(sort.Search(r.most.Blocks(), func(blocks int) bool { return !fits(growTo(blocks + 1)) }))
+	return blocks
 }
 
-// cacheBytes is the size of a rank's part of a cache.
-func cacheBytes(rank *layout.Footprint, caches Caches) (bytes int64) {
-	for group, c := range caches {
-		bytes += int64(c.Blocks) * rank.BlockBytes(group)
+// at gives the size in the range that is nearest to so many blocks in each group.
+func (r cacheRange) at(blocks int) cacheSize {
+	size := cacheSize{slices.Clone(r.least.Caches), min(max(blocks/blocksPerState, r.least.States), r.most.States)}
+	for i, least := range r.least.Caches {
+		size.Caches[i].Blocks = min(max(blocks, least.Blocks), r.most.Caches[i].Blocks)
+	}
+	return size
+}
+
+// largest gives the largest size in the range that fits, or else the least.
+func (r cacheRange) largest(fits func(cacheSize) bool) cacheSize {
+	most := max(r.most.Caches.largest(), r.most.States*blocksPerState)
+	return r.at(sort.Search(most, func(blocks int) bool { return !fits(r.at(blocks + 1)) }))
+}
+
+// bytes is the size of some ranks' parts together.
+func (s cacheSize) bytes(ranks ...layout.Footprint) (bytes int64) {
+	for i := range ranks {
+		bytes += int64(s.States) * ranks[i].StateBytes()
+		for group, c := range s.Caches {
+			bytes += int64(c.Blocks) * ranks[i].BlockBytes(group)
+		}
 	}
 	return bytes
 }
 
 // mostCacheBytes is the size of the largest rank's part of a cache.
-func (p planner) mostCacheBytes(caches Caches) (bytes int64) {
+func (p planner) mostCacheBytes(size cacheSize) (bytes int64) {
 	for i := range p.footprints {
-		bytes = max(bytes, cacheBytes(&p.footprints[i], caches))
+		bytes = max(bytes, size.bytes(p.footprints[i:i+1]...))
 	}
 	return bytes
 }
 
 // overStated reports whether a cache is larger than kv_cache_memory_bytes allows.
-func (p planner) overStated(caches Caches) bool {
-	return p.opts.KVCacheMemoryBytes > 0 && p.mostCacheBytes(caches) > p.opts.KVCacheMemoryBytes
+func (p planner) overStated(size cacheSize) bool {
+	return p.opts.KVCacheMemoryBytes > 0 && p.mostCacheBytes(size)+p.setAside > p.opts.KVCacheMemoryBytes
+}
+
+// mixesCaches reports whether only a part of the KV cache, that of full attention, can hold a long context.
+func (p planner) mixesCaches() bool {
+	full := func(g layout.CacheGroup) bool { return g.Window == 0 }
+	sliding := func(g layout.CacheGroup) bool { return g.Window > 0 }
+	return slices.ContainsFunc(p.model.Caches, full) && (p.recurrent() || slices.ContainsFunc(p.model.Caches, sliding))
+}
+
+// batchShare is the bytes that a batch's windows and states should have on a rank, beyond the least
+// that they can run in. They should have as many as one context's full attention, if they can use them.
+func (p planner) batchShare(b layout.Batch, context int) int64 {
+	r := p.batchRange(b, context)
+	r.least.States, _ = p.statesFor(max(p.opts.MaxNumSeqs, 1))
+	whole := p.mostCacheBytes(r.least)
+	for i, c := range r.least.Caches {
+		if c.Window == 0 {
+			r.least.Caches[i].Blocks, r.most.Caches[i].Blocks = 0, 0
+		}
+	}
+	least := p.mostCacheBytes(r.least)
+	return max(min(whole-least, p.mostCacheBytes(r.most))-least, 0)
 }

@@ -48,14 +48,14 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	}
 
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
-	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.MaxTokens < alone.MaxTokens
+	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.States < alone.States || plan.MaxTokens < alone.MaxTokens
 	plan.Quantization, plan.Notes = model.Quantization(), p.notes(plan, alone)
 	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
 		plan.MixedPrefill = cpuMixedPrefill
 	}
+	heads, kvHeads := p.heads()
 	for i := range plan.Ranks {
-		first, shard := p.model.Caches[0], plan.Shard(i)
-		plan.Ranks[i].Heads, plan.Ranks[i].KVHeads = shard.Units(first.Heads), shard.Units(first.KVHeads)
+		plan.Ranks[i].Heads, plan.Ranks[i].KVHeads = plan.Shard(i).Units(heads), plan.Shard(i).Units(kvHeads)
 	}
 	return plan, nil
 }
@@ -85,6 +85,9 @@ type planner struct {
 	kind  Kind
 	dtype dtype.Type
 	limit int64
+
+	// setAside is the bytes that must be left over on each rank, beside the least KV cache. Only chooseContext sets it.
+	setAside int64
 
 	ranks      int
 	footprints []layout.Footprint // Each rank's.
@@ -126,15 +129,18 @@ func (p planner) rules() layout.Rules {
 	return layout.CPU{DType: p.dtype}
 }
 
+// heads gives the axes of the first attention layer's heads, or of a Delta layer's if there is none.
+func (p planner) heads() (heads, kvHeads arch.Axis) {
+	if len(p.model.Caches) == 0 {
+		return p.model.States.Delta.ValueAxis(), p.model.States.Delta.KeyAxis()
+	}
+	return p.model.Caches[0].Heads, p.model.Caches[0].KVHeads
+}
+
 // withRanks divides the model, or says why it can't be, or why the devices couldn't run the parts.
 func (p planner) withRanks(ranks int) (planner, error) {
 	if most := p.model.MostRanks(); ranks < 1 || ranks > most {
-		heads, why := p.model.Caches[0].Heads.Units, ""
-		if formats := p.model.Quantization(); formats != "" && most < heads {
-			why = ", which must each have whole groups of its " + formats
-		}
-		return p, fault.NeverFits.Errorf("tensor_parallel_size is %d, but this model has %d attention heads and splits into 1 to %d ranks%s",
-			ranks, heads, most, why)
+		return p, p.tooManyRanks(ranks, most)
 	}
 	p.ranks, p.footprints = ranks, make([]layout.Footprint, ranks)
 	for rank := range p.footprints {
@@ -185,17 +191,30 @@ func (p planner) chooseContext(empty []Device) int {
 	if p.opts.MaxModelLen > 0 {
 		return p.opts.MaxModelLen
 	}
+	if p.mixesCaches() {
+		p.limit = math.MaxInt64 // A batch that the limit had cut would leave its share to the context.
+	}
 	short, _ := p.fit(empty, p.shortestContext())
-	p.opts.MaxNumSeqs, p.opts.MaxNumBatchedTokens = short.MaxSeqs, short.MaxTokens
-	return p.longestContext(empty)
+	pinned := p
+	if pinned.opts.MaxNumBatchedTokens = short.MaxTokens; !p.recurrent() {
+		pinned.opts.MaxNumSeqs = short.MaxSeqs
+	}
+	return max(p.shortestContext(), p.longest(func(context int) bool {
+		pinned.setAside = p.batchShare(short.Batch(), context)
+		return pinned.fits(empty, context)
+	}))
 }
 
 // longestContext gives 0 if not even one position fits.
 func (p planner) longestContext(devices []Device) int {
-	if p.fits(devices, p.model.MaxPositions) {
+	return p.longest(func(context int) bool { return p.fits(devices, context) })
+}
+
+func (p planner) longest(fits func(context int) bool) int {
+	if fits(p.model.MaxPositions) {
 		return p.model.MaxPositions
 	}
-	return sort.Search(p.model.MaxPositions, func(n int) bool { return !p.fits(devices, n+1) })
+	return sort.Search(p.model.MaxPositions, func(n int) bool { return !fits(n + 1) })
 }
 
 func (p planner) fits(devices []Device, context int) bool {
@@ -208,6 +227,7 @@ func (p planner) fits(devices []Device, context int) bool {
 func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 	for _, group := range groups(devices, p.ranks) {
 		for _, b := range p.batches(group) {
+			b = p.boundByStates(group, b, context)
 			if tried, roomy, fits := p.fill(p.seat(group, b, context), b, context); fits {
 				if plan, ok = tried, true; roomy {
 					break
@@ -225,11 +245,8 @@ func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 func (p planner) batches(devices []Device) []layout.Batch {
 	var batches []layout.Batch
 	add := func(seqs, tokens int) {
-		var b layout.Batch
-		b.Tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
-		b.Seqs = cmp.Or(p.opts.MaxNumSeqs, min(seqs, b.Tokens))
-		b.Outputs = max(b.Seqs, b.Tokens/8) // Scoring a prompt takes a row for each token.
-		batches = append(batches, b)
+		tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
+		batches = append(batches, batchOf(cmp.Or(p.opts.MaxNumSeqs, min(seqs, tokens)), tokens))
 	}
 	tokens := 2048 // Longer steps multiply no faster, and leave more decoding with no prefill beside it.
 	if p.kind == CPU {
@@ -243,19 +260,30 @@ func (p planner) batches(devices []Device) []layout.Batch {
 	return slices.Compact(batches)
 }
 
+// batchOf gives the batch of so many sequences and tokens.
+func batchOf(seqs, tokens int) layout.Batch {
+	return layout.Batch{Seqs: seqs, Tokens: tokens, Outputs: max(seqs, tokens/8)} // Scoring a prompt takes a row for each token.
+}
+
 func (p planner) notes(plan, alone Plan) (notes []string) {
 	if p.opts.Ranks() == options.Auto {
 		notes = append(notes, fmt.Sprintf("tensor_parallel_size is %d, the smallest that fits", p.ranks))
 	}
 	if p.opts.MaxModelLen <= 0 && plan.MaxModelLen < p.model.MaxPositions {
-		notes = append(notes, fmt.Sprintf("max_model_len is %d, the longest that fits; the model allows %d",
-			plan.MaxModelLen, p.model.MaxPositions))
+		why := "the longest that fits"
+		if p.mixesCaches() {
+			why = "the longest that leaves room for a batch"
+		}
+		notes = append(notes, fmt.Sprintf("max_model_len is %d, %s; the model allows %d", plan.MaxModelLen, why, p.model.MaxPositions))
+	}
+	if p.recurrent() {
+		notes = append(notes, p.statesNote(plan))
 	}
 	if _, err := dtype.Parse(p.opts.DType); err != nil && p.model.DType == dtype.Float32 && p.dtype != dtype.Float32 {
 		notes = append(notes, fmt.Sprintf("the weights are float32, and run as %s on a GPU", p.dtype))
 	}
-	if plan.Caches.Blocks() < alone.Caches.Blocks() {
-		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Caches, alone.Caches))
+	if plan.Caches.Blocks() < alone.Caches.Blocks() || plan.States < alone.States {
+		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Cache(), alone.Cache()))
 	}
 	return notes
 }

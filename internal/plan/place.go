@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 
@@ -75,7 +76,7 @@ func (p planner) seat(group []Device, b layout.Batch, context int) []Device {
 }
 
 // place gives the ranks on their seats, with a KV cache of the given size.
-func (p planner) place(seats []Device, b layout.Batch, context int, caches Caches) []Rank {
+func (p planner) place(seats []Device, b layout.Batch, context int, size cacheSize) []Rank {
 	severalCards := slices.ContainsFunc(seats, func(d Device) bool {
 		return d.Card != seats[0].Card || d.Node != seats[0].Node
 	})
@@ -87,8 +88,8 @@ func (p planner) place(seats []Device, b layout.Batch, context int, caches Cache
 			Widths:    f.Widths,
 			Weights:   f.Weights,
 			Workspace: f.Workspace(b),
-			KV:        cacheBytes(f, caches),
-			Overhead:  p.rules().Overhead(b, context, len(caches), severalCards),
+			KV:        size.bytes(*f),
+			Overhead:  p.rules().Overhead(b, context, len(size.Caches), severalCards),
 		}
 	}
 	return ranks
@@ -101,49 +102,46 @@ func (p planner) fill(seats []Device, b layout.Batch, context int) (plan Plan, r
 	if p.overStated(sizes.least) {
 		return Plan{}, false, false
 	}
-	plan = Plan{
-		DType: p.dtype, FP8Cache: p.model.FP8Cache, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
-		Caches: sizes.most, Ranks: p.place(seats, b, context, sizes.least),
-	}
+	ranks := p.place(seats, b, context, sizes.least)
 	roomy = true
-	footprints := p.footprints
-	for _, ranks := range byDevice(plan.Ranks) {
-		here := footprints[:len(ranks)]
-		footprints = footprints[len(ranks):]
-		var used, kv, activations int64
+	for ranks, here := range p.eachDevice(ranks) {
+		load, activations := sum(ranks), int64(0)
 		for i, r := range ranks {
-			used, kv = used+r.Used(), kv+r.KV
 			activations += r.Workspace - here[i].Workspace(layout.Batch{})
 		}
-		d := ranks[0].Device
-		spare := p.room(d) - used
-		if spare < 0 {
+		d := load.Device
+		spare := p.room(d) - load.Used()
+		if spare < p.setAside*int64(len(ranks)) {
 			return Plan{}, false, false
 		}
 		if p.booking(d) == 0 {
-			spare = min(spare, p.limit-used)
+			spare = min(spare, p.limit-load.Used())
 		}
-		roomy = roomy && spare >= 0 && 4*activations <= spare+kv
-		if p.booking(d) == 0 && d.isHost() {
-			spare = min(spare, min(d.Usable/8, hostCache)-kv)
-		}
-		plan.Caches = cacheRange{sizes.least, plan.Caches}.largest(func(caches Caches) bool {
-			var bytes int64
-			for i := range here {
-				bytes += cacheBytes(&here[i], caches)
-			}
-			return bytes <= kv+spare
-		})
+		roomy = roomy && spare >= 0 && 4*activations <= spare+load.KV
+		room := min(load.KV+spare, p.cacheLimit(d))
+		sizes.most = sizes.largest(func(size cacheSize) bool { return size.bytes(here...) <= room })
+	}
+	plan = Plan{
+		DType: p.dtype, FP8Cache: p.model.FP8Cache, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
+		Caches: sizes.most.Caches, States: sizes.most.States, Ranks: ranks,
 	}
 	p.book(plan)
 	return plan, roomy, true
+}
+
+// cacheLimit is the most that a KV cache grows to on d, however much room there is.
+func (p planner) cacheLimit(d Device) int64 {
+	if p.booking(d) == 0 && d.isHost() && p.opts.KVCacheMemoryBytes == 0 {
+		return min(d.Usable/8, hostCache)
+	}
+	return math.MaxInt64
 }
 
 // book sets each rank's final bytes. What a device's stated booking has over goes to its first rank.
 func (p planner) book(plan Plan) {
 	for i := range plan.Ranks {
 		r := &plan.Ranks[i]
-		r.KV = cacheBytes(&p.footprints[i], plan.Caches)
+		r.KV = plan.cacheSize().bytes(p.footprints[i])
 		r.Booked = r.Used()
 	}
 	for _, ranks := range byDevice(plan.Ranks) {
@@ -158,6 +156,27 @@ func byDevice(ranks []Rank) [][]Rank {
 		return [][]Rank{ranks}
 	}
 	return slices.Collect(slices.Chunk(ranks, 1))
+}
+
+// eachDevice gives each device's ranks, with their footprints.
+func (p planner) eachDevice(ranks []Rank) iter.Seq2[[]Rank, []layout.Footprint] {
+	return func(yield func([]Rank, []layout.Footprint) bool) {
+		for i, run := range byDevice(ranks) {
+			if !yield(run, p.footprints[i:][:len(run)]) {
+				return
+			}
+		}
+	}
+}
+
+// sum gives the load of ranks that share a device, as one rank.
+func sum(ranks []Rank) Rank {
+	load := Rank{Device: ranks[0].Device}
+	for _, r := range ranks {
+		load.Weights, load.KV = load.Weights+r.Weights, load.KV+r.KV
+		load.Workspace, load.Overhead = load.Workspace+r.Workspace, load.Overhead+r.Overhead
+	}
+	return load
 }
 
 // booking is what the options say to book on d, or 0 to book what is used.

@@ -103,44 +103,54 @@ func (p planner) busy(devices []Device, context int) *BusyError {
 }
 
 // smallest gives the ranks, on the likeliest seats, with the least batch and KV cache that they can run in.
-func (p planner) smallest(devices []Device, context int) ([]Rank, Caches) {
+func (p planner) smallest(devices []Device, context int) ([]Rank, cacheSize) {
 	group := slices.MaxFunc(groups(devices, p.ranks), func(a, b []Device) int { return len(a) - len(b) })
 	b := slices.MinFunc(p.batches(group), func(a, b layout.Batch) int { return a.Tokens + a.Seqs - b.Tokens - b.Seqs })
-	caches := p.cacheRange(b, context).least
-	return p.place(p.seat(group, b, context), b, context, caches), caches
+	if p.recurrent() {
+		b = batchOf(max(p.opts.MaxNumSeqs, 1), b.Tokens)
+	}
+	size := p.cacheRange(b, context).least
+	return p.place(p.seat(group, b, context), b, context, size), size
 }
 
 // largest gives the load of the device that the ranks fill most, as one rank.
 func largest(ranks []Rank) Rank {
 	var loads []Rank
 	for _, together := range byDevice(ranks) {
-		sum := Rank{Device: together[0].Device}
-		for _, r := range together {
-			sum.Weights, sum.KV = sum.Weights+r.Weights, sum.KV+r.KV
-			sum.Workspace, sum.Overhead = sum.Workspace+r.Workspace, sum.Overhead+r.Overhead
-		}
-		loads = append(loads, sum)
+		loads = append(loads, sum(together))
 	}
 	return slices.MaxFunc(loads, func(a, b Rank) int { return cmp.Compare(filled(a), filled(b)) })
 }
 
 func filled(r Rank) float64 { return float64(r.Used()) / float64(r.Device.Usable) }
 
+// tooManyRanks is the error for a split that would leave a rank with none of some part of the model. It names the part that has the fewest.
+func (p planner) tooManyRanks(ranks, most int) error {
+	heads, _ := p.heads()
+	count, parts := heads.Units, "attention heads"
+	if d := p.model.States.Delta; d != nil && (d.ValueHeads < count || len(p.model.Caches) == 0) {
+		count, parts = d.ValueHeads, "DeltaNet value heads"
+	}
+	for _, b := range slices.Concat(p.model.Blocks...) {
+		if e := b.Experts; e != nil && e.Count == most && most < count {
+			count, parts = e.Count, "experts"
+		}
+	}
+	why := ""
+	if formats := p.model.Quantization(); formats != "" && most < count {
+		why = ", which must each have whole groups of its " + formats
+	}
+	return fault.NeverFits.Errorf("tensor_parallel_size is %d, but this model has %d %s and splits into 1 to %d ranks%s", ranks, count, parts, most, why)
+}
+
 func (p planner) neverFits(empty []Device) error {
 	context := p.shortestContext()
 	if len(groups(empty, p.ranks)) == 0 {
 		return p.tooFewDevices(empty)
 	}
-	ranks, caches := p.smallest(empty, context)
-	if p.overStated(caches) {
-		held := p.opts.KVCacheMemoryBytes / p.mostCacheBytes(slices.Repeat(Caches{{Blocks: 1}}, len(caches))) * layout.BlockSize
-		halved := ""
-		if p.withFP8Cache().fitsAfterChange(empty, context) {
-			halved = ", or use kv_cache_dtype fp8"
-		}
-		return fault.NeverFits.Errorf(
-			"kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: raise it, or lower max_model_len%s",
-			bytesize.Format(p.opts.KVCacheMemoryBytes), held, context, p.mostCacheBytes(caches), halved)
+	ranks, size := p.smallest(empty, context)
+	if p.overStated(size) {
+		return p.statedTooSmall(empty, size)
 	}
 	load := largest(ranks)
 	d := load.Device
@@ -148,8 +158,40 @@ func (p planner) neverFits(empty []Device) error {
 		"the model doesn't fit: with tensor_parallel_size %d it needs %s on %s (weights %s, KV cache for %s %s, working memory %s), "+
 			"and may use %s of that device's %s. What would fit: %s",
 		p.ranks, bytesize.Format(load.Used()), d.Name, bytesize.Format(load.Weights),
-		caches, bytesize.Format(load.KV), bytesize.Format(load.Workspace+load.Overhead),
+		size, bytesize.Format(load.KV), bytesize.Format(load.Workspace+load.Overhead),
 		bytesize.Format(p.allowance(d)), bytesize.Format(d.Usable), strings.Join(p.remedies(empty, load), ", or "))
+}
+
+// statedTooSmall is the error for a kv_cache_memory_bytes that is less than the least cache.
+func (p planner) statedTooSmall(empty []Device, least cacheSize) error {
+	context, stated, advice := p.shortestContext(), p.opts.KVCacheMemoryBytes, "raise it"
+	if !p.recurrent() || p.longestContext(empty) > 0 {
+		advice += ", or lower max_model_len"
+	}
+	if n := p.mostSeqs(empty); n > 0 {
+		advice += fmt.Sprintf(", or use max_num_seqs %d", n)
+	}
+	if p.withFP8Cache().fitsAfterChange(empty, context) {
+		advice += ", or use kv_cache_dtype fp8"
+	}
+	if p.recurrent() {
+		states := cacheSize{States: least.States}
+		return fault.NeverFits.Errorf("kv_cache_memory_bytes is %s, but one context of %d and %s of %s need %d bytes: %s",
+			bytesize.Format(stated), context, states, bytesize.Format(p.mostCacheBytes(cacheSize{States: 1})), p.mostCacheBytes(least), advice)
+	}
+	block := cacheSize{Caches: slices.Repeat(Caches{{Blocks: 1}}, len(least.Caches))}
+	return fault.NeverFits.Errorf("kv_cache_memory_bytes is %s, which holds %d tokens, but one context of %d needs %d bytes: %s",
+		bytesize.Format(stated), stated/p.mostCacheBytes(block)*layout.BlockSize, context, p.mostCacheBytes(least), advice)
+}
+
+// mostSeqs gives what max_num_seqs would be by default, if its stated states are what doesn't fit. Otherwise it gives 0.
+func (p planner) mostSeqs(devices []Device) int {
+	if !p.recurrent() || p.opts.MaxNumSeqs == 0 {
+		return 0
+	}
+	p.opts.MaxNumSeqs = 0
+	plan, _ := p.fit(devices, p.chooseContext(devices))
+	return plan.MaxSeqs
 }
 
 func (p planner) tooFewDevices(empty []Device) error {
@@ -183,6 +225,9 @@ func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 	context := p.shortestContext()
 	if n := p.longestContext(empty); n >= layout.BlockSize {
 		remedies = append(remedies, fmt.Sprintf("max_model_len %d", n))
+	}
+	if n := p.mostSeqs(empty); n > 0 {
+		remedies = append(remedies, fmt.Sprintf("max_num_seqs %d", n))
 	}
 	if n := p.fewestRanks(empty); n > 0 {
 		remedies = append(remedies, fmt.Sprintf("tensor_parallel_size %d", n))
