@@ -94,7 +94,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 func newScheduler(config Config) *sched.Scheduler {
 	p := config.Plan
 	return sched.New(sched.Config{
-		Caches: p.Caches, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
+		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
 		Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
 		LongAfter: config.Manifest.Config.LongAfter(),
 	})

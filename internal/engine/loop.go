@@ -117,7 +117,9 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		toRow := len(b.Tokens) - c.Start
 
 		s.tables = append(s.tables, c.Tables...)
-		b.Seqs = append(b.Seqs, device.Seq{Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):]})
+		b.Seqs = append(b.Seqs, device.Seq{
+			Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):], State: c.State,
+		})
 		if c.Start == len(known) {
 			b.Tokens = append(b.Tokens, device.Pending)
 		} else {

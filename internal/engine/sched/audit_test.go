@@ -7,7 +7,7 @@ import (
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-// audit accounts for every block and every slot.
+// audit accounts for every block, state and slot.
 func (s *Scheduler) audit() error {
 	slots := slices.Clone(s.slots)
 	for _, q := range s.running {
@@ -33,6 +33,26 @@ func (s *Scheduler) audit() error {
 		if err := s.auditGroup(group); err != nil {
 			return fmt.Errorf("cache group %d: %w", group, err)
 		}
+	}
+	return s.auditStates()
+}
+
+// auditStates checks that between steps only the running sequences hold states, one each.
+func (s *Scheduler) auditStates() error {
+	if s.states == nil {
+		return nil
+	}
+	users := make([]int, s.config.States)
+	for _, q := range s.running {
+		if q.state != running {
+			continue
+		}
+		if users[q.own]++; users[q.own] > 1 || s.states.blocks[q.own].digest != (digest{}) {
+			return fmt.Errorf("state %d is sequence %d's, and also another's or a snapshot", q.own, q.ID)
+		}
+	}
+	if err := s.states.audit(users); err != nil {
+		return fmt.Errorf("the states: %w", err)
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/hotseat/hotseat/internal/layout"
 )
 
-// A digest names a full block by its tokens and all the tokens before it. It
+// A digest names a block by its tokens and all the tokens before it. It
 // is cryptographic because a collision would answer one user from another's prompt.
 type digest [sha256.Size]byte
 
@@ -20,18 +20,18 @@ func root(salt string, longRotary bool) digest {
 	return sha256.Sum256([]byte(kind + salt))
 }
 
-// extend gives the digest of the block of tokens that follows d.
+// extend gives the digest of the block of tokens that follows d. The block need not be full.
 func (d digest) extend(tokens []int) digest {
 	var text [1 + sha256.Size + 4*layout.BlockSize]byte // The leading zero sets it apart from any root's.
 	copy(text[1:], d[:])
 	for i, token := range tokens {
 		binary.LittleEndian.PutUint32(text[1+sha256.Size+4*i:], uint32(token))
 	}
-	return sha256.Sum256(text[:])
+	return sha256.Sum256(text[:1+sha256.Size+4*len(tokens)])
 }
 
 // cache counts the users of each block of one cache group. A block with none is
-// free, but can be found by its digest until it is taken again.
+// free, but can be found by its digest until it is taken again. States are pooled in one too.
 type cache struct {
 	window int // As in layout.CacheGroup.
 
@@ -61,12 +61,17 @@ func (c *cache) head() int { return len(c.blocks) - 1 }
 // take gives a free block to fill. There must be one.
 func (c *cache) take() int {
 	id := c.blocks[c.head()].next
+	c.hold(id)
+	c.withdraw(id)
+	return id
+}
+
+// withdraw keeps a block that is held from being found, since it will be written to.
+func (c *cache) withdraw(id int) {
 	if b := &c.blocks[id]; b.digest != (digest{}) {
 		delete(c.index, b.digest)
 		b.digest = digest{}
 	}
-	c.hold(id)
-	return id
 }
 
 // hold adds a user to a block.
@@ -94,11 +99,23 @@ func (c *cache) release(id int) {
 	c.free++
 }
 
-// publish lets a full block be found, unless its twin already can be.
+// publish lets a block that is held be found, unless its twin is in use. A free twin gives
+// way, since it might soon be taken, and then the blocks after this one would be of no use.
 func (c *cache) publish(id int, d digest) {
-	if _, twin := c.index[d]; !twin {
-		c.index[d], c.blocks[id].digest = id, d
+	if twin, ok := c.index[d]; ok {
+		if c.blocks[twin].users > 0 {
+			return
+		}
+		c.hold(twin)
+		c.withdraw(twin)
+		c.release(twin)
 	}
+	c.index[d], c.blocks[id].digest = id, d
+}
+
+func (c *cache) has(d digest) bool {
+	_, ok := c.index[d]
+	return ok
 }
 
 // firstBlock gives the first of a sequence's blocks that the token at a position reads.

@@ -4,12 +4,14 @@
 //
 // The cache is in groups of layers, each with blocks of its own, and a sequence
 // has a block table for each. A group with a sliding window frees the blocks that have left it.
+// A sequence of a recurrent model has a state too, and the prefix cache keeps snapshots of those.
 //
 // A sequence has a computed length and a target length, so prefill and decode
 // are one case. Both count what has been planned, not what has run, which lets
 // a step be planned while the one before it is in flight. That is sound because
 // a device runs steps in order: a block or a slot given up after one step may go
 // to the very next, and a block that one step fills may be read by the very next.
+// The same holds for states.
 package sched
 
 import (
@@ -23,6 +25,7 @@ import (
 // Config is what a scheduler has to share out.
 type Config struct {
 	Caches     plan.Caches
+	States     int // At least MaxSeqs for a recurrent model, and otherwise 0.
 	MaxSeqs    int
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.
@@ -45,6 +48,7 @@ type Chunk struct {
 	Slot       int
 	Start, Len int
 	Tables     []layout.BlockTable // For each cache group.
+	State      layout.StateUse     // Only for a recurrent model.
 	Long       bool
 
 	First  bool        // The slot was another's until now.
@@ -56,6 +60,7 @@ type Chunk struct {
 type Stats struct {
 	Running, Waiting   int // Sequences.
 	UsedBlocks, Blocks int // Of the fullest cache group.
+	Snapshots          int // States that the prefix cache holds.
 
 	Preemptions               int64
 	PrefixQueries, PrefixHits int64 // Prompt tokens looked for in the cache, and found.
@@ -65,8 +70,9 @@ type Stats struct {
 type Scheduler struct {
 	config  Config
 	caches  []*cache // By group.
+	states  *cache   // Nil unless the model is recurrent.
 	slots   []int    // The free ones.
-	running []*Seq   // Oldest first, so only the last can be in prefill. Plan drops any that no longer run.
+	running []*Seq   // Oldest first. Plan drops any that no longer run.
 	waiting queue
 	future  forecast
 	totals  Stats
@@ -75,6 +81,8 @@ type Scheduler struct {
 	step            []Chunk
 	tokens, outputs int
 	filling         map[digest]bool // The first block that each of its chunks will publish.
+	reading         []int           // The snapshots that its chunks start from.
+	writing         []snapshot
 }
 
 // New gives a scheduler with an empty cache.
@@ -82,6 +90,9 @@ func New(config Config) *Scheduler {
 	s := &Scheduler{config: config, waiting: queue{lastOf: map[int]*list.Element{}}, filling: map[digest]bool{}}
 	for _, c := range config.Caches {
 		s.caches = append(s.caches, newCache(c.Blocks, c.Window))
+	}
+	if config.States > 0 {
+		s.states = newCache(config.States, 0)
 	}
 	s.future = forecast{period: config.Headroom, maxChunk: config.MaxTokens, caches: s.caches, groups: make([]demand, len(s.caches))}
 	for slot := config.MaxSeqs - 1; slot >= 0; slot-- {
@@ -129,6 +140,9 @@ func (s *Scheduler) Stats() Stats {
 			stats.UsedBlocks, stats.Blocks = size-c.free, size
 		}
 	}
+	if s.states != nil {
+		stats.Snapshots = len(s.states.index)
+	}
 	return stats
 }
 
@@ -139,6 +153,9 @@ func (s *Scheduler) Plan() []Chunk {
 	clear(s.step)
 	clear(s.filling)
 	s.step, s.tokens, s.outputs = s.step[:0], s.config.MaxTokens, s.config.MaxOutputs
+	for _, q := range s.running {
+		s.endAtLimit(q)
+	}
 	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
 	decoding := 0
 	for _, q := range s.running {
@@ -152,15 +169,23 @@ func (s *Scheduler) Plan() []Chunk {
 	s.advance()
 	s.admit()
 
-	// Only now, since a step's chunks run in no order: none may read or take over another's blocks.
+	// Only now, since a step's chunks run in no order: none may read or take over another's blocks or states.
+	s.releaseSnapshots()
 	for i := range s.step {
 		q := s.step[i].Seq
-		s.publish(q)
-		if q.computed == q.Limit-1 {
-			s.End(q)
+		// A state is named by all of its tokens, and the last of those may not be known until the next call.
+		if s.publish(q); s.states == nil || q.computed <= len(q.Tokens) {
+			s.endAtLimit(q)
 		}
 	}
 	return s.step
+}
+
+// endAtLimit ends a sequence that needs no more steps.
+func (s *Scheduler) endAtLimit(q *Seq) {
+	if q.computed == q.Limit-1 {
+		s.End(q)
+	}
 }
 
 // advance gives each running sequence its next chunk, and takes the blocks for
@@ -184,7 +209,7 @@ func (s *Scheduler) advance() {
 }
 
 // admit starts waiting sequences, in order, while there is room. One whose next
-// block is being filled by another keeps its place and waits for that, so that
+// block or snapshot is being filled by another keeps its place and waits for that, so that
 // the choices of one request, or a batch with one preamble, compute it once.
 func (s *Scheduler) admit() {
 	if s.waiting.Len() == 0 || len(s.slots) == 0 {
@@ -198,24 +223,27 @@ func (s *Scheduler) admit() {
 		if q.pending > 0 {
 			return // Its latest token went with its slot, so wait for Record.
 		}
-		prefix := s.cachedPrefix(q)
-		if len(s.filling) > 0 && prefix < q.reusable() && s.filling[q.digest(prefix)] {
+		if s.states != nil && s.states.free == 0 {
+			return // This step's snapshots have the rest.
+		}
+		found := s.cachedPrefix(q)
+		if s.awaits(q, found) {
 			passed++
 			continue
 		}
-		if s.lookUp(q, prefix); !s.future.fits(q) {
+		if s.lookUp(q, found.start); !s.future.fits(q) {
 			return
 		}
-		s.start(q)
+		from := s.start(q, found)
 		chunk := s.nextChunk(q)
-		chunk.First = true
+		chunk.First, chunk.State.From = true, from
 		s.commit(chunk)
 		s.future.add(q)
 	}
 }
 
-// start gives a waiting sequence a slot, and the blocks that lookUp found for it.
-func (s *Scheduler) start(q *Seq) {
+// start gives a waiting sequence a slot, a state, and the blocks that lookUp found for it. It returns the state to start from.
+func (s *Scheduler) start(q *Seq, found hit) (from int) {
 	s.waiting.remove(q)
 	s.running, s.waiting.current = append(s.running, q), max(s.waiting.current, q.round)
 	last := len(s.slots) - 1
@@ -225,6 +253,9 @@ func (s *Scheduler) start(q *Seq) {
 		for _, id := range table.Blocks {
 			c.hold(id)
 		}
+		if table.End() > q.published {
+			c.withdraw(table.Block(q.computed)) // It is a tail.
+		}
 		table.Blocks = slices.Grow(table.Blocks, s.future.size(q, group, 0)-len(table.Blocks))
 	}
 	if s.config.PrefixCache && q.restarts == 0 {
@@ -232,6 +263,10 @@ func (s *Scheduler) start(q *Seq) {
 		s.totals.PrefixQueries += int64(q.prompt)
 		s.totals.PrefixHits += int64(q.cached)
 	}
+	if s.states == nil {
+		return 0
+	}
+	return s.giveState(q, found)
 }
 
 // slide frees the blocks that have left a running sequence's windows. They stay in the prefix cache until they are taken.
@@ -259,14 +294,14 @@ func (s *Scheduler) hasBlocksFor(chunk Chunk) bool {
 // nextChunk gives as much of a sequence as the budgets allow. Neither may be spent.
 func (s *Scheduler) nextChunk(q *Seq) Chunk {
 	end := min(q.target(), q.computed+s.tokens)
-	scores := layout.Span{Start: q.scored}
 	if q.unscored() > 0 {
 		end = min(end, q.scored+s.outputs)
-		scores.Len = min(max(end-q.scored, 0), q.unscored())
 	}
+	snapshotAt, end := s.nextSnapshot(q, end)
 	return Chunk{
 		Seq: q, Slot: q.slot, Start: q.computed, Len: end - q.computed, Long: q.long,
-		Scores: scores, Sample: end == q.length(),
+		State:  layout.StateUse{From: q.own, To: q.own, SnapshotAfter: max(snapshotAt-q.computed, 0)},
+		Scores: layout.Span{Start: q.scored, Len: min(max(end-q.scored, 0), q.unscored())}, Sample: end == q.length(),
 	}
 }
 
@@ -289,6 +324,9 @@ func (s *Scheduler) commit(chunk Chunk) {
 	if s.canPublish(q) {
 		s.filling[q.digest(q.published)] = true
 	}
+	if after := chunk.State.SnapshotAfter; after > 0 {
+		chunk.State.Snapshot = s.takeSnapshot(q, chunk.Start+after)
+	}
 	chunk.Tables = q.tables
 	s.step = append(s.step, chunk)
 }
@@ -307,10 +345,12 @@ func (s *Scheduler) restart(i int) {
 	}
 }
 
-// vacate frees a running sequence's slot and blocks. The last blocks are the
+// vacate frees a running sequence's slot, state and blocks. The last blocks are the
 // first to be overwritten, since they are of no use without those before them.
 func (s *Scheduler) vacate(q *Seq) {
-	s.publish(q)
+	if s.publish(q); s.states != nil {
+		s.leaveState(q)
+	}
 	for group, c := range s.caches {
 		for _, id := range slices.Backward(q.tables[group].Blocks) {
 			c.release(id)

@@ -12,8 +12,8 @@ import (
 
 // TestScripts runs the files in testdata, whose commands are:
 //
-//	new blocks= [window= window-blocks=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [headroom=] [long-after=] [no-prefix-cache]
-//	add id= prompt= new= [first=] [salt=] [score] [count=]   the prompt counts up from first
+//	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [headroom=] [long-after=] [no-prefix-cache]
+//	add id= prompt= new= [first=] [turn=] [salt=] [score] [count=]   the prompt counts up from first, and jumps at position turn
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
 func TestScripts(t *testing.T) {
@@ -44,13 +44,16 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 			caches = append(caches, plan.Cache{Window: arg("window", 0), Blocks: arg("window-blocks", 0)})
 		}
 		*s = script{seqs: map[int]*Seq{}, Scheduler: New(Config{
-			Caches: caches, MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
+			Caches: caches, States: arg("states", 0), MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
 			MixedPrefill: arg("mixed-prefill", 0), Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
 		})}
 	case "add":
 		request := make([]*Seq, arg("count", 1))
 		for i := range request {
 			q := &Seq{ID: arg("id", 0) + i, Tokens: count(arg("first", 0), arg("prompt", 0)), Score: d.HasArg("score")}
+			for at := arg("turn", len(q.Tokens)); at < len(q.Tokens); at++ {
+				q.Tokens[at] += 1000 * q.ID
+			}
 			q.Limit = len(q.Tokens) + arg("new", 0)
 			d.MaybeScanArgs(t, "salt", &q.Salt)
 			s.seqs[q.ID], request[i] = q, q
@@ -87,6 +90,9 @@ func (s *script) step() string {
 				fmt.Fprintf(&out, " "+format, args...)
 			}
 		}
+		note(s.states != nil, "state=%d", c.State.To)
+		note(c.State.From != c.State.To, "from=%d", c.State.From)
+		note(c.State.SnapshotAfter > 0, "snapshot=%d@%d", c.State.Snapshot, c.Start+c.State.SnapshotAfter)
 		note(c.First, "first")
 		note(c.Long, "long")
 		note(c.Start == len(c.Seq.Tokens), "pending")
@@ -109,6 +115,9 @@ func (s *script) status() string {
 	out := fmt.Sprintf("running=%d waiting=%d preemptions=%d hits=%d/%d", stats.Running, stats.Waiting, stats.Preemptions, stats.PrefixHits, stats.PrefixQueries)
 	for _, c := range s.caches {
 		out += fmt.Sprintf(" free=%v", c.freeOrder())
+	}
+	if s.states != nil {
+		out += fmt.Sprintf(" states=%v snapshots=%d", s.states.freeOrder(), stats.Snapshots)
 	}
 	return out + "\n"
 }

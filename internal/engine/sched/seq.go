@@ -35,6 +35,11 @@ type Seq struct {
 	computed  int   // Positions that planned steps put in the cache.
 	published int   // Blocks offered to other sequences.
 
+	// These are for a recurrent model.
+	own  int // Its state, while it runs.
+	fork int // Where its prompt parts from the cached blocks, if it should take a snapshot there. Otherwise 0.
+	kept int // The position of the latest snapshot that it took or started from, or 0.
+
 	long    bool     // It is past Config.LongAfter.
 	digests []digest // Of its first blocks, under that rotation.
 }
@@ -65,25 +70,32 @@ func (q *Seq) unscored() int {
 	return q.prompt - 1 - q.scored
 }
 
-// reusable is the number of leading blocks that need not be computed if they
-// are cached: those before the first position whose logits are wanted.
+// reusable is the number of leading positions that need not be computed if they
+// are cached: those before the first whose logits are wanted.
 func (q *Seq) reusable() int {
 	if q.unscored() > 0 {
-		return q.scored / layout.BlockSize
+		return q.scored
 	}
-	return (q.target() - 1) / layout.BlockSize
+	return q.target() - 1
 }
 
 // digest names block i, whose tokens must all be known.
 func (q *Seq) digest(i int) digest {
 	for n := len(q.digests); n <= i; n++ {
-		var before digest
-		if n == 0 {
-			before = root(q.Salt, q.long)
-		} else {
-			before = q.digests[n-1]
-		}
+		before := q.digestAt(n * layout.BlockSize)
 		q.digests = append(q.digests, before.extend(q.Tokens[n*layout.BlockSize:][:layout.BlockSize]))
 	}
 	return q.digests[i]
+}
+
+// digestAt names the tokens before a position, which must all be known.
+func (q *Seq) digestAt(position int) digest {
+	switch tail := position % layout.BlockSize; {
+	case position == 0:
+		return root(q.Salt, q.long)
+	case tail == 0:
+		return q.digest(position/layout.BlockSize - 1)
+	default:
+		return q.digestAt(position - tail).extend(q.Tokens[position-tail : position])
+	}
 }

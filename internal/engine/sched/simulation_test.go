@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -13,9 +14,11 @@ import (
 // A simulation runs plans, one step late, on a device whose cache holds for
 // each position a hash of all that a real model's keys would depend on. So it
 // notices any block that is read before it is filled, or after it is overwritten.
+// A state is such a hash too, which each chunk carries on from whatever it finds there.
 type simulation struct {
 	*Scheduler
 	kv      [][][layout.BlockSize]uint64 // By group and block.
+	held    []uint64                     // By state.
 	latest  []int                        // Each slot's last sampled token.
 	scored  map[*Seq]int
 	over    map[*Seq]bool
@@ -24,6 +27,8 @@ type simulation struct {
 	steps   int
 	tokens  int // Computed in all.
 	largest int // The most chunks in a step.
+
+	copied, tails int // How many sequences have started from a snapshot that they left in place, and from inside a block.
 }
 
 type sample struct {
@@ -34,7 +39,7 @@ type sample struct {
 func newSimulation(config Config) *simulation {
 	s := &simulation{
 		Scheduler: New(config), stop: -1,
-		latest: make([]int, config.MaxSeqs),
+		latest: make([]int, config.MaxSeqs), held: make([]uint64, config.States),
 		scored: map[*Seq]int{}, over: map[*Seq]bool{},
 	}
 	for _, c := range config.Caches {
@@ -58,7 +63,7 @@ func firstKey(q *Seq, long bool) uint64 {
 // step reports whether there was anything to do.
 func (s *simulation) step() (bool, error) {
 	chunks := s.Plan()
-	if err := s.checkBudgets(chunks); err != nil {
+	if err := errors.Join(s.checkBudgets(chunks), s.checkStates(chunks)); err != nil {
 		return false, err
 	}
 	var samples []sample
@@ -105,6 +110,52 @@ func (s *simulation) checkBudgets(chunks []Chunk) error {
 	return nil
 }
 
+// checkStates wants no state that a chunk writes to be touched by another.
+func (s *simulation) checkStates(chunks []Chunk) error {
+	if s.states == nil {
+		return nil
+	}
+	writes, reads := make([]int, len(s.held)), make([]int, len(s.held))
+	for _, c := range chunks {
+		if writes[c.State.To]++; c.State.From != c.State.To {
+			reads[c.State.From]++
+		}
+		if c.State.SnapshotAfter > 0 {
+			writes[c.State.Snapshot]++
+		}
+		if c.State.SnapshotAfter > c.Len {
+			return fmt.Errorf("a chunk of %d tokens takes a snapshot after %d", c.Len, c.State.SnapshotAfter)
+		}
+	}
+	for state := range writes {
+		if writes[state]+min(reads[state], 1) > 1 {
+			return fmt.Errorf("a step writes state %d %d times, and %d others read it", state, writes[state], reads[state])
+		}
+	}
+	return nil
+}
+
+// recur takes a chunk's tokens through its state, and gives the result.
+func (s *simulation) recur(c Chunk, tokens []int) uint64 {
+	state := firstKey(c.Seq, c.Long)
+	if c.Start > 0 {
+		state = s.held[c.State.From]
+	}
+	for i, token := range tokens {
+		if state = key(state, token); i+1 == c.State.SnapshotAfter {
+			s.held[c.State.Snapshot] = state
+		}
+	}
+	if c.State.From != c.State.To {
+		s.copied++
+	}
+	if c.First && c.Start%layout.BlockSize != 0 {
+		s.tails++
+	}
+	s.held[c.State.To] = state
+	return state
+}
+
 func (s *simulation) compute(c Chunk) (last uint64, err error) {
 	q, end := c.Seq, c.Start+c.Len
 	tokens := q.Tokens
@@ -135,6 +186,9 @@ func (s *simulation) compute(c Chunk) (last uint64, err error) {
 				return 0, fmt.Errorf("position %d of group %d holds another's key", position, group)
 			}
 		}
+	}
+	if s.states != nil && s.recur(c, tokens[c.Start:end]) != last {
+		return 0, fmt.Errorf("state %d isn't that of position %d", c.State.From, c.Start)
 	}
 	return last, nil
 }
@@ -167,18 +221,20 @@ func (s *simulation) alone(q *Seq) []int {
 
 func TestRandomWorkloads(t *testing.T) {
 	var preemptions, hits int64
-	for seed := range uint64(600) {
+	var copied, tails int
+	for seed := range uint64(800) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			stats := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)))
-			preemptions, hits = preemptions+stats.Preemptions, hits+stats.PrefixHits
+			s := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1)
+			preemptions, hits = preemptions+s.Stats().Preemptions, hits+s.Stats().PrefixHits
+			copied, tails = copied+s.copied, tails+s.tails
 		})
 	}
-	if preemptions == 0 || hits == 0 {
-		t.Errorf("the workloads are too easy: %d preemptions and %d prefix hits", preemptions, hits)
+	if preemptions == 0 || hits == 0 || copied == 0 || tails == 0 {
+		t.Errorf("the workloads are too easy: %d preemptions, %d prefix hits, %d starts from snapshots and %d from tails", preemptions, hits, copied, tails)
 	}
 }
 
-func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
+func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool) *simulation {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
 		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
@@ -194,6 +250,9 @@ func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 			longest = min(longest, c.Blocks*layout.BlockSize)
 		}
 		config.Caches = append(config.Caches, c)
+	}
+	if recurrent { // Often with few states to spare, or none.
+		config.States = config.MaxSeqs + r.IntN(3) + r.IntN(2)*r.IntN(20)
 	}
 	s := newSimulation(config)
 	s.stop = 0
@@ -231,7 +290,7 @@ func runRandomWorkload(t *testing.T, r *rand.Rand) Stats {
 			t.Errorf("sequence %d is %v, but alone is %v", q.ID, q.Tokens, want)
 		}
 	}
-	return s.Stats()
+	return s
 }
 
 // randomSeq makes a sequence that often begins as an earlier one does.
