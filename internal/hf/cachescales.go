@@ -30,6 +30,8 @@ func (b *binder) bindCacheScales(ctx context.Context) error {
 	r := scaleReader{binder: b}
 	for layer, blocks := range b.manifest.Config.Layers {
 		if a := blocks.Mixer.Attention; a != nil {
+			a = new(*a) // Layers may share their settings.
+			b.manifest.Config.Layers[layer].Mixer.Attention = a
 			if err := r.bindLayer(ctx, layer, a); err != nil {
 				return err
 			}
@@ -49,12 +51,12 @@ type scaleReader struct {
 }
 
 func (r *scaleReader) bindLayer(ctx context.Context, layer int, a *arch.Attention) error {
-	projection := strings.TrimSuffix(r.bare(arch.Param{Role: arch.Key, Layer: layer}), ".weight")
+	projection := r.module(arch.Param{Role: arch.Key, Layer: layer})
 	module := strings.TrimSuffix(projection, path.Ext(projection))
 	r.claim(module, unusedScaleNames)
 	key, value := r.claim(module, keyScaleNames), r.claim(module, valueScaleNames)
 	switch {
-	case key == nil && value == nil:
+	case key == nil && value == nil, a.KV == arch.BorrowedKV:
 		return nil
 	case value == nil:
 		return fmt.Errorf("%s: %s has no v_scale beside it: a KV cache's scales come in pairs", r.path(key), key.Name)

@@ -19,7 +19,7 @@ type Manifest struct {
 	Generation Generation
 
 	Files   []File
-	Weights []Weight // One for each stored plane of Config.Tensors, in file order. None with dummy weights.
+	Weights []Weight // One for each stored plane of Config.Tensors, in the file order of their first experts. None with dummy weights.
 
 	// Stamps lists every file that affects the output, and Fingerprint changes when any of them does.
 	Stamps      []Stamp
@@ -50,6 +50,8 @@ type File struct {
 //
 // A quantized matrix has a Weight for each stored plane instead. Its Offset is that of the
 // whole stored tensor, its Packing takes the place of the sizes and strides, and only floats have a DType.
+//
+// One Weight stands for all of a layer's experts, which keeps the manifest small. They differ only in where they lie.
 type Weight struct {
 	Param                arch.Param
 	File                 int // An index into Manifest.Files.
@@ -58,6 +60,23 @@ type Weight struct {
 	Rows, Cols           int
 	RowStride, ColStride int64
 	Packing              quant.Packing `json:",omitzero"`
+
+	// If Run isn't 0, the rows take turns with those of other parameters: row r is the one that
+	// the formula above calls r/Run*Period + r%Run. In a vector, that applies to the columns.
+	Run, Period int `json:",omitempty"`
+
+	// These are each expert's File and Offset. They are nil for other parameters.
+	Files   []int   `json:",omitempty"`
+	Offsets []int64 `json:",omitempty"`
+}
+
+// Expert gives the weight of one expert. A parameter that isn't the experts' is its own expert 0.
+func (w Weight) Expert(expert int) Weight {
+	if w.Files != nil {
+		w.Param.Expert, w.File, w.Offset = expert, w.Files[expert], w.Offsets[expert]
+		w.Files, w.Offsets = nil, nil
+	}
+	return w
 }
 
 // Packed reports whether the weight is a plane of a quantized matrix.

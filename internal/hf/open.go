@@ -76,8 +76,13 @@ type opener struct {
 	manifest Manifest
 
 	quantization quant.Config
-	onLoad       bool                    // The loader quantizes the weights.
-	schemes      map[string]quant.Scheme // Of the quantized matrices, by their arch.Place's name.
+	onLoad       bool                        // The loader quantizes the weights.
+	schemes      map[arch.Param]quant.Scheme // Of the quantized matrices.
+
+	naming
+	skipped     []string // What the config says that the checkpoint has besides the language model.
+	extraLayers int      // So many layers after the model's own predict further tokens, as in GLM.
+	planning    bool     // Only the manifest's Config is wanted.
 }
 
 func (o *opener) say(stage progress.Stage, format string, args ...any) {
@@ -88,11 +93,12 @@ func (o *opener) describe(ctx context.Context) error {
 	if err := o.readConfig(ctx, func(files []string) bool { return slices.Contains(files, configFile) }); err != nil {
 		return err
 	}
+	o.sayTextOnly(o.skipped)
 	config := &o.manifest.Config
 	if (config.DType == 0 || len(o.schemes) > 0 && !o.onLoad) && o.source.LoadFormat != "dummy" {
 		// Only weights that are already here can say more.
 		quiet := *o
-		quiet.report, quiet.model = nil, o.model.present()
+		quiet.report, quiet.model, quiet.planning = nil, o.model.present(), true
 		if quiet.readWeights(ctx) == nil {
 			*config = quiet.manifest.Config
 		}
@@ -156,6 +162,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	if o.manifest.Config, err = arch.Parse(values); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
+	o.prefix, o.nested = o.manifest.Config.Prefix(), values["text_config"] != nil
+	values = arch.TextConfig(values)
+	o.readSkipped(values)
 	if err := o.readQuantization(ctx, values); err != nil {
 		return err
 	}

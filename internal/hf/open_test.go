@@ -85,7 +85,9 @@ func values(t *testing.T, m *hf.Manifest) map[arch.Param][]float32 {
 func TestReferencesOpenInSilence(t *testing.T) {
 	for _, r := range hftest.References(t) {
 		m, said := listen(t, r.Dir)
-		same(t, said, "")
+		if !strings.HasSuffix(said, "without its multi-token prediction layers") { // Qwen3-Next's config doesn't mention them.
+			same(t, said, "")
+		}
 		same(t, len(values(t, m)), len(m.Config.Tensors()))
 		if !slices.IsSortedFunc(m.Weights, func(a, b hf.Weight) int { return cmp.Or(a.File-b.File, int(a.Offset-b.Offset)) }) {
 			t.Errorf("%s: the weights are not in file order", r.Name)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -12,31 +13,63 @@ import (
 )
 
 // quantizedSuffixes end the names of tensors that only a quantized module has.
-var quantizedSuffixes = []string{"weight_scale", "weight_scale_inv", "weight_packed", "qweight"}
+var quantizedSuffixes = []string{"weight_scale", "weight_scale_inv", "weight_packed", "qweight", "blocks", "scales"}
 
-// quantizedTensor finds a tensor that shows a module to be stored quantized, or gives nil.
-func (b *binder) quantizedTensor(module string) *stored {
-	if t := b.find(module, "weight"); t != nil && t.DType == 0 && t.Type != "F64" {
+// quantizedTensor finds a tensor that shows a weight to be stored quantized, or gives nil.
+func (b *binder) quantizedTensor(weight string) *stored {
+	if t := b.find(weight, "weight"); t != nil && t.DType == 0 && t.Type != "F64" {
 		return t
 	}
-	return b.find(module, quantizedSuffixes...)
+	return b.find(weight, quantizedSuffixes...)
 }
 
-// find gives the first of a module's tensors that is stored, or nil.
-func (b *binder) find(module string, suffixes ...string) *stored {
+// companions gives the names that a tensor which goes with a weight may have, the usual one first. The
+// weight_scale of x.weight is x.weight_scale, and that of a bare parameter x is x_scale or x_weight_scale.
+func companions(weight string, suffixes ...string) (names []string) {
+	module, inModule := strings.CutSuffix(weight, ".weight")
 	for _, suffix := range suffixes {
-		if t := b.tensors[b.manifest.Config.Bare(module)+"."+suffix]; t != nil {
-			return t
+		switch rest, ofWeight := strings.CutPrefix(suffix, "weight"); {
+		case inModule:
+			names = append(names, module+"."+suffix)
+		case ofWeight:
+			names = append(names, weight+rest, weight+"_"+suffix)
+		default:
+			names = append(names, weight+"_"+suffix)
 		}
 	}
-	return nil
+	return names
+}
+
+// find gives the first of a weight's companions that is stored, or nil.
+func (b *binder) find(weight string, suffixes ...string) *stored {
+	return b.findEach(companions(weight, suffixes...), 1)[0]
+}
+
+// findEach gives, for each of so many experts, the first of the named tensors that is stored, or nil.
+func (b *binder) findEach(names []string, experts int) []*stored {
+	tensors := make([]*stored, experts)
+	var key []byte
+	for _, name := range names {
+		before, after, numbered := strings.Cut(b.key(name), "*")
+		for expert, t := range tensors {
+			if t != nil {
+				continue
+			}
+			if key = append(key[:0], before...); numbered {
+				key = append(strconv.AppendInt(key, int64(expert), 10), after...)
+			}
+			tensors[expert] = b.tensors[string(key)]
+		}
+	}
+	return tensors
 }
 
 // settleFormats reconciles the config's formats with what is stored. Tools
 // leave modules unquantized without listing them, and those load as they are.
-func (b *binder) settleFormats() error {
-	err := b.chooseFormats(func(module string, s quant.Scheme) bool {
-		return !s.Stored() || b.quantizedTensor(module) != nil || b.find(module, "weight") == nil
+func (b *binder) settleFormats(places []arch.Place) error {
+	err := b.chooseFormats(places, func(place *arch.Place, s quant.Scheme) bool {
+		weight := place.NameOf(0)
+		return !s.Stored() || b.quantizedTensor(weight) != nil || b.find(weight, "weight") == nil && likely(place, s)
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.model.name, err)
@@ -51,49 +84,90 @@ func (b *binder) undeclared(t *stored) error {
 }
 
 // planes finds the stored tensors of a quantized matrix.
-func (b *binder) planes(ctx context.Context, place arch.Place, s quant.Scheme) (weights []Weight, err error) {
-	m := moduleOf(place)
-	for _, want := range s.Tensors(m.Rows, m.Cols) {
-		t := b.find(m.Name, want.Names...)
-		switch {
-		case !s.Stored() && b.quantizedTensor(m.Name) != nil:
-			return nil, b.undeclared(b.quantizedTensor(m.Name))
-		case t == nil && want.Optional:
-			continue
-		case t == nil:
-			return nil, b.missing(m.Name + "." + want.Names[0])
+func (b *binder) planes(ctx context.Context, place *arch.Place, s quant.Scheme) (weights []Weight, err error) {
+	if t := b.quantizedTensor(place.NameOf(0)); t != nil && !s.Stored() {
+		return nil, b.undeclared(t)
+	}
+	for _, want := range s.Tensors(place.Period*place.Turns, place.Cols.Len()) {
+		tensors := b.findEach(companions(place.Name, want.Names...), place.Copies())
+		for expert, t := range tensors {
+			switch {
+			case t == nil && want.Optional:
+				continue
+			case t == nil:
+				return nil, b.missing(companions(place.NameOf(expert), want.Names[0])[0])
+			}
+			if err := b.check(t, &want, place); err != nil {
+				return nil, err
+			}
+			if err := b.checkImplied(ctx, t, want.Implied); err != nil {
+				return nil, err
+			}
+			t.used = true
 		}
-		perPart := want.Shape == nil && place.Parts > 1 && slices.Equal(squeeze(t.Shape), []int64{int64(place.Parts)})
-		if err := b.check(t, want, perPart); err != nil {
-			return nil, err
+		if !want.Unused {
+			w, err := b.plane(place, &want, tensors)
+			if err != nil {
+				return nil, err
+			}
+			weights = append(weights, w)
 		}
-		if err := b.checkImplied(ctx, t, want.Implied); err != nil {
-			return nil, err
-		}
-		if t.used = true; want.Unused {
-			continue
-		}
-
-		w := Weight{Param: place.Param, File: t.file, Offset: t.Offset, DType: t.DType, Packing: want.PackingAs(t.Type, 8*t.DType.Size())}
-		w.Packing.First = place.First
-		if perPart {
-			w.Offset += int64(place.Part) * w.Packing.Bytes(1)
-		}
-		weights = append(weights, w)
 	}
 	return weights, nil
 }
 
-func (b *binder) check(t *stored, want quant.Tensor, perPart bool) error {
-	switch method := b.quantization.Method; {
+// plane gives the weight of one plane, whose stored tensors have been checked.
+func (b *binder) plane(place *arch.Place, want *quant.Tensor, tensors []*stored) (Weight, error) {
+	t := tensors[0]
+	w := Weight{DType: t.DType, Packing: want.PackingAs(t.Type, 8*t.DType.Size())}
+	w.Packing.First = place.First
+	var into, apart int64
+	size := w.Packing.Bytes(w.Packing.Lines)
+	experts, parts, _ := repeats(t, want, place)
+	if parts > 1 {
+		into = int64(place.Part) * size
+	}
+	if experts > 1 {
+		apart = parts * size
+	}
+	return b.placed(w, place, tensors, into, apart)
+}
+
+// repeats says for how many experts, and for how many parts of each, a stored tensor holds what is wanted.
+// Only a scalar may be shared by a stack's experts, or be repeated for each part of a fused module.
+func repeats(t *stored, want *quant.Tensor, place *arch.Place) (experts, parts int64, ok bool) {
+	if experts = 1; place.Stacked() {
+		experts = int64(place.Stack.Units)
+	}
+	switch parts = int64(place.Parts); {
+	case sameSides(t.Shape, experts, want.Shape):
+		return experts, 1, true
+	case want.Shape == nil && sameSides(t.Shape, experts, []int64{parts}):
+		return experts, parts, true
+	}
+	return 1, 1, (want.Shape == nil || want.Unused) && sameSides(t.Shape, 1, want.Shape)
+}
+
+// sameSides reports whether a shape is first and then the rest, but for sides of 1, which tools add and omit freely.
+func sameSides(shape []int64, first int64, rest []int64) bool {
+	var got, want [8]int64 // These keep the usual shapes off the heap.
+	isOne := func(n int64) bool { return n == 1 }
+	return slices.Equal(slices.DeleteFunc(append(got[:0], shape...), isOne), slices.DeleteFunc(append(append(want[:0], first), rest...), isOne))
+}
+
+func (b *binder) check(t *stored, want *quant.Tensor, place *arch.Place) error {
+	switch _, _, fits := repeats(t, want, place); {
 	case !slices.Contains(want.Types, t.Type):
-		return fmt.Errorf("%s: %s is stored as %s, but its %s quantization calls for %s", b.path(t), t.Name, t.Type, method, strings.Join(want.Types, " or "))
-	case !perPart && !slices.Equal(squeeze(t.Shape), squeeze(want.Shape)):
+		return fmt.Errorf("%s: %s is stored as %s, but its %s quantization calls for %s",
+			b.path(t), t.Name, t.Type, b.quantization.Method, strings.Join(want.Types, " or "))
+	case !fits:
 		shape := "a scalar"
-		if want.Shape != nil {
+		if place.Stacked() {
+			shape = fmt.Sprint(append([]int64{int64(place.Stack.Units)}, want.Shape...))
+		} else if want.Shape != nil {
 			shape = fmt.Sprint(want.Shape)
 		}
-		return fmt.Errorf("%s: %s has the shape %v, but %s and its %s quantization call for %s", b.path(t), t.Name, t.Shape, configFile, method, shape)
+		return fmt.Errorf("%s: %s has the shape %v, but %s and its %s quantization call for %s", b.path(t), t.Name, t.Shape, configFile, b.quantization.Method, shape)
 	case !want.Unused && !t.Contiguous():
 		return fmt.Errorf("%s: %s is not contiguous, as a quantized matrix's tensors must be: save the model as safetensors", b.path(t), t.Name)
 	}
@@ -121,26 +195,23 @@ func (b *binder) checkImplied(ctx context.Context, t *stored, implied *quant.Imp
 
 // dropZeroBiases accepts the bias of zeros that AutoGPTQ stores for a quantized layer that has none.
 // It leaves any other stray bias for checkUnused to refuse.
-func (b *binder) dropZeroBiases(ctx context.Context) error {
-	for _, place := range b.manifest.Config.Places() {
-		if !b.schemes[place.Name].Stored() {
+func (b *binder) dropZeroBiases(ctx context.Context, places []arch.Place) error {
+	for i := range places {
+		place := &places[i]
+		if !b.schemes[place.Param].Stored() {
 			continue
 		}
-		m := moduleOf(place)
-		t := b.find(m.Name, "bias")
-		if t == nil || t.used || t.DType == 0 || !t.Contiguous() || !slices.Equal(t.Shape, []int64{int64(m.Rows)}) {
-			continue
+		rows := place.Period * place.Turns
+		for _, t := range b.findEach(companions(place.Name, "bias"), place.Copies()) {
+			if t == nil || t.used || t.DType == 0 || !t.Contiguous() || !slices.Equal(t.Shape, []int64{int64(rows)}) {
+				continue
+			}
+			data := make([]byte, rows*t.DType.Size())
+			if err := b.read(ctx, t, data, 0); err != nil {
+				return err
+			}
+			t.used = slices.Max(data) == 0
 		}
-		data := make([]byte, m.Rows*t.DType.Size())
-		if err := b.read(ctx, t, data, 0); err != nil {
-			return err
-		}
-		t.used = slices.Max(data) == 0
 	}
 	return nil
-}
-
-// squeeze drops the sides of 1, which tools add and omit freely.
-func squeeze(shape []int64) []int64 {
-	return slices.DeleteFunc(slices.Clone(shape), func(n int64) bool { return n == 1 })
 }

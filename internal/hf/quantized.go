@@ -34,7 +34,7 @@ func (o *opener) readQuantization(ctx context.Context, config map[string]json.Ra
 		return fmt.Errorf("%s: %w", where, err)
 	}
 
-	if err := o.chooseFormats(everywhere); err != nil {
+	if err := o.chooseFormats(o.manifest.Config.Places(), likely); err != nil {
 		return fmt.Errorf("%s: %w", where, err)
 	}
 
@@ -55,7 +55,7 @@ func (o *opener) readQuantization(ctx context.Context, config map[string]json.Ra
 
 func (o *opener) quantizeOnLoad() error {
 	o.quantization, o.onLoad = quant.OnLoad(), true
-	return o.chooseFormats(everywhere)
+	return o.chooseFormats(o.manifest.Config.Places(), likely)
 }
 
 // QuantizedOnLoad gives an unquantized model's config as a Source.Quantization of fp8 would make it.
@@ -64,45 +64,54 @@ func QuantizedOnLoad(config arch.Config) (*arch.Config, error) {
 	return &o.manifest.Config, o.quantizeOnLoad()
 }
 
-func everywhere(string, quant.Scheme) bool { return true }
+// likely guesses from the config alone whether a scheme was applied. Tools leave routers alone, but few say so.
+func likely(place *arch.Place, _ quant.Scheme) bool { return !isRouter(place) }
+
+func isRouter(place *arch.Place) bool {
+	return place.Role == arch.Router || place.Role == arch.SharedRouter
+}
 
 // chooseFormats sets o.schemes and the config's formats. A module stays unquantized unless applies accepts its scheme.
-func (o *opener) chooseFormats(applies func(module string, s quant.Scheme) bool) error {
+func (o *opener) chooseFormats(places []arch.Place, applies func(*arch.Place, quant.Scheme) bool) error {
 	if o.quantization.Method == "" {
 		return nil
 	}
-	config := &o.manifest.Config
-	o.schemes = map[string]quant.Scheme{}
+	o.schemes = map[arch.Param]quant.Scheme{}
 	formats := map[arch.Param]arch.Format{}
-	for _, place := range config.Places() {
+	for i := range places {
+		place := &places[i]
 		if place.Vector {
 			continue
 		}
-		m := moduleOf(place)
+		m := o.moduleOf(place)
 		s, err := o.quantization.Scheme(m)
-		if err == nil && s.Quantized() && applies(m.Name, s) {
+		if err == nil && s.Quantized() && applies(place, s) {
 			if place.Cols.Kind == arch.QueryHeads { // Each KV head's queries may go to a rank of their own.
 				s = s.DividedInto(place.Cols.Group * place.Cols.Width)
 			}
-			o.schemes[place.Name] = s
+			o.schemes[place.Param] = s
 			formats[place.Param], err = s.Format(m.Rows, m.Cols)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", m.Name, err)
+			return fmt.Errorf("%s: %w", m.Names[0], err)
 		}
 	}
-	return config.SetFormats(formats)
+	return o.manifest.Config.SetFormats(formats)
 }
 
-func moduleOf(place arch.Place) quant.Module {
+func (o *opener) moduleOf(place *arch.Place) quant.Module {
 	m := quant.Module{
-		Name: strings.TrimSuffix(place.Name, ".weight"), Class: quant.Linear, InLayer: place.InLayer(), Head: place.Role == arch.Head,
-		Rows: int(place.Shape[0]), Cols: int(place.Shape[1]),
+		Class: quant.Linear, InLayer: place.InLayer(), Head: place.Role == arch.Head, Expert: place.Stack.Units > 0,
+		Sensitive: isRouter(place) || place.Role == arch.WriteRate || place.Role == arch.DecayRate, Transposed: place.Transposed,
+		Rows: place.Period * place.Turns, Cols: place.Cols.Len(),
+	}
+	for _, way := range append([]arch.Place{*place}, place.Others...) {
+		m.Names = append(m.Names, o.spellings(strings.TrimSuffix(way.NameOf(0), ".weight"))...)
 	}
 	switch {
-	case place.Transposed:
-		m.Class, m.Rows, m.Cols = quant.Conv1D, m.Cols, m.Rows
-	case place.Role == arch.Embedding || place.Role == arch.Positions:
+	case place.Transposed && !m.Expert:
+		m.Class = quant.Conv1D
+	case place.Role == arch.Embedding || place.Role == arch.Positions || place.Role == arch.InputEmbedding:
 		m.Class = quant.Embedding
 	}
 	return m

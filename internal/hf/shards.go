@@ -62,13 +62,14 @@ func (o *opener) readWeights(ctx context.Context) error {
 	} else if o.weights != "" {
 		index, shards = "", []string{filepath.Clean(o.weights)}
 	}
+	b := binder{opener: o}
 	var owners map[string]string
 	if index != "" {
 		var err error
 		if owners, err = o.readIndex(ctx, index); err != nil {
 			return err
 		}
-		shards = slices.Compact(slices.Sorted(maps.Values(owners)))
+		shards = b.neededShards(owners)
 	}
 	if len(shards) == 0 {
 		return fmt.Errorf("%s has no weights: expected %s, whole or in shards%s", o.model.name, strings.Join(formats[o.source.LoadFormat], " or "), o.model.hint())
@@ -83,19 +84,35 @@ func (o *opener) readWeights(ctx context.Context) error {
 		return err
 	}
 
-	b := binder{opener: o, tensors: map[string]*stored{}}
+	b.tensors = make(map[string]*stored, len(owners))
 	for file, header := range headers {
-		for _, tensor := range header {
+		tensors := make([]stored, len(header))
+		for i := range header {
 			// Where shards repeat a tensor, the index says which one counts.
-			if owner, listed := owners[tensor.Name]; listed && owner != shards[file] {
+			if owner, listed := owners[header[i].Name]; listed && owner != shards[file] {
 				continue
 			}
-			if err := b.add(tensor, file); err != nil {
+			tensors[i] = stored{Tensor: &header[i], file: file}
+			if err := b.add(&tensors[i]); err != nil {
 				return err
 			}
 		}
 	}
+	if len(o.skipped) == 0 { // Otherwise Describe has said so.
+		o.sayTextOnly(b.passed)
+	}
 	return b.bind(ctx)
+}
+
+// neededShards lists the files of an index, but for those that hold only what is skipped.
+func (b *binder) neededShards(owners map[string]string) []string {
+	needed := map[string]bool{}
+	for tensor, shard := range owners {
+		if !needed[shard] && !b.skips(b.key(tensor)) {
+			needed[shard] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(needed))
 }
 
 // readIndex gives the file of each tensor.

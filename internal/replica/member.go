@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
+	"reflect"
 	"strings"
 	"time"
 
@@ -94,7 +94,7 @@ func reopen(ctx context.Context, owner *wire.Owner, planned *hf.Manifest) (*hf.M
 		return nil, fmt.Errorf("%w. A model's folder must be at the same path on every node", err)
 	case err != nil:
 		return nil, err
-	case planned.Weights != nil && !slices.Equal(found.Weights, planned.Weights):
+	case planned.Weights != nil && !reflect.DeepEqual(found.Weights, planned.Weights):
 		return nil, fmt.Errorf("the weights in %s are not laid out like those at that path on the machine that asked for the model: copy the folder again", found.Dir)
 	}
 	return found, nil

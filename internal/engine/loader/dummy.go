@@ -23,37 +23,56 @@ type noise struct {
 // So dummy weights take the path that real ones do, and are the same at any number of ranks.
 func dummy(c *arch.Config, t dtype.Type) (sources []source, weights []hf.Weight) {
 	bound := float32(math.Sqrt(3 / float64(c.Hidden))) // A projection then keeps its input's scale.
+	floats := map[arch.Encoding]dtype.Type{arch.Plain: t, arch.Float32: dtype.Float32}
 	var files []noise
 	var ends []int64
-	add := func(w hf.Weight, n noise, count int) {
+	add := func(w hf.Weight, n noise, count, experts int) {
 		if w.File = slices.Index(files, n); w.File < 0 {
 			w.File, files, ends, sources = len(files), append(files, n), append(ends, 0), append(sources, n.source(t))
 		}
+		size := int64(count) * int64(n.encoding.Bits(t)) / 8
 		w.Offset = ends[w.File]
-		ends[w.File] += int64(count) * int64(n.encoding.Bits(t)) / 8
+		for expert := range int64(experts) {
+			w.Files, w.Offsets = append(w.Files, w.File), append(w.Offsets, w.Offset+expert*size)
+		}
+		ends[w.File] += size * int64(max(experts, 1))
 		weights = append(weights, w)
 	}
 	for _, tensor := range c.Tensors() {
 		rows, cols, f := tensor.Rows.Len(), tensor.Cols.Len(), tensor.Format
 		if !f.Quantized() {
-			n := noise{spread: bound}
-			if tensor.Vector && !tensor.Bias {
-				n = noise{mean: 1}
-			}
-			add(hf.Weight{Param: tensor.Param, DType: t, Rows: rows, Cols: cols, RowStride: int64(cols), ColStride: 1}, n, rows*cols)
+			w := hf.Weight{Param: tensor.Param, DType: floats[f.Values], Rows: rows, Cols: cols, RowStride: int64(cols), ColStride: 1}
+			add(w, plainNoise(tensor, bound), rows*cols, tensor.Stack.Units)
 			continue
 		}
 		for _, plane := range f.Planes() {
 			encoding := f.Encoding(plane)
-			w := hf.Weight{Param: tensor.Param, DType: map[arch.Encoding]dtype.Type{arch.Plain: t, arch.Float32: dtype.Float32}[encoding]}
+			w := hf.Weight{Param: tensor.Param, DType: floats[encoding]}
 			w.Packing = quant.Packing{Plane: plane, Bits: encoding.Bits(t), Lines: rows, Length: f.Cols(plane, cols), Weave: 1, Tall: 1, Wide: 1}
 			if w.DType != 0 {
 				w.Packing.Code = quant.Float
 			}
-			add(w, planeNoise(f, plane, bound), rows*w.Packing.Length)
+			add(w, planeNoise(f, plane, bound), rows*w.Packing.Length, tensor.Stack.Units)
 		}
 	}
 	return sources, weights
+}
+
+// plainNoise gives numbers of the size that a trained model has in an unquantized tensor.
+func plainNoise(tensor arch.Tensor, bound float32) noise {
+	n := noise{mean: 1}
+	switch role := tensor.Role; {
+	case !tensor.Vector || tensor.Bias:
+		n = noise{spread: bound}
+	case role == arch.QueryTaps || role == arch.KeyTaps || role == arch.ValueTaps:
+		n = noise{spread: 0.75}
+	case role == arch.DecayBias: // A state then lasts for tens of tokens.
+		n = noise{mean: -4, spread: 1}
+	case role == arch.DecayLog || role == arch.Sinks || role == arch.SelectionBias:
+		n = noise{}
+	}
+	n.encoding = tensor.Format.Values
+	return n
 }
 
 // planeNoise gives numbers that fill the values' range, and scales that bring that range to about the bound.

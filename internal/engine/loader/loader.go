@@ -67,7 +67,7 @@ func (l *Loader) Fill(ctx context.Context, parts []model.Part, uploader func() (
 	if err != nil {
 		return err
 	}
-	pieces := cut(views, l.limit)
+	pieces := merge(cut(views, l.limit), l.limit, l.config.DType)
 	// Staging memory takes time to pin, so a worker must be worth it. A few hide latency on any host.
 	q := newQueue(pieces, min(device.MaxUploaders, max(runtime.GOMAXPROCS(0), 4), 1+len(pieces)/8))
 

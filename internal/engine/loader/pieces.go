@@ -15,9 +15,16 @@ import (
 
 // A view is a rectangle of values in a file, and where they are to go.
 type view struct {
-	hf.Weight
-	matrix   device.Matrix
-	row, col int
+	// These are as in hf.Weight.
+	File                 int
+	Offset               int64
+	DType                dtype.Type
+	Rows, Cols           int
+	RowStride, ColStride int64
+
+	matrix          device.Matrix
+	index, row, col int  // The index is that of a stack's matrix.
+	exact           bool // The device takes float32, whatever the plan's dtype.
 
 	packed *packedPart // If set, each value is a band of a quantized matrix's stored plane, and row counts those.
 }
@@ -51,12 +58,20 @@ func (v view) lines() (count, length int, pitch, step int64) {
 	return v.Rows, v.Cols, v.RowStride * v.size(), v.ColStride * v.size()
 }
 
+// tileType is the type that a device takes v's values in, in a plan of dtype t.
+func (v view) tileType(t dtype.Type) dtype.Type {
+	if v.exact {
+		return dtype.Float32
+	}
+	return t
+}
+
 // isTile reports whether a device can take v's bytes as they are.
 func (v view) isTile(t dtype.Type) bool {
 	if v.packed != nil {
 		return v.packed.isTile(t)
 	}
-	return v.DType == t && v.ColStride == 1 && v.RowStride >= int64(v.Cols)
+	return v.DType == v.tileType(t) && v.ColStride == 1 && v.RowStride >= int64(v.Cols)
 }
 
 // within yields rectangles that together are v's values in bytes [start, end):
@@ -102,27 +117,62 @@ func locate(parts []model.Part, weights []hf.Weight, limit int64) ([]view, error
 	}
 	views := make([]view, 0, len(parts))
 	for _, part := range parts {
-		planes, ok := byParam[part.Param]
+		stack := part.Param
+		stack.Expert = 0
+		planes, ok := byParam[stack]
 		if !ok {
 			return nil, fmt.Errorf("the manifest has no weight for %+v", part.Param)
 		}
 		for _, w := range planes {
-			if w.Packed() {
-				views = append(views, packedView(w, part, limit))
-			} else {
-				views = append(views, plainView(w, part))
+			for w, part := range turns(w.Expert(part.Param.Expert), part) {
+				if w.Packed() {
+					views = append(views, packedView(w, part, limit))
+				} else {
+					views = append(views, plainView(w, part))
+				}
 			}
 		}
 	}
-	slices.SortStableFunc(views, func(a, b view) int {
+	slices.SortFunc(views, func(a, b view) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Offset, b.Offset))
 	})
 	return views, nil
 }
 
+// turns divides a part whose rows take turns with other parameters' into parts whose rows are evenly spaced.
+// Each comes with a weight that finds them: by its strides, or if it is packed, every Period rows from its First.
+func turns(w hf.Weight, part model.Part) iter.Seq2[hf.Weight, model.Part] {
+	return func(yield func(hf.Weight, model.Part) bool) {
+		span, at, stride := &part.Rows, &part.Row, &w.RowStride
+		if w.Rows == 1 {
+			span, at, stride = &part.Cols, &part.Col, &w.ColStride
+		}
+		// Numbers that share a word with those of other rows are unpacked only from successive rows.
+		if w.Run == 0 || w.Run == 1 && !w.Packing.Interlocked() {
+			*stride *= int64(max(w.Period, 1))
+			yield(w, part)
+			return
+		}
+		for end := span.Start + span.Len; span.Start < end; span.Start, *at = span.Start+span.Len, *at+span.Len {
+			turn, shifted := span.Start/w.Run, w
+			span.Len = min((turn+1)*w.Run, end) - span.Start
+			others := turn * (w.Period - w.Run)
+			if shifted.Period = 0; w.Packed() {
+				shifted.Packing.First += others
+			} else {
+				shifted.Offset += int64(others) * *stride * int64(w.DType.Size())
+			}
+			if !yield(shifted, part) {
+				return
+			}
+		}
+	}
+}
+
 func plainView(w hf.Weight, part model.Part) view {
-	v := view{Weight: w}.crop(part.Rows.Start, part.Cols.Start, part.Rows.Len, part.Cols.Len)
-	v.matrix, v.row, v.col = part.Matrix, part.Row, part.Col
+	v := view{File: w.File, Offset: w.Offset, DType: w.DType, RowStride: w.RowStride, ColStride: w.ColStride}
+	v = v.crop(part.Rows.Start, part.Cols.Start, part.Rows.Len, part.Cols.Len)
+	v.matrix, v.index, v.row, v.col, v.exact = part.Matrix, part.Index, part.Row, part.Col, part.Format.Values == arch.Float32
 	if part.Rows.Len == 1 {
 		v.RowStride = int64(part.Cols.Len) * w.ColStride // Checkpoints give a lone row any stride.
 	}
@@ -134,6 +184,16 @@ type piece struct {
 	file       int
 	start, end int64
 	views      []view
+}
+
+// whole reports whether the piece has all of each of its views. It then shares none with another piece.
+func (p piece) whole() bool {
+	return !slices.ContainsFunc(p.views, func(v view) bool { return v.Offset < p.start || v.end() > p.end })
+}
+
+// isTile reports whether a device can take the piece as it lies in the file.
+func (p piece) isTile(t dtype.Type) bool {
+	return p.end-p.start <= device.StageBytes && !slices.ContainsFunc(p.views, func(v view) bool { return !v.isTile(t) })
 }
 
 // cut covers views, which are in file order, with pieces of at most limit bytes, or of one
@@ -155,6 +215,30 @@ func cut(views []view, limit int64) []piece {
 		views = views[n:]
 	}
 	return pieces
+}
+
+// merge joins neighbouring pieces that fit in one read, and that take the same way to the devices in a
+// plan of dtype t. Without that, each expert's few scales would be a read of their own.
+func merge(pieces []piece, limit int64, t dtype.Type) []piece {
+	const (
+		gap       = 64  // Bytes. Scales of the inputs, which aren't loaded, lie among those of the weights.
+		mostViews = 256 // Scales grow as they are loaded, so workers must share them.
+	)
+	merged := pieces[:0]
+	var last *piece // The latest, if it is whole.
+	var lastIsTile bool
+	for _, p := range pieces {
+		whole, isTile := p.whole(), p.isTile(t)
+		near := last != nil && p.file == last.file && last.end <= p.start && p.start <= last.end+gap && (p.start-last.start)%4 == 0
+		if near && whole && isTile == lastIsTile && p.end-last.start <= limit && len(last.views)+len(p.views) <= mostViews {
+			last.end, last.views = p.end, last.views[:len(last.views)+len(p.views)] // Whole pieces' views follow each other.
+			continue
+		}
+		if merged, last, lastIsTile = append(merged, p), nil, isTile; whole {
+			last = &merged[len(merged)-1]
+		}
+	}
+	return merged
 }
 
 func cutRun(pieces []piece, run []view, end, limit int64) []piece {

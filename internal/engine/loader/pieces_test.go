@@ -147,10 +147,10 @@ func TestPiecesAreLargeOrderedAndDirect(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	at, w := int64(8), worker{dtype: dtype.BFloat16}
+	at := int64(8)
 	for _, p := range cut(views, device.StageBytes) {
-		if size := p.end - p.start; p.start != at || size > device.StageBytes || size < device.StageBytes*15/16 && p.end < end || !w.direct(p) {
-			t.Fatalf("after byte %d comes [%d, %d); direct: %t", at, p.start, p.end, w.direct(p))
+		if size := p.end - p.start; p.start != at || size > device.StageBytes || size < device.StageBytes*15/16 && p.end < end || !p.isTile(dtype.BFloat16) {
+			t.Fatalf("after byte %d comes [%d, %d); direct: %t", at, p.start, p.end, p.isTile(dtype.BFloat16))
 		}
 		for _, v := range p.views {
 			if copies := len(slices.Collect(v.within(p.start, p.end))); copies > 1 {

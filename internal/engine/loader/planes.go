@@ -21,10 +21,20 @@ type packedPart struct {
 	from   dtype.Type // Of stored floats.
 	band   int        // The lines in a band.
 
-	whole  window // What the rank needs of the plane, with the rows of the whole stored tensor.
+	// A window's row r is row r*step+phase of the whole stored tensor. The step is 1 unless the rows of two parameters alternate.
+	step, phase int
+
+	whole  window // What the rank needs of the plane.
 	matrix device.Matrix
+	index  int // Of a stack's matrix.
 	toRow  int // The row of the matrix that the window's first becomes.
 }
+
+// storedRow gives the stored tensor's row of numbers for a window's row.
+func (p *packedPart) storedRow(row int) int { return (row*p.step + p.phase) / p.Tall }
+
+// firstRow gives the first of a window's rows whose storedRow is at least that one.
+func (p *packedPart) firstRow(stored int) int { return (stored*p.Tall - p.phase + p.step - 1) / p.step }
 
 // A window is rows [top, bottom) and columns [left, right) of a plane.
 type window struct{ top, bottom, left, right int }
@@ -42,16 +52,18 @@ func (w window) of(f arch.Format, plane arch.Plane) window {
 
 // packedView gives the bands that hold a part's share of a stored plane.
 func packedView(w hf.Weight, part model.Part, limit int64) view {
-	p := &packedPart{Packing: w.Packing, param: w.Param, format: part.Format, from: w.DType, matrix: part.Matrix, toRow: part.Row}
-	top := p.First + part.Rows.Start
+	p := &packedPart{Packing: w.Packing, param: w.Param, format: part.Format, from: w.DType, matrix: part.Matrix, index: part.Index, toRow: part.Row}
+	p.step = max(w.Period, 1)
+	p.phase = p.First % p.step
+	top := p.First/p.step + part.Rows.Start
 	p.whole = window{top, top + part.Rows.Len, part.Cols.Start, part.Cols.Start + part.Cols.Len}.of(p.format, p.Plane)
 	p.band = p.bandLines(limit)
 
-	first, last := p.whole.top/p.Tall/p.band, (p.whole.bottom-1)/p.Tall/p.band
+	first, last := p.storedRow(p.whole.top)/p.band, p.storedRow(p.whole.bottom-1)/p.band
 	if p.Transposed {
 		first, last = p.whole.left/p.Wide/p.band, (p.whole.right-1)/p.Wide/p.band
 	}
-	bands := view{Weight: hf.Weight{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1}, packed: p}
+	bands := view{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1, packed: p}
 	return bands.crop(first, 0, last-first+1, 1)
 }
 
@@ -103,7 +115,7 @@ func newSlab(bands view, data []byte) slab {
 	if end := s.line + bands.Rows*p.band; p.Transposed {
 		s.left, s.right = max(s.left, s.line*p.Wide), min(s.right, end*p.Wide)
 	} else {
-		s.top, s.bottom = max(s.top, s.line*p.Tall), min(s.bottom, end*p.Tall)
+		s.top, s.bottom = max(s.top, p.firstRow(s.line)), min(s.bottom, p.firstRow(end))
 	}
 	return s
 }
@@ -111,9 +123,9 @@ func newSlab(bands view, data []byte) slab {
 // rowIndex and colIndex add up to the index in data of the plane's number at (row, col).
 func (s *slab) rowIndex(row int) int {
 	if s.Transposed {
-		return s.Index(0, row/s.Tall)
+		return s.Index(0, s.storedRow(row))
 	}
-	return s.Index(row/s.Tall-s.line, 0)
+	return s.Index(s.storedRow(row)-s.line, 0)
 }
 
 func (s *slab) colIndex(col int) int {
@@ -128,12 +140,15 @@ func (s *slab) at(row, col int) []byte { return s.data[(s.rowIndex(row)+s.colInd
 
 // putSlab sends a slab's window, as it lies in the stage.
 func (w *worker) putSlab(s slab) error {
-	data := s.at(s.top, s.left)[:((s.rows()-1)*s.Length+s.cols())*s.Bits/8]
-	return w.putWindow(s, data, s.Length)
+	if s.rows() == 0 { // Its lines are another parameter's.
+		return nil
+	}
+	stride := s.step * s.Length
+	return w.putWindow(s, s.at(s.top, s.left)[:((s.rows()-1)*stride+s.cols())*s.Bits/8], stride)
 }
 
 func (w *worker) putWindow(s slab, data []byte, stride int) error {
-	tile := device.Tile{Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
+	tile := device.Tile{Index: s.index, Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
 	if scales := s.Plane == arch.ScalePlane || s.Plane == arch.RowScalePlane; scales && !finite(tile, s.format.Encoding(s.Plane), w.dtype) {
 		return scaleError{s.param}
 	}
@@ -155,7 +170,7 @@ func (w *worker) rewriteSlab(s slab) error {
 		}
 		tile, err := w.reserve(s.rows() * rowBytes)
 		if err == nil {
-			err = w.unpack(tile, &s)
+			err = w.expand(tile, s)
 		}
 		if err == nil {
 			err = w.putWindow(s, tile, s.cols())

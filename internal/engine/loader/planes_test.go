@@ -235,7 +235,7 @@ func TestCanonicalValuesAreDirect(t *testing.T) {
 			if w.Packed() && w.Packing.Plane == arch.ValuePlane && w.Param.Role == arch.Down {
 				part := layout.Part{Rows: layout.Span{Len: 64}, Cols: layout.Span{Len: 128}, Format: m.Config.Layers[0].FFN.Dense.Out.Format}
 				pieces := cut([]view{packedView(w, model.Part{Part: part}, device.StageBytes)}, device.StageBytes)
-				if direct := (&worker{dtype: dtype.BFloat16}).direct(pieces[0]); len(pieces) != 1 || direct != want {
+				if direct := pieces[0].isTile(dtype.BFloat16); len(pieces) != 1 || direct != want {
 					t.Errorf("%s takes %d pieces; direct: %t", format.Name, len(pieces), direct)
 				}
 			}
@@ -274,7 +274,7 @@ func BenchmarkPlanes(b *testing.B) {
 			part := layout.Part{Rows: layout.Span{Len: hidden}, Cols: layout.Span{Len: width}, Format: m.Config.Layers[0].FFN.Dense.Out.Format}
 			pieces := cut([]view{packedView(w, model.Part{Part: part}, device.StageBytes)}, device.StageBytes)
 			worker := &worker{uploader: make(discard, device.StageBytes), dtype: m.Config.DType}
-			if worker.direct(pieces[0]) {
+			if pieces[0].isTile(worker.dtype) {
 				continue
 			}
 			b.Run([]string{"values", "scales", "zeros", "row scales"}[w.Packing.Plane], func(b *testing.B) {

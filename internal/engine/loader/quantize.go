@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/hotseat/hotseat/internal/dtype"
-	"github.com/hotseat/hotseat/internal/hf"
 )
 
 // quantize rounds a slab's window of floats to FP8, and sends the values and their scales.
@@ -20,17 +19,17 @@ func (w *worker) quantize(s slab) error {
 	}
 	values, factors := stage[:rows*cols], stage[rows*cols:]
 
-	// Each run of span floats shares a scale. The window takes floats [from, from+kept) of every run.
+	// Each run of span floats shares a scale, and the runs start pitch apart. The window takes floats [from, from+kept) of every run.
 	var floats []byte
-	var span, from, kept int
+	var span, pitch, from, kept int
 	if s.Transposed {
-		floats, span, from, kept = scratch(&w.packed, rows*cols*size), s.format.Group, 0, s.format.Group
-		view{Weight: hf.Weight{DType: s.from, Rows: rows, Cols: cols, RowStride: 1, ColStride: int64(s.Length)}}.pack(floats, s.at(s.top, s.left))
+		floats, span, pitch, from, kept = scratch(&w.packed, rows*cols*size), s.format.Group, s.format.Group, 0, s.format.Group
+		view{DType: s.from, Rows: rows, Cols: cols, RowStride: int64(s.step), ColStride: int64(s.Length)}.pack(floats, s.at(s.top, s.left))
 	} else {
-		floats, span, from, kept = s.at(s.top, 0), s.Length, s.left, cols
+		floats, span, pitch, from, kept = s.at(s.top, 0), s.Length, s.step*s.Length, s.left, cols
 	}
 	for i := range as[float32](factors) {
-		in := floats[i*span*size:][:span*size]
+		in := floats[i*pitch*size:][:span*size]
 		as[float32](factors)[i] = toFP8(values[i*kept:][:kept], in[from*size:], s.from, greatest(in, s.from))
 	}
 

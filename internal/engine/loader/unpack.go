@@ -8,15 +8,35 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/quant"
 )
 
+// expand is unpack, but unpacks only once the rows that a tall block of scales makes the same.
+func (w *worker) expand(tile []byte, s slab) error {
+	if s.Tall == 1 {
+		return w.unpack(tile, &s)
+	}
+	rowBytes := len(tile) / s.rows()
+	for bottom := s.bottom; s.top < bottom; {
+		alike := min(s.firstRow(s.storedRow(s.top)+1), bottom) - s.top
+		s.bottom = s.top + 1
+		if err := w.unpack(tile[:rowBytes], &s); err != nil {
+			return err
+		}
+		for n := rowBytes; n < alike*rowBytes; n *= 2 {
+			copy(tile[n:alike*rowBytes], tile[:n])
+		}
+		tile, s.top = tile[alike*rowBytes:], s.top+alike
+	}
+	return nil
+}
+
 // unpack fills a tile with a slab's window, row after row. Values are nearly all of a checkpoint,
 // so they move a word at a time. Scales and zero points move one by one, in any order and with repeats.
 func (w *worker) unpack(tile []byte, s *slab) error {
 	switch {
-	case s.Plane == arch.ValuePlane && s.Code == quant.Shuffled:
+	case s.Interlocked() && s.Code == quant.Shuffled:
 		transposeNibbles(tile, s)
-	case s.Plane == arch.ValuePlane && s.Transposed:
+	case s.Interlocked():
 		transposeWords(tile, s)
-	case s.Plane == arch.ValuePlane:
+	case s.Plane == arch.ValuePlane && !s.Transposed:
 		copyRows(tile, s)
 	case s.Code == quant.Float || s.Code == quant.Reciprocal:
 		return w.gatherFloats(tile, s)

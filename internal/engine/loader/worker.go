@@ -1,8 +1,6 @@
 package loader
 
 import (
-	"slices"
-
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/engine/device"
 )
@@ -18,14 +16,9 @@ type worker struct {
 	indices     indices
 }
 
-// direct reports whether a piece can go to the device as it lies in the file.
-func (w *worker) direct(p piece) bool {
-	return p.end-p.start <= device.StageBytes && !slices.ContainsFunc(p.views, func(v view) bool { return !v.isTile(w.dtype) })
-}
-
 // buffer gives the memory to read a piece into.
 func (w *worker) buffer(p piece) ([]byte, error) {
-	if w.direct(p) {
+	if p.isTile(w.dtype) {
 		return w.reserve(int(p.end - p.start))
 	}
 	return scratch(&w.raw, int(p.end-p.start)), nil
@@ -34,7 +27,7 @@ func (w *worker) buffer(p piece) ([]byte, error) {
 // scatter sends each value of a piece, now in its buffer, to all that want it.
 func (w *worker) scatter(p piece, data []byte) error {
 	send := w.rewrite
-	if w.direct(p) {
+	if p.isTile(w.dtype) {
 		send = w.put
 	}
 	for _, v := range p.views {
@@ -64,7 +57,7 @@ func (w *worker) put(v view, data []byte) error {
 	if v.packed != nil {
 		return w.putSlab(newSlab(v, data))
 	}
-	return w.uploader.Put(v.matrix, v.row, v.col, device.Tile{Data: data, Rows: v.Rows, Cols: v.Cols, Stride: int(v.RowStride)})
+	return w.uploader.Put(v.matrix, v.row, v.col, device.Tile{Index: v.index, Data: data, Rows: v.Rows, Cols: v.Cols, Stride: int(v.RowStride)})
 }
 
 // rewrite makes tiles of any view, whose bytes are outside the stage, and sends them.
@@ -72,7 +65,7 @@ func (w *worker) rewrite(v view, data []byte) error {
 	if v.packed != nil {
 		return w.rewriteSlab(newSlab(v, data))
 	}
-	most := device.StageBytes / max(w.dtype.Size(), v.DType.Size())
+	most := device.StageBytes / max(v.tileType(w.dtype).Size(), v.DType.Size())
 	cols := min(v.Cols, most)
 	rows := most / cols
 	for row := 0; row < v.Rows; row += rows {
@@ -87,18 +80,19 @@ func (w *worker) rewrite(v view, data []byte) error {
 }
 
 func (w *worker) rewriteTile(v view, data []byte) error {
-	tile, err := w.reserve(v.Rows * v.Cols * w.dtype.Size())
+	to := v.tileType(w.dtype)
+	tile, err := w.reserve(v.Rows * v.Cols * to.Size())
 	if err != nil {
 		return err
 	}
 	switch {
-	case v.DType == w.dtype:
+	case v.DType == to:
 		v.pack(tile, data)
 	case v.ColStride == 1 && v.RowStride == int64(v.Cols):
-		err = convert(tile, w.dtype, data, v.DType)
+		err = convert(tile, to, data, v.DType)
 	default:
 		v.pack(scratch(&w.packed, v.Rows*v.Cols*v.DType.Size()), data)
-		err = convert(tile, w.dtype, w.packed, v.DType)
+		err = convert(tile, to, w.packed, v.DType)
 	}
 	if err != nil {
 		return err

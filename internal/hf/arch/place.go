@@ -94,24 +94,26 @@ func (p *Place) transpose() {
 // Stacked reports whether one stored tensor holds all the experts' matrices or vectors, along its first side.
 func (p *Place) Stacked() bool { return p.Stack.Units > 0 && !strings.Contains(p.Name, "*") }
 
-// Names gives the name of each stored tensor: one for each expert, if they are stored one by one.
-func (p *Place) Names() []string {
-	before, after, each := strings.Cut(p.Name, "*")
-	if !each {
-		return []string{p.Name}
+// Copies is how many stored tensors the place stands for: one for each expert, if they are stored one by one.
+func (p *Place) Copies() int {
+	if p.Stacked() {
+		return 1
 	}
-	names := make([]string, p.Stack.Units)
-	for expert := range names {
-		names[expert] = before + strconv.Itoa(expert) + after
-	}
-	return names
+	return max(p.Stack.Units, 1)
+}
+
+// NameOf is the name of the stored tensor that holds an expert's share. Other parameters are their own expert 0.
+func (p *Place) NameOf(expert int) string { return numbered(p.Name, expert) }
+
+func numbered(name string, expert int) string {
+	return strings.Replace(name, "*", strconv.Itoa(expert), 1)
 }
 
 // TensorNames lists what a checkpoint may call the tensor that holds a parameter, the usual name first.
 func (c *Config) TensorNames(p Param) []string {
 	names := find(c.Name).names(c, p)
 	for i, name := range names {
-		names[i] = strings.Replace(name, "*", strconv.Itoa(p.Expert), 1)
+		names[i] = numbered(name, p.Expert)
 	}
 	return names
 }
@@ -119,5 +121,5 @@ func (c *Config) TensorNames(p Param) []string {
 // TensorName is the usual name of the stored tensor that holds a parameter, if the model has it.
 func (c *Config) TensorName(p Param) string { return c.TensorNames(p)[0] }
 
-// Bare gives a tensor's name without the prefix that only some checkpoints have.
-func (c *Config) Bare(tensor string) string { return strings.TrimPrefix(tensor, find(c.Name).prefix) }
+// Prefix starts the name of every tensor but the head. Only some checkpoints have it.
+func (c *Config) Prefix() string { return find(c.Name).prefix }

@@ -33,6 +33,15 @@ type Tensor struct {
 	Strides []int64 // In elements.
 }
 
+// Count is the number of elements.
+func (t *Tensor) Count() int64 {
+	count := int64(1)
+	for _, n := range t.Shape {
+		count = mulAdd(count, n, 0)
+	}
+	return count
+}
+
 // Extent counts the elements from a tensor's first to its last, gaps included.
 func (t *Tensor) Extent() int64 {
 	if slices.Contains(t.Shape, 0) {

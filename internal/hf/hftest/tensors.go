@@ -53,8 +53,8 @@ func (m Model) tensors(config *arch.Config) []Tensor {
 		if place.Role == arch.Head {
 			t.ZeroRows = []int{EOS}
 		}
-		for expert, name := range place.Names() {
-			t.Name, t.Seed = name, t.Seed+uint64(expert)<<40
+		for expert := range place.Copies() {
+			t.Name, t.Seed = place.NameOf(expert), t.Seed+uint64(expert)<<40
 			tensors = append(tensors, t)
 		}
 	}

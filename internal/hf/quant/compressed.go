@@ -92,7 +92,7 @@ func selectTargets(targets []string) (func(Module) (string, error), error) {
 		}
 	}
 	return func(m Module) (string, error) {
-		target, _, err := s.find(m.Name)
+		target, _, err := s.find(m)
 		return cmp.Or(target, s.names[string(m.Class)]), err
 	}, nil
 }

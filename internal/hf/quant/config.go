@@ -26,10 +26,15 @@ type chooser func(Module) (Scheme, error)
 
 // Module is a part of a model that has a matrix.
 type Module struct {
-	Name       string // As in the checkpoint, such as model.layers.0.mlp.up_proj.
+	// Names has each name that a config may know it by, such as model.layers.0.mlp.up_proj.
+	// Those of a layer's first expert stand for all of its experts.
+	Names      []string
 	Class      Class
 	InLayer    bool // It is in one of the repeated layers.
 	Head       bool
+	Expert     bool
+	Sensitive  bool // It is a router or one of DeltaNet's rates: tiny, and hurt by rounding.
+	Transposed bool // Unquantized, it is stored as [columns, rows].
 	Rows, Cols int
 }
 
@@ -52,6 +57,8 @@ func (c Config) Scheme(m Module) (Scheme, error) {
 	if err == nil && s.Quantized() && m.Class == Embedding {
 		err = unsupported("a quantized embedding", "")
 	}
+	// The containers that pack numbers together each have an order of their own.
+	s.transposed = m.Transposed && s.Quantized() && (s.container == unquantized || s.container == bytewise)
 	return s, err
 }
 
@@ -101,7 +108,8 @@ func Parse(section json.RawMessage) (c Config, err error) {
 		c.choose, err = readAWQ(section)
 	case "gptq":
 		c.choose, err = readGPTQ(section)
-	case "mxfp4": // This is gpt-oss's method. It quantizes only experts, and no Module is one.
+	case "mxfp4":
+		c.choose, err = readMXFP4(section)
 	}
 	return c, err
 }
@@ -132,9 +140,9 @@ func OnLoad() Config {
 	return Config{Method: "fp8", choose: func(m Module) (Scheme, error) {
 		s := Scheme{values: arch.E4M3, block: perChannel, fp8Inputs: true}
 		switch {
-		case !m.InLayer:
+		case !m.InLayer || m.Sensitive:
 			return Scheme{}, nil
-		case m.Class == Conv1D:
+		case m.Transposed:
 			// Each row is spread over the whole tensor, so its greatest value isn't known in one pass.
 			// Groups of GPT-2's head size leave the ranks free to divide the heads.
 			if s.block = perGroup(min(m.Cols&-m.Cols, 64)); s.block.cols < leastGroup {

@@ -13,11 +13,11 @@ import (
 
 // modules are those that the tests ask about.
 var modules = []quant.Module{
-	{Name: "model.embed_tokens", Class: quant.Embedding},
-	{Name: "model.layers.1.self_attn.q_proj", Class: quant.Linear, InLayer: true},
-	{Name: "model.layers.1.mlp.gate_proj", Class: quant.Linear, InLayer: true},
-	{Name: "model.layers.10.mlp.gate_proj", Class: quant.Linear, InLayer: true},
-	{Name: "lm_head", Class: quant.Linear, Head: true},
+	{Names: []string{"model.embed_tokens"}, Class: quant.Embedding},
+	{Names: []string{"model.layers.1.self_attn.q_proj"}, Class: quant.Linear, InLayer: true},
+	{Names: []string{"model.layers.1.mlp.gate_proj"}, Class: quant.Linear, InLayer: true},
+	{Names: []string{"model.layers.10.mlp.gate_proj"}, Class: quant.Linear, InLayer: true},
+	{Names: []string{"lm_head"}, Class: quant.Linear, Head: true},
 }
 
 const side = 768

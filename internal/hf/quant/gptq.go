@@ -66,11 +66,11 @@ func readGPTQ(section json.RawMessage) (chooser, error) {
 	}
 
 	return except(keys.NotConverted, func(m Module) (Scheme, error) {
-		_, listed, _ := only.find(m.Name)
+		_, listed, _ := only.find(m)
 		if eligible := m.InLayer && (listed || only.names == nil) || m.Head && keys.Head; !eligible {
 			return Scheme{}, nil
 		}
-		switch settings, found, err := overrides.find(m.Name); {
+		switch settings, found, err := overrides.find(m); {
 		case err != nil || found && settings == nil:
 			return Scheme{}, err
 		case found:

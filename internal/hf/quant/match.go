@@ -77,7 +77,17 @@ func compile(expression string) (func(string) (bool, error), error) {
 	}, nil
 }
 
-func (s *selector[T]) find(name string) (value T, found bool, err error) {
+// find gives the value of the first of a module's names that has one.
+func (s *selector[T]) find(m Module) (value T, found bool, err error) {
+	for _, name := range m.Names {
+		if value, found, err = s.findName(name); found || err != nil {
+			break
+		}
+	}
+	return value, found, err
+}
+
+func (s *selector[T]) findName(name string) (value T, found bool, err error) {
 	if value, found = s.names[name]; found {
 		return value, true, nil
 	}
@@ -106,7 +116,7 @@ func except(globs []string, choose chooser) (chooser, error) {
 		}
 	}
 	return func(m Module) (Scheme, error) {
-		if _, found, err := excluded.find(m.Name); found || err != nil {
+		if _, found, err := excluded.find(m); found || err != nil {
 			return Scheme{}, err
 		}
 		return choose(m)

@@ -88,7 +88,7 @@ func readMixed(layers map[string]modelOptAlgorithm, excluded []string) (chooser,
 		}
 	}
 	return except(excluded, func(m Module) (Scheme, error) {
-		s, _, err := schemes.find(m.Name)
+		s, _, err := schemes.find(m)
 		return s, err
 	})
 }

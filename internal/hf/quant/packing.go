@@ -43,5 +43,10 @@ func (p *Packing) Index(line, along int) int {
 	return (line/p.Weave*p.Length+along)*p.Weave + line%p.Weave
 }
 
+// Interlocked reports whether the plane's values are stored by column, several to a word, as AWQ's and GPTQ's are.
+func (p *Packing) Interlocked() bool {
+	return p.Plane == arch.ValuePlane && p.Transposed && (p.Code == Shuffled || p.Weave > 1)
+}
+
 // Bytes is the size of so many lines, which must be a multiple of Weave.
 func (p *Packing) Bytes(lines int) int64 { return int64(lines) * int64(p.Length) * int64(p.Bits) / 8 }

@@ -16,6 +16,8 @@ type Scheme struct {
 	static    bool // The inputs' scale was calibrated, and is stored.
 	invName   bool // The weights' scale is usually named weight_scale_inv.
 
+	transposed bool // Each tensor is stored as [columns, rows].
+
 	run int // Ranks divide a row into runs of this many weights, or 0 if they can follow its groups.
 }
 
@@ -27,6 +29,7 @@ const (
 	bytewise                     // A weight of one byte for each value.
 	packedCT                     // The weight_packed of compressed-tensors.
 	packedModelOpt
+	packedBlocks // The blocks and scales of gpt-oss.
 	packedAWQ
 	packedGPTQ // Its zero points are stored less one.
 	packedGPTQv2

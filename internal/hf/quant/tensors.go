@@ -51,9 +51,11 @@ func (s Scheme) Tensors(rows, cols int) []Tensor {
 	l := layer{Scheme: s, format: f, rows: rows, cols: cols, bits: s.values.Bits(0)}
 	switch s.container {
 	case unquantized:
-		return []Tensor{l.floatValues()}
+		return []Tensor{l.tensor(arch.ValuePlane, perWeight, asFloats, "weight")} // The loader will quantize it.
 	case packedAWQ, packedGPTQ, packedGPTQv2:
-		return l.transposed()
+		return l.byColumn()
+	case packedBlocks:
+		return l.blocks()
 	}
 	return slices.Concat(l.weights(), l.inputs())
 }
@@ -77,6 +79,7 @@ type storage struct {
 var (
 	asFloats = storage{types: floats, code: Float}
 	asE4M3   = storage{types: []string{"F8_E4M3"}, bits: 8}
+	asE8M0   = storage{types: []string{"U8", e8m0}, bits: 8}
 	asInt8   = storage{types: []string{"I8"}, bits: 8, code: Signed}
 )
 
@@ -85,6 +88,7 @@ func inWords(bits int) storage { return storage{types: []string{"I32"}, bits: bi
 
 // tensor describes a stored tensor that has a number for each block of weights.
 func (l layer) tensor(plane arch.Plane, each block, in storage, names ...string) Tensor {
+	in.transposed = in.transposed || l.transposed
 	tall, wide := cmp.Or(each.rows, l.rows), cmp.Or(each.cols, l.cols)
 	p := Packing{Plane: plane, Code: in.code, Bits: in.bits, Transposed: in.transposed, Weave: 1, Tall: tall, Wide: 1}
 	if plane == arch.ScalePlane || plane == arch.ZeroPlane {
@@ -126,13 +130,6 @@ func (l layer) scalePlane() arch.Plane {
 	return arch.ScalePlane
 }
 
-// floatValues is the weight that the loader will quantize. Only a transposed one is given groups.
-func (l layer) floatValues() Tensor {
-	in := asFloats
-	in.transposed = l.block != perChannel
-	return l.tensor(arch.ValuePlane, perWeight, in, "weight")
-}
-
 // weights lists the tensors of the containers that store a matrix row by row.
 func (l layer) weights() []Tensor {
 	name, values, scales, zeros := "weight", asInt8, asFloats, asInt8
@@ -142,7 +139,7 @@ func (l layer) weights() []Tensor {
 	case l.nvfp4():
 		values, scales = inBytes(l.bits), asE4M3
 	case l.values == arch.E2M1:
-		values, scales = inBytes(l.bits), storage{types: []string{"U8", e8m0}, bits: 8}
+		values, scales = inBytes(l.bits), asE8M0
 	case l.container == packedCT:
 		values = inWords(l.bits)
 		if l.block.rows == 1 {
@@ -183,8 +180,15 @@ func (l layer) inputs() []Tensor {
 	return []Tensor{scale, {Names: []string{"input_zero_point"}, Types: []string{"I8", "I32"}, Optional: true, Unused: true}}
 }
 
-// transposed lists the tensors of AWQ and GPTQ, which store a matrix column by column.
-func (l layer) transposed() []Tensor {
+// blocks lists the tensors of gpt-oss, which gives each group's bytes a side of their own.
+func (l layer) blocks() []Tensor {
+	values, scales := l.tensor(arch.ValuePlane, perWeight, inBytes(l.bits), "blocks"), l.tensor(arch.ScalePlane, l.block, asE8M0, "scales")
+	values.Shape = append(slices.Clone(scales.Shape), mxfp4Group/2)
+	return []Tensor{values, scales}
+}
+
+// byColumn lists the tensors of AWQ and GPTQ, which store a matrix column by column.
+func (l layer) byColumn() []Tensor {
 	values, scales := inWords(l.bits), asFloats
 	values.transposed, scales.transposed = true, true
 	zeros := values
