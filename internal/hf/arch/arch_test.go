@@ -4,17 +4,20 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 )
 
+// sizes are those of a small model.
+const sizes = `"num_hidden_layers": 3, "hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 4, "vocab_size": 100, "max_position_embeddings": 4096, `
+
 // parse reads a small Llama's config, in which the given keys are added or replaced.
 func parse(changes string) (arch.Config, error) {
 	var values map[string]json.RawMessage
-	err := json.Unmarshal([]byte(`{"model_type": "llama", "num_hidden_layers": 3, "hidden_size": 16, "intermediate_size": 32,
-		"num_attention_heads": 4, "vocab_size": 100, "max_position_embeddings": 4096, `+changes+`}`), &values)
+	err := json.Unmarshal([]byte(`{"model_type": "llama", `+sizes+changes+`}`), &values)
 	if err != nil {
 		return arch.Config{}, err
 	}
@@ -108,6 +111,13 @@ func TestWindows(t *testing.T) {
 		`"model_type": "mistral", "sliding_window": null`: {0, 0, 0},
 		`"model_type": "phi3", "sliding_window": 2047`:    {2047, 2047, 2047},
 		`"model_type": "phi3", "sliding_window": 7, "layer_types": ["full_attention", "full_attention", "full_attention"]`: {7, 7, 7},
+		`"model_type": "gemma2"`:                                                                                {4096, 0, 4096},
+		`"model_type": "gemma3_text", "sliding_window_pattern": 2`:                                              {4096, 0, 4096},
+		`"model_type": "gemma4_text", "vocab_size_per_layer_input": 100`:                                        {512, 512, 0},
+		`"model_type": "smollm3", "use_sliding_window": true, "sliding_window": 7, "no_rope_layers": [1, 0, 1]`: {0, 7, 0},
+		experts + `"model_type": "mixtral", "sliding_window": 7`:                                                {7, 7, 7},
+		experts + `"model_type": "qwen2_moe", "use_sliding_window": true, "max_window_layers": 2`:               {4096, 0, 0},
+		experts + `"model_type": "qwen3_moe", "use_sliding_window": true, "max_window_layers": 2`:               {4096, 4096, 4096},
 		qwen + `false`: {0, 0, 0},
 		qwen + `true`:  {0, 7, 7},
 		qwen + `true, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]`: {7, 0, 7},
@@ -154,10 +164,12 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-// Whatever is accepted must have a place for each parameter, and survive the trip to a replica.
 func FuzzParse(f *testing.F) {
 	f.Add(`"model_type": "phi3", "rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": 9}`)
 	for changes := range refusals {
+		f.Add(changes)
+	}
+	for changes := range familyRefusals {
 		f.Add(changes)
 	}
 	f.Fuzz(func(t *testing.T, changes string) {
@@ -165,13 +177,21 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, place := range c.Places() {
-			if slices.Min(place.Shape) <= 0 {
-				t.Fatalf("an empty tensor: %+v", place)
-			}
-		}
-		if _, err := json.Marshal(c); err != nil {
-			t.Fatal(err)
-		}
+		checkSound(t, changes, c)
 	})
+}
+
+// checkSound checks what must hold of any config that is accepted: each
+// parameter has a place, and the config survives the trip to a replica.
+func checkSound(t *testing.T, changes string, c arch.Config) {
+	t.Helper()
+	for _, tensor := range c.Tensors() {
+		name := c.TensorName(tensor.Param)
+		if tensor.Rows.Len() <= 0 || tensor.Cols.Len() <= 0 || strings.Contains(name, "..") {
+			t.Fatalf("%s gives an empty or nameless tensor, %s: %+v", changes, name, tensor)
+		}
+	}
+	if _, err := json.Marshal(c); err != nil {
+		t.Fatalf("%s: %v", changes, err)
+	}
 }

@@ -160,7 +160,7 @@ func readGemma4Heads(k *keys, c *Config, types []string) {
 // readBorrowedKV has each of the last layers read the keys and values of the latest layer of its type that has its own.
 func readBorrowedKV(k *keys, c *Config, types []string) {
 	first := len(types) - k.sizeOrZero("num_kv_shared_layers", len(types))
-	lenders := map[string]int{}
+	lenders, doubled := map[string]int{}, get(k, "use_double_wide_mlp", false)
 	for i, layerType := range types {
 		if i < first {
 			lenders[layerType] = i
@@ -172,7 +172,7 @@ func readBorrowedKV(k *keys, c *Config, types []string) {
 		}
 		layer := &c.Layers[i]
 		layer.Mixer.Attention.KV, layer.Mixer.Attention.Lender = BorrowedKV, lender
-		if get(k, "use_double_wide_mlp", false) {
+		if doubled {
 			layer.FFN.Dense.Width *= 2
 		}
 	}

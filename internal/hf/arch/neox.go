@@ -30,8 +30,9 @@ var gptNeoX = family{
 		s.Attention.Rotary = readRotary(rope, c, s.Attention.HeadDim, k.positive("rotary_pct", 0.25))
 
 		c.Layers, c.FinalNorm, c.TiedHead = s.Layers(), s.Norm, get(k, "tie_word_embeddings", false)
+		parallel := get(k, "use_parallel_residual", true)
 		for i := range c.Layers {
-			c.Layers[i].FFN.Parallel = get(k, "use_parallel_residual", true)
+			c.Layers[i].FFN.Parallel = parallel
 		}
 	},
 }

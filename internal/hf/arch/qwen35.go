@@ -5,9 +5,7 @@ var (
 	qwen35 = family{
 		name: "Qwen3_5ForCausalLM", modelType: "qwen3_5_text", storage: qwen35Storage,
 		defaults: defaults{"max_position_embeddings": 32768, "num_key_value_heads": 4, "head_dim": 256},
-		read: func(k *keys, c *Config) {
-			readHybrid(k, c, "intermediate_size")
-		},
+		read:     func(k *keys, c *Config) { readHybrid(k, c, "intermediate_size") },
 	}
 	qwen35Multimodal = multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5", qwen35)
 
