@@ -41,8 +41,8 @@ type Widths struct {
 
 // ExpertWidths is the greatest sizes of a rank's mixtures of experts.
 type ExpertWidths struct {
-	Count, Chosen int // The whole model's.
-	Inner, Shared int // The rank's columns of an expert, and of the shared one.
+	Count, Chosen, Groups int // The whole model's.
+	Inner, Shared         int // The rank's columns of an expert, and of the shared one.
 }
 
 // Region is a part of a rank's scratch space.
@@ -50,30 +50,31 @@ type Region uint8
 
 // The regions. A device may have no use for some.
 const (
-	Input      Region = iota // A product's input, in the form that the kernels take.
-	Product                  // A gate and its up projection, before they are multiplied.
-	Terms                    // The rank's term of a sum over all ranks.
-	AllLogits                // Whole rows of logits, put together from the ranks' shares.
-	Choices                  // What each card tells the others of the tokens that it chose.
-	Histories                // For each slot, how often each token has occurred.
-	LastTokens               // For each slot, the token last sampled.
-	Masks                    // For each masked output of a step, a bit for each token.
-	Partials                 // Attention's results over parts of a sequence, or a product's over parts of its input.
-	Library                  // The workspace of a library of matrix products.
-	WarmUp                   // Matrices for that library's first product.
-	Arrivals                 // Counts of the parts of a product that have finished.
-	FP8Input                 // A product's input, rounded to FP8.
-	FP8Scales                // The scale of each of its rows.
-	Routes                   // Which experts each token has, and which tokens each expert.
-	ExpertRows               // The experts' inputs, inner values and outputs, a row for each token and choice.
-	Recurrence               // What a Delta layer works out between its input and its output.
+	Input       Region = iota // A product's input, in the form that the kernels take.
+	Product                   // A gate and its up projection, before they are multiplied.
+	Terms                     // The rank's term of a sum over all ranks.
+	AllLogits                 // Whole rows of logits, put together from the ranks' shares.
+	Choices                   // What each card tells the others of the tokens that it chose.
+	Histories                 // For each slot, how often each token has occurred.
+	LastTokens                // For each slot, the token last sampled.
+	Masks                     // For each masked output of a step, a bit for each token.
+	Partials                  // Attention's results over parts of a sequence, or a product's over parts of its input.
+	Library                   // The workspace of a library of matrix products.
+	WarmUp                    // Matrices for that library's first product.
+	Arrivals                  // Counts of the parts of a product that have finished.
+	FP8Input                  // A product's input, rounded to FP8.
+	FP8Scales                 // The scale of each of its rows.
+	Routes                    // Which experts each token has, and which tokens each expert.
+	ExpertRows                // The experts' inputs and outputs, a row for each token and choice.
+	ExpertInner               // Their inner values.
+	Recurrence                // What a Delta layer works out between its input and its output.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
-		"routes", "expert rows", "recurrence",
+		"routes", "expert rows", "expert inner values", "recurrence",
 	}[r]
 }
 
@@ -134,7 +135,7 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 
 func (w *ExpertWidths) include(e *arch.Experts, s Shard) {
 	w.Count, w.Chosen, w.Inner = max(w.Count, e.Count), max(w.Chosen, e.Chosen), max(w.Inner, s.Values(e.Axis()).Len)
-	if e.Shared != nil {
+	if w.Groups = max(w.Groups, e.Groups); e.Shared != nil {
 		w.Shared = max(w.Shared, s.Values(e.Shared.Axis()).Len)
 	}
 }

@@ -19,6 +19,10 @@ const (
 	maxResidual = 16384 // The widest row that the norm kernels hold in registers.
 	maxHeadDim  = 512
 
+	// A warp routes a token. It keeps every expert's score in shared memory, and has a lane for each choice and for each group.
+	maxExperts = 1024
+	maxChosen  = 32
+
 	// WarmUpSide is the side of the square matrices in the WarmUp region. It has room for two.
 	WarmUpSide = 256
 	// CuBLASBytes is the workspace that NVIDIA advises for Hopper.
@@ -47,6 +51,14 @@ const ResultBytes = 172
 // ChoicesBytes is the size of one card's message: its best token of each of a step's rows, and a Result for each row that it samples.
 func ChoicesBytes(rows, results int) int { return roundUp(8*rows+ResultBytes*results, addressAlign) }
 
+// RoutesPlaces lays out the Routes region for so many pairs of a token and an expert: experts.cu's Tally, a Choice for each, and the Runs.
+func RoutesPlaces(pairs int) (choicesAt, runsAt, bytes int) {
+	const size = 16 // Of a Choice, of a Run, and of the count before the runs.
+	choicesAt = roundUp(4*(2*maxExperts+1), addressAlign)
+	runsAt = choicesAt + size*pairs
+	return choicesAt, runsAt, roundUp(runsAt+size*(1+pairs), addressAlign)
+}
+
 // Stored gives a matrix's rows and columns with their padding. Each half of a gated matrix is padded by itself.
 func (CUDA) Stored(s Shape) (rows, cols int) {
 	switch s.Use {
@@ -60,11 +72,14 @@ func (CUDA) Stored(s Shape) (rows, cols int) {
 	return Padded(s.Rows), Padded(s.Cols)
 }
 
+// Tiled reports whether a matrix is kept as tiles, for hotseat's own products: if it is quantized, or an expert's.
+func (CUDA) Tiled(s Shape) bool { return s.Format.Quantized() || s.Count > 0 && !s.Use.IsVector() }
+
 // MatrixBytes implements Rules.
 func (c CUDA) MatrixBytes(s Shape) int {
 	rows, cols := c.Stored(s)
-	if s.Format.Quantized() {
-		return quantizedBytes(s.Format, rows, cols)
+	if c.Tiled(s) {
+		return tiledBytes(s.Format, rows, cols)
 	}
 	if s.Format.Values == arch.Float32 {
 		return c.BufferBytes(rows, cols, Wide)
@@ -112,8 +127,15 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 	if w.Quantized > 0 {
 		s[Arrivals] = ArrivalsBytes
 	}
+	e, pairs := w.Experts, rows*w.Experts.Chosen
+	if pairs > 0 {
+		_, _, s[Routes] = RoutesPlaces(pairs)
+		s[ExpertRows] = c.BufferBytes(pairs, w.Residual, Narrow)
+		s[ExpertInner] = max(c.BufferBytes(pairs, e.Inner, Narrow), c.BufferBytes(rows, e.Shared, Narrow))
+	}
 	if w.FP8Inputs > 0 {
-		s[FP8Input], s[FP8Scales] = roundUp(rows*Padded(w.FP8Inputs), addressAlign), c.BufferBytes(1, rows, Wide)
+		s[FP8Input] = roundUp(max(rows*Padded(w.FP8Inputs), pairs*Padded(e.Inner)), addressAlign)
+		s[FP8Scales] = c.BufferBytes(1, max(rows, pairs), Wide)
 	}
 	if w.Ranks > 1 {
 		// Of several cards, each samples at most half of the rows. The incoming area receives their
@@ -146,6 +168,10 @@ func (r CUDA) Check(w Widths, caches ...Cache) error {
 	}
 	if w.Quantized > maxQuantizedCols {
 		return fmt.Errorf("this model has a quantized layer of %d inputs, and a GPU allows up to %d", w.Quantized, maxQuantizedCols)
+	}
+	if e := w.Experts; e.Count > maxExperts || max(e.Chosen, e.Groups) > maxChosen {
+		return fmt.Errorf("this model chooses %d of %d experts in %d groups, and a GPU allows up to %d of %d in %[4]d",
+			e.Chosen, e.Count, max(e.Groups, 1), maxChosen, maxExperts)
 	}
 	for _, c := range caches {
 		if c.HeadDim%16 != 0 || c.HeadDim > maxHeadDim {

@@ -5,7 +5,7 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
-// A GPU keeps a quantized matrix as tiles of this size, each with its own scales and zero points.
+// A GPU keeps a quantized matrix, or an expert's, as tiles of this size, each with its own scales and zero points.
 // A panel is a run of TileRows rows, and its tiles follow one another. Any row scales come after the last panel.
 const (
 	TileRows = 64
@@ -29,8 +29,8 @@ func TileRowBytes(f arch.Format, before arch.Plane) (bytes int) {
 // TileBytes is the size of a tile.
 func TileBytes(f arch.Format) int { return TileRows * TileRowBytes(f, arch.RowScalePlane) }
 
-// quantizedBytes is the size of a quantized matrix, given its padded rows.
-func quantizedBytes(f arch.Format, rows, cols int) int {
+// tiledBytes is the size of a tiled matrix, given its padded rows.
+func tiledBytes(f arch.Format, rows, cols int) int {
 	bytes := rows / TileRows * ceilDiv(cols, TileCols) * TileBytes(f)
 	if f.RowScales {
 		bytes += 4 * rows

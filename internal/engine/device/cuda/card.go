@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -25,10 +24,10 @@ type card struct {
 	stream     *nvidia.Stream
 	allReducer allReducer // Nil if there is no other card.
 
-	memory    arena
-	quantized []*matrix // To be arranged once they are uploaded.
-	scratch   [layout.Regions]nvidia.Region
-	zeroed    *nvidia.Event // Follows the clearing of the latest allocation.
+	memory  arena
+	tiled   []*matrix // To be arranged once they are uploaded.
+	scratch [layout.Regions]nvidia.Region
+	zeroed  *nvidia.Event // Follows the clearing of the latest allocation.
 
 	// Kernels and cuBLAS load in the background, and may be used once loading.Wait has returned.
 	loading errgroup.Group
@@ -36,7 +35,7 @@ type card struct {
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
 	sets       map[setKey]any
-	byFormat   map[arch.Format]*formatKernels
+	byFormat   map[variant]*formatKernels
 	multiplier *nvidia.Multiplier
 
 	queue
@@ -67,7 +66,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	const graphsOverlapSince = 12030
 	c.overlap = c.variant.arch >= 90 && driverVersion >= graphsOverlapSince
 	c.sets = map[setKey]any{}
-	c.byFormat = map[arch.Format]*formatKernels{}
+	c.byFormat = map[variant]*formatKernels{}
 	c.startLoading(c.variant, c.modules(c.variant))
 
 	if err := c.context.Do(c.allocate); err != nil {

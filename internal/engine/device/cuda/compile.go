@@ -44,9 +44,10 @@ type variant struct {
 	headDim  int
 	fp8Cache bool
 
-	// These are for the kernels of quantized matrices only.
-	format arch.Format
-	tiling tiling
+	// These are for the kernels of tiled matrices only.
+	format  arch.Format
+	experts bool
+	tiling  tiling
 
 	// defines is any more macros that a set of kernels is compiled with, as NAME=VALUE between spaces.
 	defines string

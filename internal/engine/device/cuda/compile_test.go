@@ -105,6 +105,31 @@ func TestQuantizedKernelsCompile(t *testing.T) {
 	}
 }
 
+func TestExpertKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	for _, c := range []struct {
+		arch   int
+		dtype  dtype.Type
+		format arch.Format
+	}{
+		{120, dtype.Float16, arch.Format{}},
+		{90, dtype.BFloat16, arch.Format{}},
+		{90, dtype.BFloat16, arch.Format{Values: arch.E2M1, Group: 32, Scales: arch.E8M0}},
+		{90, dtype.BFloat16, arch.Format{Values: arch.E4M3, Group: 128, Scales: arch.Float32, FP8Inputs: true}},
+		{80, dtype.Float16, arch.Format{Values: arch.Uint4, Group: 32, Zeros: true}},
+	} {
+		v := compiler.variantFor(c.arch, 0, c.dtype)
+		v.format, v.experts = c.format, true
+		t.Run(fmt.Sprintf("%d/%s/%v", c.arch, v.dtype, c.format), func(t *testing.T) {
+			t.Parallel()
+			checkCompiles(t, compiler, v, new(expertKernels).modules(v)[0], c.arch)
+			for v, m := range new(formatKernels).modules(v, (sharedKiB[c.arch]+1)<<10) {
+				checkCompiles(t, compiler, v, m, c.arch)
+			}
+		})
+	}
+}
+
 // Whether the assembler makes the illegal copy that loads.cuh tells of depends on the head's size.
 func TestDecodeKernelsCompileToLegalCopies(t *testing.T) {
 	compiler := newCompiler(realNVRTC(t), "")

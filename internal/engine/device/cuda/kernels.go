@@ -28,13 +28,16 @@ func sharedPercent(gpu nvidia.GPU) int { return 100 * sharedBytes(gpu) / max(gpu
 
 // kernels is the kernels that serve every model of one dtype.
 type kernels struct {
-	embed, addPositions, copyOutputs *nvidia.Kernel
-	addNorm, normalize, sumTerms     *nvidia.Kernel
-	roundToFP8                       *nvidia.Kernel
-	skinny, finish                   *nvidia.Kernel
-	swiglu                           *nvidia.Kernel // Only on Hopper.
-	bestOfShare, packShare, commit   *nvidia.Kernel
-	setHistory, sample, sampleMasked *nvidia.Kernel
+	embed, addPositions, copyOutputs   *nvidia.Kernel
+	rescale, sumTerms                  *nvidia.Kernel
+	addNorm, addScaledNorm             *nvidia.Kernel
+	normalize, roundToFP8              *nvidia.Kernel
+	measureSections, normalizeSections *nvidia.Kernel
+	modulate                           *nvidia.Kernel
+	skinny, finish                     *nvidia.Kernel
+	swiglu                             *nvidia.Kernel // Only on Hopper.
+	bestOfShare, packShare, commit     *nvidia.Kernel
+	setHistory, sample, sampleMasked   *nvidia.Kernel
 }
 
 // module is a file of kernels, and where each is kept once it is loaded.
@@ -51,8 +54,10 @@ func (k *kernels) modules(v variant) []module {
 	modules := []module{
 		{"rows.cu", 0, named{
 			"embed": &k.embed, "addPositions": &k.addPositions, "copyOutputs": &k.copyOutputs,
-			"addNorm": &k.addNorm, "normalize": &k.normalize, "sumTerms": &k.sumTerms, "roundToFP8": &k.roundToFP8,
+			"rescale": &k.rescale, "sumTerms": &k.sumTerms,
 		}},
+		{"norms.cu", 0, named{"addNorm": &k.addNorm, "addScaledNorm": &k.addScaledNorm, "normalize": &k.normalize, "roundToFP8": &k.roundToFP8}},
+		{"sections.cu", 0, named{"measureSections": &k.measureSections, "normalizeSections": &k.normalizeSections, "modulate": &k.modulate}},
 		{"linear.cu", 0, named{"skinny": &k.skinny, "finish": &k.finish}},
 		{"sample.cu", 0, named{
 			"setHistory": &k.setHistory, "sample": &k.sample, "bestOfShare": &k.bestOfShare, "packShare": &k.packShare, "commit": &k.commit,

@@ -9,28 +9,33 @@ import (
 
 // matrix is [rows, stride] narrow values, or the tiles of quantized.cuh. The two
 // halves of a gated matrix, or of a gated vector's one row, are each padded by themselves.
+// A stack is count of those, one below the other.
 type matrix struct {
 	card         *card
 	at           nvidia.Address
 	rows, stride int
+	count        int // 1 unless it is a stack.
 	use          layout.Use
 	half         int // The unpadded size of each half, or 0.
 
 	format  arch.Format
-	kernels *formatKernels // Nil unless it is quantized.
+	kernels *formatKernels // Nil unless it is tiled.
 }
 
 func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {
 	c := r.card
-	m := &matrix{card: c, use: s.Use, format: s.Format}
+	m := &matrix{card: c, count: s.Copies(), use: s.Use, format: s.Format}
 	switch m.rows, m.stride = rules.Stored(s); s.Use {
 	case layout.Gated:
 		m.half = s.Rows / 2
 	case layout.GatedVector:
 		m.half = s.Cols / 2
 	}
-	if m.at, err = r.allocate(device.Weights, rules.MatrixBytes(s), c.takeZeroed); err == nil && s.Format.Quantized() {
-		m.kernels, c.quantized = c.kernelsOfFormat(s.Format), append(c.quantized, m)
+	if m.at, err = r.allocate(device.Weights, m.count*rules.MatrixBytes(s), c.takeZeroed); err == nil && rules.Tiled(s) {
+		m.kernels, c.tiled = c.kernelsOfFormat(s.Format, s.Count > 0), append(c.tiled, m)
+		if s.Count > 0 {
+			c.expertKernels()
+		}
 	}
 	return m, err
 }
@@ -52,38 +57,40 @@ func (m *matrix) rowScales() nvidia.Address {
 	if !m.format.RowScales {
 		return 0
 	}
-	return m.at.Plus(m.panels() * m.panelBytes())
+	return m.at.Plus(m.count * m.panels() * m.panelBytes())
 }
 
-// halves says where an upload puts each half of a plane, and the bytes from one of its rows
-// to the next. A matrix that isn't gated is all second half.
+// halves says where an upload puts each half of a plane of a stack's matrix, and the bytes from one
+// of its rows to the next. A matrix that isn't gated is all second half.
 //
-// Quantized rows arrive whole: values, scales and zero points side by side, and each gate's row just
+// A tiled matrix's rows arrive whole: values, scales and zero points side by side, and each gate's row just
 // above its up projection's. Every panel is then in its own place, so arrangeWeights can work a few at a time.
-func (m *matrix) halves(plane arch.Plane) (first, second nvidia.Address, pitch int) {
-	up := layout.Padded(m.half)
+func (m *matrix) halves(index int, plane arch.Plane) (first, second nvidia.Address, pitch int) {
+	up, above := layout.Padded(m.half), index*m.rows
 	switch {
-	case m.use == layout.GatedVector:
-		return m.at, m.at.Plus(up * narrowBytes), m.stride * narrowBytes
-	case !m.format.Quantized():
-		return m.at, m.at.Plus(up * m.stride * narrowBytes), m.stride * narrowBytes
+	case m.kernels == nil:
+		pitch = m.stride * m.format.Values.Bits(m.card.variant.dtype) / 8
+		if first = m.at.Plus(above * pitch); m.use == layout.GatedVector {
+			return first, first.Plus(up * narrowBytes), pitch
+		}
+		return first, first.Plus(up * pitch), pitch
 	case plane == arch.RowScalePlane:
-		return m.rowScales(), m.rowScales().Plus(4 * up), 4
+		return m.rowScales().Plus(4 * above), m.rowScales().Plus(4 * (above + up)), 4
 	}
-	first, pitch = m.at.Plus(m.tiles()*layout.TileRowBytes(m.format, plane)), m.panelBytes()/layout.TileRows
-	if m.use == layout.Gated {
+	pitch = m.panelBytes() / layout.TileRows
+	if first = m.at.Plus(above*pitch + m.tiles()*layout.TileRowBytes(m.format, plane)); m.use == layout.Gated {
 		return first, first.Plus(pitch), 2 * pitch
 	}
 	return first, first, pitch
 }
 
-// arrangeWeights turns the uploaded rows of every quantized matrix into tiles, by way of scratch space.
+// arrangeWeights turns the uploaded rows of every tiled matrix into tiles, by way of scratch space.
 func (c *card) arrangeWeights() error {
 	const threads, chunkBytes = 256, 16 << 20 // A chunk stays in L2 between the copy and the kernel.
-	for _, m := range c.quantized {
-		step := max(1, chunkBytes/m.panelBytes())
-		for first := 0; first < m.panels(); first += step {
-			panels, at := min(step, m.panels()-first), m.at.Plus(first*m.panelBytes())
+	for _, m := range c.tiled {
+		all, step := m.count*m.panels(), max(1, chunkBytes/m.panelBytes())
+		for first := 0; first < all; first += step {
+			panels, at := min(step, all-first), m.at.Plus(first*m.panelBytes())
 			copied := c.scratchFor(layout.Partials, panels*m.panelBytes())
 			c.stream.Copy(copied, at, panels*m.panelBytes())
 			c.stream.Launch(m.kernels.arrangeWeights, nvidia.Grid{X: m.tiles(), Y: panels, Threads: threads}, at, copied)

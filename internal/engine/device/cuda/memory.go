@@ -69,7 +69,8 @@ func (c *card) allocScratch() error {
 	}
 	for i := range layout.Regions {
 		take := c.take
-		if i == layout.Histories || i == layout.LastTokens || i == layout.WarmUp || i == layout.Arrivals { // These may be read before they are written.
+		switch i {
+		case layout.Histories, layout.LastTokens, layout.WarmUp, layout.Arrivals, layout.Routes: // These may be read before they are written.
 			take = c.takeZeroed
 		}
 		c.scratch[i].At = take(c.scratch[i].Bytes)
@@ -88,6 +89,17 @@ func (c *card) scratchFor(i layout.Region, bytes int) nvidia.Address {
 func bytesOf[T any](values []T) []byte {
 	var one T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(one)))
+}
+
+// byValue makes a kernel's argument of a struct.
+func byValue[T any](value T) []byte { return bytesOf([]T{value}) }
+
+// flag is a bool as a kernel's struct holds it.
+func flag(b bool) int32 {
+	if b {
+		return 1
+	}
+	return 0
 }
 
 // rank is a device.Rank.

@@ -10,7 +10,7 @@ import (
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
-// formatKernels is the kernels that are compiled for one quantized format.
+// formatKernels is the kernels that are compiled for one format of tiled matrix.
 type formatKernels struct {
 	arrangeWeights *nvidia.Kernel
 
@@ -18,16 +18,16 @@ type formatKernels struct {
 	multiplies []*nvidia.Kernel // One for each tiling.
 }
 
-// kernelsOfFormat gives a format's kernels, and starts to load them if they are new.
-func (c *card) kernelsOfFormat(f arch.Format) *formatKernels {
-	if c.byFormat[f] == nil {
-		k, v := new(formatKernels), c.variant
-		v.format, c.byFormat[f] = f, k
-		for v, m := range k.modules(v, c.gpu.SharedBytes) {
+// kernelsOfFormat gives the kernels of a format's matrices, or of its stacks. It starts to load them if they are new.
+func (c *card) kernelsOfFormat(f arch.Format, experts bool) *formatKernels {
+	v := c.variant
+	if v.format, v.experts = f, experts; c.byFormat[v] == nil {
+		c.byFormat[v] = new(formatKernels)
+		for v, m := range c.byFormat[v].modules(v, c.gpu.SharedBytes) {
 			c.startLoading(v, []module{m})
 		}
 	}
-	return c.byFormat[f]
+	return c.byFormat[v]
 }
 
 // modules chooses the tilings for a card with that much shared memory, and gives each file with its own variant.
@@ -50,15 +50,15 @@ func (k *formatKernels) modules(v variant, sharedBytes int) map[variant]module {
 	return modules
 }
 
-// quantizedOptions defines what quantized.cuh and quantized_tiling.cuh expect, if the variant has a format.
+// quantizedOptions defines what quantized.cuh and quantized_tiling.cuh expect, if the variant is a tiled matrix's.
 func (v variant) quantizedOptions() []string {
 	f, t := v.format, v.tiling
-	if !f.Quantized() {
+	if !f.Quantized() && !v.experts {
 		return nil
 	}
 	define := func(name string, value any) string { return fmt.Sprintf("-D%s=%v", name, value) }
 	return []string{
-		define("VALUES", f.Values), define("GROUP", f.Group), define("SCALES", f.Scales), define("ZEROS", f.Zeros),
+		define("VALUES", f.Values), define("GROUP", f.Group), define("SCALES", f.Scales), define("ZEROS", f.Zeros), define("EXPERTS", v.experts),
 		define("TOKENS", t.tokens), define("PANELS", t.panels), define("STAGES", t.stages), define("FP8_INPUTS", t.fp8Inputs),
 	}
 }
@@ -94,21 +94,33 @@ func writingOf(out *buffer) writing {
 
 // product is quantized.cuh's Product.
 type product struct {
-	out, x, weights, rowScales, inputScales, bias, partials, arrivals nvidia.Address
+	out, x, weights, rowScales, inputScales, bias, partials, arrivals, runs nvidia.Address
 
 	extent, stride                                    int32
 	writing                                           writing
 	inputBytes, panels, tiles, up, activation, splits int32
+	arch.Clamp
+}
+
+// newProduct describes a product that is neither split nor by experts.
+func newProduct(out *buffer, x input, p device.Projection, how writing) product {
+	weight := p.Weight.(*matrix)
+	inputBytes := weight.stride * narrowBytes
+	if x.scales != 0 {
+		inputBytes = weight.stride
+	}
+	return product{
+		out: out.at, x: x.at, weights: weight.at, rowScales: weight.rowScales(), inputScales: x.scales, bias: addressOf(p.Bias),
+		extent: int32(out.extent), stride: int32(out.stride), writing: how, inputBytes: int32(inputBytes),
+		panels: int32(weight.panels()), tiles: int32(weight.tiles()),
+		up: int32(layout.Padded(weight.half)), activation: int32(p.Activation), splits: 1,
+	}
 }
 
 // quantizedLinear is linear for a quantized weight.
 func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how writing) {
 	c, weight, rows := o.card, p.Weight.(*matrix), o.rows(out)
-	size := productSize{rows: rows, panels: weight.panels(), tiles: weight.tiles(), format: weight.format, fp8Inputs: weight.roundsInput(rows)}
-	inputBytes := weight.stride * narrowBytes
-	if size.fp8Inputs {
-		inputBytes = weight.stride
-	}
+	size := weight.productSize(rows, weight.roundsInput(rows))
 	if narrow := x.at; size.fp8Inputs && x.scales == 0 {
 		x = c.fp8Input(rows, weight)
 		c.launch(c.roundToFP8, nvidia.Grid{X: rows, Threads: min(roundUp(ceilDiv(weight.stride, 32), warp), 1024)},
@@ -116,19 +128,18 @@ func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how wri
 	}
 
 	chosen, splits := chooseTiling(weight.kernels.tilings, size, c.gpu.Multiprocessors)
-	t := weight.kernels.tilings[chosen]
-	args := []any{bytesOf([]product{{
-		out: out.at, x: x.at, weights: weight.at, rowScales: weight.rowScales(), inputScales: x.scales, bias: addressOf(p.Bias),
-		partials: c.scratch[layout.Partials].At, arrivals: c.scratchFor(layout.Arrivals, layout.ArrivalsBytes),
-		extent: int32(out.extent), stride: int32(out.stride), writing: how, inputBytes: int32(inputBytes),
-		panels: int32(size.panels), tiles: int32(size.tiles),
-		up: int32(layout.Padded(weight.half)), activation: int32(p.Activation), splits: int32(splits),
-	}})}
-	grid := t.grid(size, splits, c.gpu.Multiprocessors)
-	if c.variant.hopper() && !t.skinny() {
+	t, made := weight.kernels.tilings[chosen], newProduct(out, x, p, how)
+	made.splits, made.partials, made.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
+	// Hopper's copy engine is slow to make up rows past the end, so it is shown the unused ones.
+	c.launchProduct(weight.kernels, chosen, t.grid(size, splits, c.gpu.Multiprocessors), made, min(roundUp(rows, t.tokens), out.capacity))
+}
+
+// launchProduct queues one of a format's tilings. So many rows of the product's x may be read.
+func (c *card) launchProduct(k *formatKernels, chosen int, grid nvidia.Grid, p product, readable int) {
+	args := []any{byValue(p)}
+	if t := k.tilings[chosen]; c.variant.hopper() && !t.skinny() {
 		grid.Threads += fetchers * warp
-		// The copy engine is slow to make up rows past the end, so it is shown the unused ones. FP8 goes as half as many narrow values.
-		args = append(args, c.stream.Tiles(x.at, min(roundUp(rows, t.tokens), out.capacity), inputBytes/narrowBytes, t.tokens))
+		args = append(args, c.stream.Tiles(p.x, readable, int(p.inputBytes)/narrowBytes, t.tokens)) // FP8 goes as half as many narrow values.
 	}
-	c.launch(weight.kernels.multiplies[chosen], grid, args...)
+	c.launch(k.multiplies[chosen], grid, args...)
 }

@@ -52,7 +52,10 @@ func tilingsFor(v variant, sharedBytes int) []tiling {
 
 	// Past this many tokens, a skinny kernel would spend longer on reading them than on its weights.
 	skinny := f.Values.Bits(v.dtype)
-	tilings := []tiling{{tokens: skinny / 2}, {tokens: skinny}}
+	tilings := []tiling{{tokens: skinny / 2}}
+	if !v.experts { // An expert's skinny product has only one row.
+		tilings = append(tilings, tiling{tokens: skinny})
+	}
 	for _, t := range tiled {
 		const reserved, mostStages = 1 << 10, 8
 		if t.stages = min((sharedBytes-reserved)/t.stageBytes(f), mostStages); t.stages >= 2 {
@@ -67,20 +70,30 @@ type productSize struct {
 	rows, panels, tiles int
 	format              arch.Format
 	fp8Inputs           bool
+
+	experts int // For a stack: how many of its matrices the rows are expected to choose.
 }
 
-// items is how many runs of tokens and panels there are, before any split.
+func (m *matrix) productSize(rows int, fp8Inputs bool) productSize {
+	return productSize{rows: rows, panels: m.panels(), tiles: m.tiles(), format: m.format, fp8Inputs: fp8Inputs}
+}
+
+// items is how many runs of tokens and panels there are, before any split. An expert's last run is half empty, on average.
 func (t tiling) items(p productSize) int {
-	return ceilDiv(p.rows, t.tokens) * ceilDiv(p.panels, 2*t.panels)
+	runs := max(p.experts, ceilDiv(p.rows, t.tokens)+p.experts/2)
+	return runs * ceilDiv(p.panels, 2*t.panels)
 }
 
 func (t tiling) grid(p productSize, splits, multiprocessors int) nvidia.Grid {
 	const strip = 16
 	if t.skinny() {
-		return nvidia.Grid{X: p.panels * layout.TileRows / strip, Threads: multipliers * warp}
+		return nvidia.Grid{X: p.panels * layout.TileRows / strip, Y: p.experts, Threads: multipliers * warp}
 	}
 	return nvidia.Grid{X: min(t.items(p)*splits, multiprocessors), Threads: multipliers * warp}
 }
+
+// takes reports whether the tiling is one for any number of rows of the product's kind of input.
+func (t tiling) takes(p productSize) bool { return !t.skinny() && t.fp8Inputs == p.fp8Inputs }
 
 // fits reports whether a product can be split so many ways, with room for its partial sums.
 func (t tiling) fits(p productSize, splits int) bool {
@@ -96,7 +109,7 @@ func chooseTiling(tilings []tiling, p productSize, multiprocessors int) (chosen,
 		if t.skinny() && p.rows <= t.tokens {
 			return i, 1
 		}
-		for n := 1; n <= mostSplits && !t.skinny() && t.fp8Inputs == p.fp8Inputs && t.fits(p, n); n++ {
+		for n := 1; n <= mostSplits && t.takes(p) && t.fits(p, n); n++ {
 			if time := t.estimate(p, n, multiprocessors); time < best {
 				best, chosen, splits = time, i, n
 			}
@@ -114,6 +127,8 @@ func (t tiling) estimate(p productSize, splits, multiprocessors int) float64 {
 		multiply, decode = 3*size, 0
 	} else if p.format.Values == arch.E2M1 {
 		decode *= 1.5
+	} else if !p.format.Quantized() {
+		decode = 0
 	}
 	tile := max(multiply+0.1*decode, decode+0.44*multiply, float64(t.stageBytes(p.format))/82)
 	end := 14 * size
@@ -121,5 +136,5 @@ func (t tiling) estimate(p productSize, splits, multiprocessors int) float64 {
 		end += 620 + 9*size*float64(splits)
 	}
 	compute := float64(ceilDiv(t.items(p)*splits, multiprocessors)) * (float64(ceilDiv(p.tiles, splits))*tile + end)
-	return max(compute, float64(p.panels*p.tiles*layout.TileBytes(p.format))/3000+end)
+	return max(compute, float64(max(p.experts, 1)*p.panels*p.tiles*layout.TileBytes(p.format))/3000+end)
 }

@@ -80,7 +80,7 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 	}
 	return m.card.annotate(m.card.context.Do(func() error {
 		const end = math.MaxInt
-		first, second, pitch := m.halves(tile.Plane)
+		first, second, pitch := m.halves(tile.Index, tile.Plane)
 		if m.use == layout.GatedVector {
 			put(0, end, 0, m.half, first, pitch)
 			put(0, end, m.half, end, second, pitch)

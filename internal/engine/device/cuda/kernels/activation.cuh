@@ -11,3 +11,9 @@ INLINE float activate(float x, int activation) {
   }
   return x;
 }
+
+// gpt-oss's join of a gate and its up projection. See arch.Clamp.
+INLINE float clampedSwiGLU(float gate, float up, float limit, float alpha) {
+  gate = fminf(gate, limit);
+  return gate * sigmoid(alpha * gate) * (fminf(fmaxf(up, -limit), limit) + 1);
+}

@@ -85,6 +85,11 @@ struct Eight {
     for (int i = 0; i < 8; i++) at[i] *= factor * weights.at[i];
   }
 
+  INLINE void addScaled(float factor, const Eight &other) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) at[i] = fmaf(factor, other.at[i], at[i]);
+  }
+
   INLINE void operator+=(const Eight &other) {
 #pragma unroll
     for (int i = 0; i < 8; i++) at[i] += other.at[i];

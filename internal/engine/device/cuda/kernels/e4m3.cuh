@@ -24,6 +24,15 @@ INLINE unsigned toE4M3(float a, float b, float c, float d) {
 #endif
 }
 
+INLINE float greatestSize(float greatest, const Eight &x) {
+#pragma unroll
+  for (int i = 0; i < 8; i++) greatest = fmaxf(greatest, fabsf(x.at[i]));
+  return greatest;
+}
+
+// Gives the scale of a row whose greatest size is to become E4M3's. A row of zeros needs one too.
+INLINE float scaleFor(float greatest) { return fmaxf(greatest, 1e-20f) / MAX_E4M3; }
+
 // Caches and inputs keep FP8 in runs of 16 whose halves are interleaved, which is the order that tensor cores want.
 // Two neighbouring lanes hold a run, and this gives each its half of the bytes of x * factor. Every lane must ask.
 INLINE uint2 toInterleaved(const Eight &x, float factor) {

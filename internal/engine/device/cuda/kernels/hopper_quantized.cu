@@ -6,6 +6,7 @@
 #include "hopper_copy.cuh"
 #include "hopper_tokens.cuh"
 #include "loads.cuh"
+#include "routes.cuh"
 #include "quantized.cuh"
 #include "quantized_tiling.cuh"
 
@@ -92,8 +93,8 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
     awaitInputs();
     releaseNext();
     Turn turn{};
-    eachItem(p, rows, [&](Item item) {
-      Epilogue epilogue(p, item, rows);
+    eachItem(p, rows, [&](const Product &p, Item item) {
+      Epilogue epilogue(p, item);
       Sums c[PANELS] = {};
       int used = -1;
       auto release = [&] {
@@ -119,7 +120,7 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
     bool inputs = warp > MULTIPLIERS;
     if (inputs) prefetchMap(x), awaitInputs();
     Turn turn{0, 1};
-    eachItem(p, rows, [&](Item item) {
+    eachItem(p, rows, [&](const Product &p, Item item) {
       for (int index = item.from; index < item.to; index++, turn.advance()) {
         Stage &stage = shared.stages[turn.stage];
         Barrier &filled = shared.filled[turn.stage];

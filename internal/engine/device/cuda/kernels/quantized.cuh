@@ -1,6 +1,9 @@
 // How a quantized matrix is stored, and how its values become narrow ones. The host
 // defines VALUES, GROUP, SCALES and ZEROS, which are the fields of an arch.Format.
 //
+// It also defines EXPERTS, for a stack of matrices whose rows of x are in runs. A stack is stored as one tall
+// matrix. Its values may be narrow already, since cuBLAS can't multiply by experts that only the card has chosen.
+//
 // The matrix is panels of 64 rows, and a panel is tiles of 128 columns, one after another.
 // A tile is its values, then its scales, then its zero points, so one copy fetches all that it needs.
 //
@@ -13,7 +16,7 @@
 
 enum Encoding { PLAIN, FLOAT32, FP8, E8M0, FP4, UINT8, UINT4 }; // As arch.Encoding.
 
-constexpr int BITS = VALUES == FP4 || VALUES == UINT4 ? 4 : 8;
+constexpr int BITS = VALUES == PLAIN ? 16 : VALUES == FP4 || VALUES == UINT4 ? 4 : 8;
 constexpr int PAIRS = 16 / BITS; // In a word.
 constexpr int UNIT_COLS = 8 * PAIRS;
 
@@ -29,7 +32,9 @@ constexpr int TILE_BYTES = ZEROS_AT + ZEROS * GROUPS * TILE_ROWS;
 
 // Where a unit lies in its tile. Exchanging units spreads eight lines over all the banks
 // of shared memory. For lines of 128 bytes, it is the order that Hopper's tensor cores read.
-INLINE unsigned unitAt(unsigned line, unsigned unit) { return (line * UNITS + (unit ^ line % 8 * UNITS / 8)) * 16; }
+INLINE unsigned unitAt(unsigned line, unsigned unit) {
+  return (line * UNITS + (unit ^ line % 8 / (UNITS < 8 ? 2 : 1))) * 16;
+}
 
 // Gives the group that holds a column of a tile.
 INLINE constexpr int groupOf(int col) { return col * GROUPS / TILE_COLS; }
@@ -115,7 +120,9 @@ template <bool SCALED> struct Decoder {
 
   INLINE unsigned operator()(unsigned word, int pair) const {
     unsigned x = word >> pair * BITS;
-    if (TOO_LONG) { // The top bit makes 128 into 256.
+    if constexpr (VALUES == PLAIN) {
+      return word;
+    } else if (TOO_LONG) { // The top bit makes 128 into 256.
       unsigned top = addPair(blend(x, twice(0x80), BASE), twice(0x8000) | powerOfTwo(8));
       x = addPair(addPair(blend(x, twice(0x7f), BASE), top), offset);
     } else if (VALUES == UINT4 || VALUES == UINT8) {
@@ -124,7 +131,7 @@ template <bool SCALED> struct Decoder {
       constexpr int GAP = 15 - FRACTION_BITS - EXPONENT_BITS;
       int shift = 16 - (pair + 1) * BITS;
       x = blend(shift >= GAP ? word << (shift - GAP) : word >> (GAP - shift),
-                twice(((1 << (BITS - 1)) - 1) << (16 - BITS - GAP)), word << shift & twice(0x8000));
+                twice(((1 << (BITS - 1)) - 1) << max(16 - BITS - GAP, 0)), word << shift & twice(0x8000));
       if (!FOLDED) x = multiplyPair(x, powerOfTwo(REBIAS));
     }
     return SCALED && GROUP ? multiplyPair(x, scale) : x;
@@ -141,13 +148,26 @@ struct Product {
   const Narrow *bias;                   // Null if there is none.
   float4 *partials;
   unsigned *arrivals;
+  const Runs *runs;   // Only with EXPERTS.
   int extent, stride; // Of out.
   Writing writing;
   int inputBytes;    // From one row of x to the next.
   int panels, tiles; // The matrix's size.
   int up;            // If the matrix is gated, where the up projection's bias and row scales begin. Otherwise 0.
   int activation;
-  int splits; // How many blocks share out each panel's tiles.
+  int splits;         // How many blocks share out each panel's tiles.
+  float limit, alpha; // An arch.Clamp. Only with EXPERTS.
+
+  // Gives the product with one of a stack's matrices.
+  INLINE Product ofExpert(int expert) const {
+    Product p = *this;
+    p.weights = tile(expert * panels, 0);
+    if (rowScales) p.rowScales += expert * panels * TILE_ROWS;
+    if (bias) p.bias += expert * panels * TILE_ROWS;
+    return p;
+  }
+
+  INLINE bool clamps() const { return EXPERTS && limit; }
 
   INLINE const unsigned char *tile(int panel, int index) const {
     return weights + (u64(panel) * tiles + index) * TILE_BYTES;
@@ -189,6 +209,8 @@ struct Outputs {
       addTo(static_cast<float *>(p.out) + at, y);
     else if (p.writing == WIDE)
       *reinterpret_cast<float2 *>(static_cast<float *>(p.out) + at) = y;
+    else if (p.clamps())
+      *out = narrow(clampedSwiGLU(y.x, y.y, p.limit, p.alpha));
     else if (p.up)
       *out = narrow(activate(y.x, p.activation) * y.y);
     else

@@ -1,6 +1,7 @@
 // Puts quantized weights in the order of quantized.cuh, once they have been uploaded.
 #include "common.cuh"
 #include "activation.cuh"
+#include "routes.cuh"
 #include "quantized.cuh"
 
 // Makes tiles of a matrix as it was uploaded: each row's values, then its scales,
@@ -18,7 +19,8 @@ KERNEL void arrangeWeights(unsigned char *to, const unsigned char *from) {
 #pragma unroll
     for (int k = 0; k < 2 * PAIRS; k++) {
       int bit = (k / 2 * 8 + 2 * t + k % 2) * BITS;
-      word |= (values[bit / 8] >> bit % 8 & (1 << BITS) - 1) << (k % 2 * 16 + k / 2 * BITS);
+      unsigned value = BITS == 16 ? reinterpret_cast<const Narrow *>(values)[bit / 16] : values[bit / 8] >> bit % 8;
+      word |= (value & (1 << BITS) - 1) << (k % 2 * 16 + k / 2 * BITS);
     }
     int line = row / STRIP * STRIP + row % 2 * 8 + row % STRIP / 2;
     reinterpret_cast<unsigned *>(to + unitAt(line, unit))[t] = word;

@@ -3,6 +3,7 @@
 #include "step.cuh"
 #include "activation.cuh"
 #include "loads.cuh"
+#include "routes.cuh"
 #include "quantized.cuh"
 
 constexpr int WARPS = 8;
@@ -35,7 +36,17 @@ INLINE unsigned opaque(unsigned x) {
 //
 // With few tokens, the product's spare columns hold the inputs of the next tiles. So a lane keeps
 // one tile's inputs, not DEPTH of them, and only the columns of the current tile count.
+//
+// With EXPERTS, blockIdx.y is a run of one row. An expert's first product reads its token's row of x.
 KERNEL __launch_bounds__(WARPS *WARP, 3) void multiply(const Step *step, Product p) {
+#if EXPERTS
+  if (p.up) awaitInputs(); // The runs are from the kernel just ahead. By the second product they are old.
+  Run run = p.runs->at(blockIdx.y);
+  if (blockIdx.y >= p.runs->size() || run.expert < 0) return awaitInputs();
+  p = p.ofExpert(run.expert);
+  p.x += (p.up ? run.token : run.first) * p.inputBytes;
+  p.out = static_cast<Narrow *>(p.out) + run.first * p.stride;
+#endif
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP, g = lane / 4, t = lane % 4;
   int strip = blockIdx.x % 4 * STRIP;
   const unsigned char *next = p.tile(blockIdx.x / 4, warp);
@@ -57,7 +68,7 @@ KERNEL __launch_bounds__(WARPS *WARP, 3) void multiply(const Step *step, Product
   for (int slot = 0; slot < DEPTH; slot++) request(slot, warp + slot * WARPS);
 
   __shared__ Outputs outputs[8];
-  int rows = step->rows[p.extent];
+  int rows = EXPERTS ? 1 : step->rows[p.extent];
   if (threadIdx.x >= blockDim.x - 8) outputs[lane % 8] = Outputs(p, blockIdx.x * STRIP + lane % 8 * 2);
   awaitInputs();
   releaseNext();

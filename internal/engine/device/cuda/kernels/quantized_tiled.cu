@@ -3,6 +3,7 @@
 #include "step.cuh"
 #include "activation.cuh"
 #include "loads.cuh"
+#include "routes.cuh"
 #include "quantized.cuh"
 #include "quantized_tiling.cuh"
 
@@ -11,14 +12,14 @@ constexpr int THREADS = MULTIPLIERS * WARP;
 // Where a unit of x lies in its box.
 INLINE int inputAt(unsigned line, unsigned unit) { return line * 128 + (unit ^ line % 8) * 16; }
 
-INLINE void fetch(Stage &stage, const Product &p, const Item &item, int rows, int index) {
+INLINE void fetch(Stage &stage, const Product &p, const Item &item, int index) {
 #pragma unroll
   for (int panel = 0; panel < BLOCK_PANELS; panel++)
     for (int at = threadIdx.x * 16; at < TILE_BYTES; at += THREADS * 16)
       copyAsync(stage.tiles[panel] + at, item.tile(p, panel, index) + at, true);
   for (int i = threadIdx.x; i < BOXES * TOKENS * 8; i += THREADS) {
     int unit = i % (BOXES * 8), line = i / (BOXES * 8), at = index * BOXES * 128 + unit * 16;
-    bool real = item.token + line < rows && at < p.inputBytes;
+    bool real = item.token + line < item.end && at < p.inputBytes;
     copyAsync(stage.x[unit / 8] + inputAt(line, unit % 8),
               real ? p.x + u64(item.token + line) * p.inputBytes + at : p.x, real);
   }
@@ -70,15 +71,15 @@ KERNEL __launch_bounds__(THREADS) void multiply(const Step *step, Product p) {
   int rows = step->rows[p.extent];
   awaitInputs();
   releaseNext();
-  eachItem(p, rows, [&](Item item) {
+  eachItem(p, rows, [&](const Product &p, Item item) {
     Sums c[PANELS] = {};
     for (int index = item.from - (STAGES - 1); index < item.to; index++) {
       awaitCopies<STAGES - 2>();
       __syncthreads();
-      if (int ahead = index + STAGES - 1; ahead < item.to) fetch(stages[ahead % STAGES], p, item, rows, ahead);
+      if (int ahead = index + STAGES - 1; ahead < item.to) fetch(stages[ahead % STAGES], p, item, ahead);
       commitCopies();
       if (index >= item.from) multiplyStage(c, stages[index % STAGES]);
     }
-    Epilogue(p, item, rows).finish(p, item, c);
+    Epilogue(p, item).finish(p, item, c);
   });
 }

@@ -5,7 +5,7 @@
 
 constexpr int MULTIPLIERS = 8;
 constexpr int BLOCK_PANELS = 2 * PANELS;
-constexpr int BAND = 2048 / TOKENS; // Runs of tokens that stay in L2 while the weights stream past.
+[[maybe_unused]] constexpr int BAND = 2048 / TOKENS; // Runs of tokens that stay in L2 while the weights stream past.
 
 // In shared memory, x is boxes of TOKENS lines of 128 bytes, whose units are exchanged by XOR with line % 8.
 constexpr int BOXES = FP8_INPUTS ? 1 : 2, BOX_BYTES = TOKENS * 128;
@@ -26,9 +26,9 @@ struct alignas(1024) Stage {
 // A lane's sums: for each panel and each eight tokens, laid out as multiplyAdd's are.
 typedef float Sums[TOKENS / 8][4];
 
-// One block's work at a time: some panels, some tokens, and tiles [from, to).
+// One block's work at a time: some panels, TOKENS rows of x from token on but none from end on, and tiles [from, to).
 struct Item {
-  int number, panel, token, from, to;
+  int number, panel, token, end, from, to;
 
   // Gives the address of a tile of one of the block's panels. Those past the last repeat it, and aren't stored.
   INLINE const unsigned char *tile(const Product &p, int mine, int index) const {
@@ -36,15 +36,25 @@ struct Item {
   }
 };
 
-// Blocks stay for the whole product, and take its items in turn.
+// Blocks stay for the whole product, and take its items in turn. visit gets each, with the product that it is part of.
 template <class Visit> INLINE void eachItem(const Product &p, int rows, Visit visit) {
-  int down = (rows + TOKENS - 1) / TOKENS, across = (p.panels + BLOCK_PANELS - 1) / BLOCK_PANELS;
+  int across = (p.panels + BLOCK_PANELS - 1) / BLOCK_PANELS;
+#if EXPERTS
+  // The runs are older than the kernel ahead, so they may be read early. An expert's are neighbours, and share its
+  // weights in L2.
+  for (int number = blockIdx.x, items = p.runs->size() * across; number < items; number += gridDim.x) {
+    Run run = p.runs->at(number / across);
+    visit(p.ofExpert(run.expert), Item{number, number % across * BLOCK_PANELS, run.first, run.end, 0, p.tiles});
+  }
+#else
+  int down = (rows + TOKENS - 1) / TOKENS;
   for (int number = blockIdx.x; number < down * across * p.splits; number += gridDim.x) {
     int split = number % p.splits, i = number / p.splits;
     int top = i / (BAND * across) * BAND, height = min(BAND, down - top), j = i - top * across;
-    visit(Item{number, j / height * BLOCK_PANELS, (top + j % height) * TOKENS, split * p.tiles / p.splits,
-               (split + 1) * p.tiles / p.splits});
+    visit(p, Item{number, j / height * BLOCK_PANELS, (top + j % height) * TOKENS, rows, split * p.tiles / p.splits,
+                  (split + 1) * p.tiles / p.splits});
   }
+#endif
 }
 
 // A warp's strip of a tile in shared memory.
@@ -68,6 +78,7 @@ struct Strip {
 
   // Gives columns [col, col + 16) as the left side of a product.
   INLINE uint4 decode(int col) const {
+    if (VALUES == PLAIN) return words[col / UNIT_COLS / 2];
     Decoder<true> upper(factors[groupOf(col)], 0), lower(factors[groupOf(col)], 1);
     int unit = col / UNIT_COLS, i = col % UNIT_COLS / 8;
     unsigned a = unit % 2 ? words[unit / 2].z : words[unit / 2].x, b = unit % 2 ? words[unit / 2].w : words[unit / 2].y;
@@ -133,9 +144,9 @@ struct Epilogue {
 
   static INLINE int offsetOf(int i) { return i / 2 * 8 + i % 2; } // Of the lane's token i.
 
-  INLINE Epilogue(const Product &p, const Item &item, int rows)
+  INLINE Epilogue(const Product &p, const Item &item)
       : firstPanel(item.panel + threadIdx.x / (4 * WARP) * PANELS), firstToken(item.token + threadIdx.x % 4 * 2),
-        tokens(rows - firstToken) {
+        tokens(item.end - firstToken) {
 #pragma unroll
     for (int i = 0; i < PANELS; i++)
       outputs[i] = Outputs(p, min(firstPanel + i, p.panels - 1) * TILE_ROWS + threadIdx.x % (4 * WARP) / 4 * 2);
@@ -145,7 +156,7 @@ struct Epilogue {
   }
 
   INLINE void finish(const Product &p, const Item &item, Sums (&c)[PANELS]) const {
-    if (p.splits > 1 && !joinSplits(p, item, c)) return;
+    if (!EXPERTS && p.splits > 1 && !joinSplits(p, item, c)) return;
 #pragma unroll
     for (int i = 0; i < PANELS; i++)
       if (firstPanel + i < p.panels) store(p, outputs[i], c[i]);
@@ -163,12 +174,19 @@ struct Epilogue {
         if (offsetOf(i) < tokens) write(out + offsetOf(i) * p.stride, o.finish(sumsOf(i).x, sumsOf(i).y));
     };
     // Only the common cases are worth their own code. The rest loop over a copy, in local memory.
-    if (p.up && p.activation == SILU) {
-      eachToken(static_cast<Narrow *>(p.out), [](Narrow *to, float2 y) { *to = narrow(silu(y.x) * y.y); });
+    auto eachGate = [&](auto join) {
+      eachToken(static_cast<Narrow *>(p.out), [&](Narrow *to, float2 y) { *to = narrow(join(y.x, y.y)); });
+    };
+    if (p.clamps()) {
+      eachGate([&](float gate, float up) { return clampedSwiGLU(gate, up, p.limit, p.alpha); });
+    } else if (p.up && p.activation == SILU) {
+      eachGate([](float gate, float up) { return silu(gate) * up; });
+    } else if (EXPERTS && p.up && p.activation == GELU_TANH) {
+      eachGate([](float gate, float up) { return activate(gate, GELU_TANH) * up; });
     } else if (!p.up && p.writing == NARROW && p.activation == IDENTITY) {
       eachToken(static_cast<Narrow *>(p.out),
                 [](Narrow *to, float2 y) { *reinterpret_cast<unsigned *>(to) = narrowPair(y.x, y.y); });
-    } else if (TOKENS > 64 && p.writing == ADD_TO_WIDE) {
+    } else if (!EXPERTS && TOKENS > 64 && p.writing == ADD_TO_WIDE) {
       eachToken(static_cast<float *>(p.out), addTo);
     } else {
       float2 copy[TOKENS / 4];
