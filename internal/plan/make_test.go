@@ -29,12 +29,56 @@ func llama(layers, hidden, ffn, heads, kv, vocab, positions int, t dtype.Type, w
 	return &arch.Config{Name: "LlamaForCausalLM", DType: t, Hidden: hidden, Vocab: vocab, EmbedDim: hidden, MaxPositions: positions, Layers: s.Layers(), FinalNorm: s.Norm}
 }
 
+// qwen27B is Qwen3.5-27B, with DeltaNet in all but every so many layers.
+func qwen27B(format arch.Format, attentionEvery int) *arch.Config {
+	c, linear := llama(64, 5120, 17408, 24, 4, 248320, 262144, dtype.BFloat16, 0), arch.Linear{Format: format}
+	for i := range c.Layers {
+		a, ffn := c.Layers[i].Mixer.Attention, c.Layers[i].FFN.Dense
+		a.HeadDim, a.Gated, a.In, a.Out, ffn.In, ffn.Out = 256, true, linear, linear, linear, linear
+		if (i+1)%attentionEvery != 0 {
+			delta := &arch.Delta{KeyHeads: 16, ValueHeads: 48, KeyDim: 128, ValueDim: 128, Taps: 4, In: linear, Out: linear}
+			c.Layers[i].Mixer.Attention, c.Layers[i].Mixer.Delta = nil, delta
+		}
+	}
+	return c
+}
+
+// gemma31B has Gemma 4 31B's attention: five layers of sliding windows, and then a full one with wider heads.
+func gemma31B() *arch.Config {
+	c := llama(60, 5376, 21504, 32, 16, 262144, 262144, dtype.BFloat16, 1024, 1024, 1024, 1024, 1024, 0)
+	for _, layer := range c.Layers {
+		a := layer.Mixer.Attention
+		if a.HeadDim = 256; a.Window == 0 {
+			a.HeadDim, a.KVHeads, a.KV = 512, 4, arch.KeyIsValue
+		}
+	}
+	c.TiedHead = true
+	return c
+}
+
+// fewExperts has fewer experts than heads, and each is too narrow to cut into groups of its format.
+func fewExperts() *arch.Config {
+	c, linear := llama(2, 1024, 128, 16, 16, 49152, 8192, dtype.BFloat16, 0), arch.Linear{Format: blockFP8}
+	for i := range c.Layers {
+		c.Layers[i].FFN = arch.Block{Experts: &arch.Experts{Routing: arch.Routing{Count: 4, Chosen: 2}, Width: 128, In: linear, Out: linear}}
+	}
+	return c
+}
+
+var blockFP8 = arch.Format{Values: arch.E4M3, Group: 128, Scales: arch.Float32, FP8Inputs: true}
+
 var models = map[string]*arch.Config{
 	"small":   llama(30, 576, 1536, 9, 3, 49152, 8192, dtype.Float32, 0),
 	"8B":      llama(32, 4096, 14336, 32, 8, 128256, 131072, dtype.BFloat16, 0),
 	"70B":     llama(80, 8192, 28672, 64, 8, 128256, 131072, dtype.BFloat16, 0),
 	"mistral": llama(32, 4096, 14336, 32, 8, 32000, 32768, dtype.BFloat16, 4096),
 	"mixed":   llama(24, 4096, 14336, 64, 8, 201088, 131072, dtype.BFloat16, 128, 0),
+
+	"27B":         qwen27B(arch.Format{}, 4),
+	"27B-fp8":     qwen27B(blockFP8, 4),
+	"all-delta":   qwen27B(arch.Format{}, 100),
+	"gemma":       gemma31B(),
+	"few-experts": fewExperts(),
 
 	// A GPU can't run these.
 	"odd-heads": llama(2, 576, 1536, 8, 8, 49152, 8192, dtype.BFloat16, 0),
@@ -66,7 +110,7 @@ func TestScripts(t *testing.T) {
 		if d.Cmd == "start" {
 			hold(devices, p, fmt.Sprint("app", len(p.Ranks[0].Device.Holders)))
 		}
-		out := fmt.Sprintf("%s context=%d cache=%s seqs=%d tokens=%d cramped=%t\n", p.DType, p.MaxModelLen, strings.TrimSuffix(p.Caches.String(), " tokens"), p.MaxSeqs, p.MaxTokens, p.Cramped)
+		out := fmt.Sprintf("%s context=%d cache=%s seqs=%d tokens=%d cramped=%t\n", p.DType, p.MaxModelLen, strings.TrimSuffix(p.Cache(), " tokens"), p.MaxSeqs, p.MaxTokens, p.Cramped)
 		for _, r := range p.Ranks {
 			out += fmt.Sprintf("%s: uses %s, books %s\n", r.Device.Name, bytesize.Format(r.Used()), bytesize.Format(r.Booked))
 		}
@@ -111,6 +155,16 @@ func TestWeightsAreTheParameters(t *testing.T) {
 	}
 }
 
+// Qwen3.5-27B caches 64 KiB a token. Its state is 48 layers, each of 48 float32
+// matrices of 128 by 128, and of three 16-bit inputs of 10,240 channels.
+func TestStatesCountAsKV(t *testing.T) {
+	const token, state = 64 << 10, 48 * (48*128*128*4 + 3*10240*2)
+	p, err := Make(models["27B"], options.Options{MaxNumSeqs: 4, MaxModelLen: 1024, DisablePrefixCaching: true}, parseDevices("cuda:0 80GiB"))
+	if want := int64(4 * (1024*token + state)); err != nil || p.Ranks[0].KV != want {
+		t.Errorf("got %+v, %v; want a KV cache of %d bytes", p.Ranks, err, want)
+	}
+}
+
 func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
 	for _, test := range []struct {
 		devices      string
@@ -130,12 +184,13 @@ func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
 		layout := rapid.SampledFrom([]string{"cpu 64GiB", "cpu.0 1GiB\ncpu.1 1GiB\ncpu.2 1GiB", "cuda:0 80GiB\ncuda:1 24GiB 2GiB\ncuda:2 80GiB\ncuda:3 45GiB"})
 		devices := parseDevices(layout.Draw(t, "devices"))
 		for i := range 3 {
-			model := models[rapid.SampledFrom([]string{"small", "8B", "70B", "mistral", "mixed"}).Draw(t, "model")]
+			model := models[rapid.SampledFrom([]string{"small", "8B", "70B", "mistral", "mixed", "27B", "gemma"}).Draw(t, "model")]
 			opts := options.Options{
 				TensorParallelSize:   rapid.IntRange(options.Auto, 5).Draw(t, "ranks"),
 				GPUMemoryUtilization: rapid.SampledFrom([]float64{0, 0, 0.2, 0.5, 1}).Draw(t, "share"),
 				MaxModelLen:          min(rapid.SampledFrom([]int{0, 100, 8192, 131072}).Draw(t, "context"), model.MaxPositions),
 				KVCacheMemoryBytes:   rapid.SampledFrom([]int64{0, 0, 0, bytesize.GiB}).Draw(t, "cache"),
+				MaxNumSeqs:           rapid.SampledFrom([]int{0, 0, 0, 500}).Draw(t, "seqs"),
 			}
 			p, err := Make(model, opts, devices)
 			if err != nil {
@@ -156,7 +211,7 @@ func TestPlansFitAndRefusalsAreTrue(t *testing.T) {
 			}
 			checkFits(t, p)
 			opts.MaxModelLen, opts.TensorParallelSize = p.MaxModelLen, len(p.Ranks)
-			if pinned, err := Make(model, opts, devices); err != nil || !slices.Equal(pinned.Caches, p.Caches) || pinned.MaxTokens != p.MaxTokens {
+			if pinned, err := Make(model, opts, devices); err != nil || !slices.Equal(pinned.Caches, p.Caches) || pinned.States != p.States || pinned.Batch() != p.Batch() {
 				t.Fatalf("%+v\nbut pinned: %+v, %v", p, pinned, err)
 			}
 			hold(devices, p, fmt.Sprint(i))
@@ -180,7 +235,7 @@ func checkFits(t *rapid.T, p Plan) {
 			t.Fatalf("one sequence doesn't fit its cache: %+v", p)
 		}
 	}
-	if p.MaxSeqs > p.MaxOutputs || p.MaxSeqs > p.MaxTokens {
+	if p.MaxSeqs > p.MaxOutputs || p.MaxSeqs > p.MaxTokens || p.States > 0 && p.States <= p.MaxSeqs {
 		t.Fatalf("its limits disagree: %+v", p)
 	}
 }
