@@ -27,13 +27,8 @@ func TestLimitsOfLlama3(t *testing.T) {
 		}.Layers(),
 	}}
 	const head, used, position = 525_336_576, 8_030_261_248 - 525_336_576, 128 << 10
-	near := func(name string, got, want float64) {
-		if math.Abs(got/want-1) > 1e-4 {
-			t.Errorf("%s is %g, want %g", name, got, want)
-		}
-	}
-	near("decode", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position))
-	near("offline", m.Offline(Load{2048, 128, 128}), 1/(2*(2*used-head)/7e14+192*position/3e12))
+	near(t, "decode", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position))
+	near(t, "offline", m.Offline(Load{2048, 128, 128}), 1/(2*(2*used-head)/7e14+192*position/3e12))
 	plain := m.Model
 	for format, bytes := range map[arch.Format]float64{
 		{Values: arch.E4M3, RowScales: true, FP8Inputs: true}: 1 + 4*43008.0/218_103_808, // A layer has so many rows and weights.
@@ -49,8 +44,38 @@ func TestLimitsOfLlama3(t *testing.T) {
 		if quantized.Model = new(*plain); quantized.Model.SetFormats(formats) != nil {
 			t.Fatal("the formats were refused")
 		}
-		near("decode in "+format.String(), quantized.Decode(Load{1, 7936, 128}), 3e12/(bytes*(used-head)+2*head+8000*position))
+		near(t, "decode in "+format.String(), quantized.Decode(Load{1, 7936, 128}), 3e12/(bytes*(used-head)+2*head+8000*position))
 	}
 	m.FP8Cache = true
-	near("decode with an FP8 cache", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position/2))
+	near(t, "decode with an FP8 cache", m.Decode(Load{1, 7936, 128}), 3e12/(2*used+8000*position/2))
+}
+
+// Mixtral-8x7B has 46,702,792,704 parameters, of which a token uses 12,879,925,248 with the embedding's 131,072,000.
+func TestLimitsCountTheChosenExperts(t *testing.T) {
+	norm := arch.Norm{Kind: arch.RMSNorm}
+	layers := arch.Stack{Depth: 32, Norm: norm, Attention: arch.Attention{Heads: 32, KVHeads: 8, HeadDim: 128}}.Layers()
+	for i := range layers {
+		layers[i].FFN = arch.Block{Norm: norm, Experts: &arch.Experts{Routing: arch.Routing{Count: 8, Chosen: 2}, Width: 14336}}
+	}
+	m := Limit{BytesPerSecond: 3e12, FLOPS: 7e14, Model: &arch.Config{Hidden: 4096, EmbedDim: 4096, Vocab: 32000, Layers: layers}}
+	const table, position = 131_072_000, 128 << 10
+	const all, used = 46_702_792_704 - table, 12_879_925_248 - table
+	near(t, "decode", m.Decode(Load{1, 128, 128}), 3e12/(2*used+192*position))
+	near(t, "a batch that reads every expert", m.Offline(Load{64, 128, 128}), 3e12/(2*all/64+192*position))
+	near(t, "a batch that multiplies", m.Offline(Load{4096, 128, 128}), 1/(2*(2*used-table)/7e14+192*position/3e12))
+}
+
+// One of Qwen3.5-27B's DeltaNet layers has 115,875,840 weights in matrices and taps. Its state
+// is 48 float32 matrices of 128 by 128, and three inputs of 10,240 channels.
+func TestLimitsCountTheStates(t *testing.T) {
+	delta := &arch.Delta{KeyHeads: 16, ValueHeads: 48, KeyDim: 128, ValueDim: 128, Taps: 4}
+	m := Limit{BytesPerSecond: 3e12, Model: &arch.Config{Hidden: 5120, EmbedDim: 5120, Layers: []arch.Layer{{Mixer: arch.Block{Delta: delta}}}}}
+	near(t, "decode", m.Decode(Load{1, 100_000, 128}), 3e12/(2*115_875_840+2*(4*48*128*128+2*3*10240)))
+}
+
+func near(t *testing.T, name string, got, want float64) {
+	t.Helper()
+	if math.Abs(got/want-1) > 1e-4 {
+		t.Errorf("%s is %g, want %g", name, got, want)
+	}
 }
