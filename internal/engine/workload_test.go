@@ -11,6 +11,7 @@ import (
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // workload mixes every kind of request, on prompts that often begin alike. Some outrun the scheduler's headroom.
@@ -80,16 +81,28 @@ func TestRepliesDoNotDependOnHowTheyAreRun(t *testing.T) {
 		},
 	}
 	windows := map[string]any{"use_sliding_window": true, "sliding_window": 21, "max_window_layers": 1}
+	gemma := map[string]any{
+		"layer_types": []string{"sliding_attention", "full_attention", "sliding_attention", "full_attention"}, "sliding_window": 21,
+		"global_head_dim": 32, "attention_k_eq_v": true, "num_global_key_value_heads": 1, "num_kv_shared_layers": 2,
+		"hidden_size_per_layer_input": 16, "vocab_size_per_layer_input": hftest.Tokens, "final_logit_softcapping": 30,
+		"enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16,
+	}
+	recurrent := hftest.RecurrentMixture()
+	recurrent.MaxPositions = 512
 	for name, model := range map[string]hftest.Model{
-		"llama":         {Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512},
-		"mixed windows": {Arch: "qwen2", Layers: 3, Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows},
-		"longrope":      {Arch: "phi3", Heads: 3, MaxPositions: 512, Config: longrope},
+		"recurrent mixture": recurrent,
+		"gemma":             {Arch: "gemma4_text", Layers: 4, Heads: 3, KVHeads: 1, FFN: 48, MaxPositions: 512, Config: gemma},
+		"llama":             {Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512},
+		"mixed windows":     {Arch: "qwen2", Layers: 3, Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows},
+		"longrope":          {Arch: "phi3", Heads: 3, MaxPositions: 512, Config: longrope},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)}), "auto")
 		})
 	}
 	t.Run("fp8-cache", func(t *testing.T) {
+		t.Parallel()
 		model := hftest.Model{Arch: "qwen2", Heads: 6, KVHeads: 2, Hidden: 48, MaxPositions: 512, Config: windows}
 		compareConfigurations(t, open(t, hf.Source{Model: hftest.Write(t, model)}), "fp8")
 	})
@@ -136,6 +149,44 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 			}
 		})
 	}
+}
+
+// The reference is an engine without the prefix cache.
+func TestAConversationResumesFromItsSnapshots(t *testing.T) {
+	manifest, on := open(t, hf.Source{Model: hftest.Write(t, hftest.RecurrentMixture())}), chosenDevice(t)
+	opts := options.Options{DType: dtypesOn(on)[0], MaxNumSeqs: 4, MaxModelLen: 256}
+	e := startEngine(t, configure(t, manifest, on, opts))
+	opts.DisablePrefixCaching = true
+	fresh := startEngine(t, configure(t, manifest, on, opts))
+	ask := func(what string, cached int, r Request) []int {
+		r.Logprobs, r.Sampling.Temperature, r.Seed = new(0), 1, new(uint64(1))
+		got := generate(t, e, r)
+		if got[0].CachedTokens != cached {
+			t.Errorf("%s found %d tokens cached, want %d", what, got[0].CachedTokens, cached)
+		}
+		whole := slices.Concat(r.Prompt, ids(got[0].Tokens))
+		if on.Kind == plan.CPU {
+			sameReplies(t, got, generate(t, fresh, r), true)
+			return whole
+		}
+		// A GPU rounds differently in other chunks, and a sample may then go another way.
+		scored := generate(t, fresh, Request{Prompt: whole, PromptLogprobs: new(0)})[0].PromptLogprobs
+		if _, mean := deviation(t, got[0].Tokens, logprobs(scored[len(r.Prompt)-1:])); mean > 0.05 {
+			t.Errorf("%s has other logprobs, by %g on average", what, mean)
+		}
+		return whole
+	}
+	words := func(first, n int) []int { return prompt(first + n)[first:] }
+
+	first := ask("the first turn", 0, Request{Prompt: words(0, 60), MaxTokens: 30})
+	// A reply that a token stops is computed to its end, and one at its limit to all but its last token.
+	second := ask("a turn after the limit", 89, Request{
+		Prompt: slices.Concat(first, words(100, 20)), MinTokens: 20, MaxTokens: 60, Stop: words(0, 200),
+	})
+	ask("a turn after a stop token", len(second), Request{Prompt: slices.Concat(second, words(120, 10)), MaxTokens: 5})
+	ask("a turn that rewrites the first prompt's end", 48, Request{Prompt: slices.Concat(first[:56], words(140, 30)), MaxTokens: 5})
+	ask("the second use of a preamble", 0, Request{Prompt: slices.Concat(first[:40], words(170, 30)), MaxTokens: 5})
+	ask("the third", 32, Request{Prompt: slices.Concat(first[:40], words(200, 30)), MaxTokens: 5})
 }
 
 func TestDummyWeightsAreSoundAndTheSameAtAnyRankCount(t *testing.T) {

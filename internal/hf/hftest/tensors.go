@@ -45,6 +45,8 @@ func (m Model) tensors(config *arch.Config) []Tensor {
 		switch {
 		case place.Bias:
 			t.Spread = 0.2
+		case place.Role == arch.DecayLog: // So slow a decay that a state remembers tens of tokens.
+			t.Mean, t.Spread = -4, 1
 		case place.Vector:
 			t.Mean, t.Spread = 1, 0.3
 		default: // A product has about one and a half times its input's deviation.
