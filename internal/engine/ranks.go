@@ -89,7 +89,9 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	}
 	r.group = group
 
-	laidOut := layout.New(&config.Manifest.Config)
+	described := config.Manifest.Config
+	described.EmbedScale = config.Plan.DType.Round(described.EmbedScale) // As transformers rounds Gemma's.
+	laidOut := layout.New(&described)
 	laidOut.FP8Cache = config.Plan.FP8Cache
 	var decoders []*model.Decoder
 	var parts []model.Part
