@@ -55,7 +55,7 @@ type Routing struct {
 	Scale       float32 `json:",omitempty"` // Of the weights. 0 stands for 1.
 }
 
-// Clamp, unless it is zero, replaces an FFN's activation with gpt-oss's. The gate is cut
+// Clamp replaces an FFN's activation with gpt-oss's, unless it is zero. The gate is cut
 // off above Limit, and up beyond ±Limit. The result is (up+1)·gate·sigmoid(Alpha·gate).
 type Clamp struct{ Limit, Alpha float32 }
 
