@@ -1,6 +1,6 @@
 """Write the tokenizer fixtures: small tokenizers, and what AutoTokenizer makes of them.
 
-    python scripts/tokenizer_fixtures.py
+    python scripts/tokenizer_fixtures.py [STYLE ... | real]
 
 Needs transformers, sentencepiece and protobuf. The tokenizers are trained here, on
 generated text, and stored as each model family stores its own. The Go tests generate
@@ -11,6 +11,7 @@ import hashlib
 import io
 import json
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,12 @@ from transformers import AutoTokenizer
 
 DATA = Path(__file__).parent.parent / "internal/hf/tokenizer/testdata"
 FRAGMENTS = json.loads((DATA / "fragments.json").read_text(encoding="utf-8"))
-REAL = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+REAL = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
+    "ibm-granite/granite-3.1-1b-a400m-instruct",
+]
 BATCH = 100  # strings to a digest
 VOCAB = 640
 LLAMA3 = (
@@ -39,6 +45,14 @@ LLAMA3 = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 BY_CASE = r"[^\r\n\p{L}\p{N}]?\p{Lu}*[\p{Ll}\p{Lo}\p{M}]+|\p{Lu}+|\p{N}|\s+(?!\S)|\s+"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+
+def cased_words(ending: str, number: str) -> str:
+    """The pattern of o200k and of Tekken, which differ in contractions and in numbers."""
+    words = [f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*"]
+    rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    return "|".join([*(r"[^\r\n\p{L}\p{N}]?" + word + ending for word in words), number, rest])
 
 
 def draws(seed: int) -> Iterator[int]:
@@ -89,7 +103,7 @@ def with_bos(tokenizer: Tokenizer, bos: str) -> Any:
     return processors.TemplateProcessing(single=f"{bos} $A", special_tokens=special)
 
 
-def train_sentencepiece() -> bytes:
+def train_sentencepiece(**options: Any) -> bytes:
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
@@ -101,9 +115,8 @@ def train_sentencepiece() -> bytes:
         allow_whitespace_only_pieces=True,
         remove_extra_whitespaces=False,
         normalization_rule_name="identity",
-        control_symbols=["[INST]", "[/INST]"],
-        user_defined_symbols=["<think>"],
         minloglevel=2,
+        **options,
     )
     return model.getvalue()
 
@@ -180,7 +193,10 @@ def style_qwen2(folder: Path) -> Style:
 
 
 def style_sentencepiece(folder: Path) -> Style:
-    (folder / "tokenizer.model").write_bytes(train_sentencepiece())
+    model = train_sentencepiece(
+        control_symbols=["[INST]", "[/INST]"], user_defined_symbols=["<think>"]
+    )
+    (folder / "tokenizer.model").write_bytes(model)
     return "llama", {
         "tokenizer_class": "LlamaTokenizer",
         "add_bos_token": True,
@@ -252,6 +268,125 @@ def style_assorted_characters(folder: Path) -> Style:
     }
 
 
+GEMMA = {"tokenizer_class": "GemmaTokenizer", "add_bos_token": True}
+
+
+def style_gemma_pieces(folder: Path) -> Style:
+    """Runs of white space and HTML tags are user-defined pieces, and no space is put first."""
+    runs = ["\n", "\n\n", "\n\n\n", "▁▁", "\t", "\t\t"]
+    model = train_sentencepiece(
+        add_dummy_prefix=False,
+        user_defined_symbols=["<mask>", "<|im_start|>", *runs, "<div>", "</div>", "<s>"],
+        **{f"{name}_id": i for i, name in enumerate(("pad", "eos", "bos", "unk"))},
+        eos_piece="<eos>",
+        bos_piece="<bos>",
+    )
+    (folder / "tokenizer.model").write_bytes(model)
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+    added = {
+        i: {"content": pieces.id_to_piece(i), "normalized": False, "special": i < 6}
+        for i in range(pieces.piece_to_id("<0x00>"))
+    }
+    return "gemma2", GEMMA | {
+        "added_tokens_decoder": added,
+        "additional_special_tokens": ["<|im_start|>"],
+    }
+
+
+def style_gemma(folder: Path) -> Style:
+    """The same vocabulary as Gemma 3 and 4 store theirs, with a token past the model's."""
+    source = AutoTokenizer.from_pretrained(DATA / "gemma_pieces")
+    tokenizer = Tokenizer.from_str(source.backend_tokenizer.to_str())
+    tokenizer.add_special_tokens(["<|user|>", "<|end|>"])
+    save(tokenizer, folder)
+    own = {"image_token": "<|user|>"}
+    return "gemma4", GEMMA | own | {
+        "eot_token": "<|end|>",
+        "model_specific_special_tokens": own,
+        "extra_special_tokens": ["<|im_start|>"],
+    }
+
+
+def style_qwen3_5(folder: Path) -> Style:
+    """Its config names Qwen2's class, whose pattern would cut words at their combining marks."""
+    pattern = (
+        LLAMA3.replace("{1,3}", "")
+        .replace(r"?\p{L}+", r"?[\p{L}\p{M}]+")
+        .replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+    )
+    tokenizer = train(then_bytes(pre.Split(Regex(pattern), "isolated")), normalizers.NFC())
+    turns = ["<|im_start|>", "<|im_end|>"]
+    tokenizer.add_special_tokens(["<|endoftext|>", *turns])
+    tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
+    save(tokenizer, folder, joined_merges=True)
+    return "qwen3_5", {
+        "tokenizer_class": "Qwen2Tokenizer",
+        "additional_special_tokens": turns,
+        "bos_token": None,
+        "eos_token": "<|im_end|>",
+        "unk_token": None,
+    }
+
+
+def whole_words(pattern: str, first: tuple[str, ...] = ()) -> Tokenizer:
+    """A tokenizer converted from tiktoken, which looks each word up before it merges."""
+    tokenizer = train(then_bytes(pre.Split(Regex(pattern), "isolated")), first=first)
+    tokenizer.model.ignore_merges = True
+    tokenizer.post_processor = processors.ByteLevel()
+    return tokenizer
+
+
+def style_gpt_oss(folder: Path) -> Style:
+    tokenizer = whole_words(cased_words(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"))
+    tokenizer.add_special_tokens(["<|startoftext|>", "<|endoftext|>", "<|return|>", "<|end|>"])
+    save(tokenizer, folder)
+    return "gpt_oss", {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<|startoftext|>",
+        "eos_token": "<|return|>",
+        "pad_token": "<|endoftext|>",
+    }
+
+
+def style_tekken(folder: Path) -> Style:
+    first = ("<unk>", "<s>", "</s>", "[INST]", "[/INST]")
+    tokenizer = whole_words(cased_words("", r"\p{N}"), first)
+    tokenizer.post_processor = with_bos(tokenizer, "<s>")
+    save(tokenizer, folder)
+    return "mistral3", {"tokenizer_class": "LlamaTokenizerFast", "legacy": True, **LLAMA_TOKENS}
+
+
+def style_glm(folder: Path) -> Style:
+    tokenizer = whole_words(LLAMA3)
+    tokenizer.add_special_tokens(["<|endoftext|>", "[gMASK]", "<|user|>"])
+    tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
+    save(tokenizer, folder)
+    return "glm4_moe", {
+        "tokenizer_class": "PreTrainedTokenizer",
+        "additional_special_tokens": ["[gMASK]", "<|user|>"],
+        "eos_token": "<|endoftext|>",
+    }
+
+
+def style_gpt_neox(folder: Path) -> Style:
+    """Runs of spaces are added tokens. The class drops this file's BOS."""
+    first = ("<|endoftext|>", "<|padding|>")
+    tokenizer = train(pre.ByteLevel(add_prefix_space=False), normalizers.NFC(), first)
+    tokenizer.add_tokens([" " * n for n in range(24, 1, -1)])
+    tokenizer.post_processor = with_bos(tokenizer, first[0])
+    save(tokenizer, folder, joined_merges=True)
+    return "gpt_neox", {"tokenizer_class": "GPTNeoXTokenizer"}
+
+
+def style_olmo2(folder: Path) -> Style:
+    """Its config names GPT-2's class, as Granite's does, but its pattern is the file's."""
+    tokenizer = train(then_bytes(pre.Split(Regex(LLAMA3), "removed", invert=True)))
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    save(tokenizer, folder, joined_merges=True)
+    named = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
+    return "olmo2", {"tokenizer_class": "GPT2Tokenizer", **named}
+
+
 def transcript(tokenizer: Any, seed: int, any_ids: bool) -> str:
     """What one generated string comes to. With any_ids, random ids are decoded too."""
     text = generate(seed)
@@ -292,19 +427,31 @@ STYLES: list[Callable[[Path], Style]] = [
     style_phi3,
     style_assorted_bytes,
     style_assorted_characters,
+    style_gemma_pieces,
+    style_gemma,
+    style_qwen3_5,
+    style_gpt_oss,
+    style_tekken,
+    style_glm,
+    style_gpt_neox,
+    style_olmo2,
 ]
 
 
 def main() -> None:
+    wanted = sys.argv[1:]
     for style in STYLES:
         folder = DATA / style.__name__.removeprefix("style_")
+        if wanted and folder.name not in wanted:
+            continue
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         model_type, config = style(folder)
         write(folder / "config.json", {"model_type": model_type})
         write(folder / "tokenizer_config.json", config)
         write(folder / "expected.json", expect(folder, 2000))
-    write(DATA / "real.json", {name: expect(name, 10000) for name in REAL})
+    if not wanted or "real" in wanted:
+        write(DATA / "real.json", {name: expect(name, 10000) for name in REAL})
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ func TestMegabyteWords(t *testing.T) {
 }
 
 func BenchmarkEncode(b *testing.B) {
-	for _, style := range []string{"llama3", "sentencepiece"} {
+	for _, style := range []string{"llama3", "sentencepiece", "qwen3_5", "gpt_oss"} {
 		tok := load(b, "testdata/"+style)
 		for _, c := range []struct{ name, unit string }{{"prose", "The model is the capital of France, and it's 2024. "}, {"word", "a"}} {
 			for _, size := range []int{1 << 14, 1 << 20} {
@@ -75,8 +75,8 @@ func BenchmarkEncode(b *testing.B) {
 	}
 }
 
-// largeFile makes up a tokenizer.json with Llama 3's numbers of tokens and merges.
-func largeFile() string {
+// largeFile makes up a tokenizer.json with so many tokens and merges. The first tokens are added ones too, which its config lists again.
+func largeFile(size, mergeCount, addedCount int) (file, config string) {
 	random := rand.New(rand.NewPCG(1, 2))
 	const letters = "Ġabcdef"
 	tokens := strings.Split(letters, "")
@@ -84,7 +84,7 @@ func largeFile() string {
 	for _, token := range tokens {
 		known[token] = true
 	}
-	for len(tokens) < 128_000 {
+	for len(tokens) < size {
 		if token := tokens[random.IntN(len(tokens))] + tokens[random.IntN(len(letters)-1)]; !known[token] {
 			known[token], tokens = true, append(tokens, token)
 		}
@@ -99,14 +99,28 @@ func largeFile() string {
 		}
 	}
 	const comma = ",\n      "
-	return fmt.Sprintf(`{"decoder": {"type": "ByteLevel"}, "model": {"vocab": {%s}, "merges": [%s]}}`,
-		strings.Join(vocab, comma), strings.Join(merges[:280_000], comma))
+	var added, byID []string
+	for id, token := range tokens[:addedCount] {
+		fields := fmt.Sprintf(`"content": %q, "lstrip": false, "normalized": false, "rstrip": false, "single_word": false, "special": false`, token)
+		added, byID = append(added, fmt.Sprintf(`{"id": %d, %s}`, id, fields)), append(byID, fmt.Sprintf(`"%d": {%s}`, id, fields))
+	}
+	file = fmt.Sprintf(`{"added_tokens": [%s], "decoder": {"type": "ByteLevel"}, "model": {"vocab": {%s}, "merges": [%s]}}`,
+		strings.Join(added, comma), strings.Join(vocab, comma), strings.Join(merges[:mergeCount], comma))
+	return file, `{"added_tokens_decoder": {` + strings.Join(byID, comma) + `}}`
 }
 
 func BenchmarkLoad(b *testing.B) {
-	dir, file := b.TempDir(), largeFile()
-	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), []byte(file), 0o644); err != nil {
-		b.Fatal(err)
+	b.Run("Llama3", func(b *testing.B) { benchmarkLoad(b, 128_000, 280_000, 256) })
+	b.Run("Gemma3", func(b *testing.B) { benchmarkLoad(b, 262_144, 515_000, 6_415) })
+}
+
+func benchmarkLoad(b *testing.B, size, merges, added int) {
+	dir := b.TempDir()
+	file, config := largeFile(size, merges, added)
+	for name, content := range map[string]string{"tokenizer.json": file, "tokenizer_config.json": config} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644); err != nil {
+			b.Fatal(err)
+		}
 	}
 	cpuTime := func() int64 {
 		var usage syscall.Rusage

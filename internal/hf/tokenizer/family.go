@@ -9,25 +9,44 @@ type family int
 const (
 	asWritten family = iota
 	gpt2
+	neoX
 	qwen2
+	qwen35
 	llama
+	gemma
+)
+
+var (
+	// classes has each family under its class's name, in lower case and without "fast".
+	classes = map[string]family{
+		"gpt2tokenizer": gpt2, "gptneoxtokenizer": neoX, "qwen2tokenizer": qwen2, "qwen3_5tokenizer": qwen35, "llamatokenizer": llama, "gemmatokenizer": gemma,
+	}
+
+	// usualFamilies has the family of each type of model whose config names no class.
+	usualFamilies = map[string]family{
+		"gpt2": gpt2, "opt": gpt2, "gpt_neox": neoX, "olmoe": neoX, "gemma2": gemma, "gemma3": gemma, "gemma3_text": gemma,
+		"qwen2_moe": qwen2, "qwen2_5_vl": qwen2, "qwen3": qwen2, "qwen3_moe": qwen2, "qwen3_next": qwen2, "qwen3_vl": qwen2, "qwen3_vl_moe": qwen2,
+	}
+
+	// fixedFamilies has the types of model whose published configs name the wrong class, so that none counts.
+	fixedFamilies = map[string]family{
+		"mistral": asWritten, "mistral3": asWritten, "ministral": asWritten, "ministral3": asWritten, "mixtral": asWritten, "phi3": asWritten,
+		"glm4_moe": asWritten, "granite": asWritten, "granitemoe": asWritten, "granitemoeshared": asWritten, "granitemoehybrid": asWritten,
+		"olmo2": asWritten, "olmo3": asWritten,
+		"qwen2": qwen2, "qwen3_5": qwen35, "qwen3_5_text": qwen35, "qwen3_5_moe": qwen35, "qwen3_5_moe_text": qwen35,
+	}
 )
 
 // family chooses as AutoTokenizer does, except that a class that contradicts the vocabulary is ignored.
 func (c *config) family(layout family, d *description) family {
-	var named family
-	switch class := strings.TrimSuffix(strings.ToLower(c.Class), "fast"); {
-	case c.modelType == "mistral" || c.modelType == "phi3":
-		named = asWritten
-	case class == "qwen2tokenizer", c.modelType == "qwen2", class == "" && c.modelType == "qwen3":
-		named = qwen2
-	case class == "gpt2tokenizer", class == "" && (c.modelType == "gpt2" || c.modelType == "opt"):
-		named = gpt2
-	case class == "llamatokenizer":
-		named = llama
+	named, fixed := fixedFamilies[c.modelType]
+	if !fixed && c.Class == "" {
+		named = usualFamilies[c.modelType]
+	} else if !fixed {
+		named = classes[strings.TrimSuffix(strings.ToLower(c.Class), "fast")]
 	}
 	byteLevel := layout == gpt2 || d.PreTokenizer.count("ByteLevel") > 0
-	if named == asWritten || byteLevel == (named == llama) {
+	if named == asWritten || byteLevel == (named == llama || named == gemma) {
 		return layout
 	}
 	return named
@@ -40,10 +59,12 @@ func (f family) describe(d *description, c *config) {
 	switch f {
 	case gpt2:
 		d.PreTokenizer = &component{Type: "ByteLevel", AddPrefixSpace: &prefixSpace}
-	case qwen2:
+	case neoX: // Its class drops the post-processor too.
+		d.Normalizer, d.PreTokenizer, d.PostProcessor = &component{Type: "NFC"}, &component{Type: "ByteLevel", AddPrefixSpace: &prefixSpace}, nil
+	case qwen2, qwen35:
 		d.Normalizer = &component{Type: "NFC"}
 		d.PreTokenizer = &component{Type: "Sequence", Pretokenizers: []*component{
-			{Type: "Split", Pattern: pattern{Regex: qwen2Regex}, Behavior: "Isolated"},
+			{Type: "Split", Pattern: pattern{Regex: map[family]string{qwen2: qwen2Regex, qwen35: qwen35Regex}[f]}, Behavior: "Isolated"},
 			{Type: "ByteLevel", AddPrefixSpace: &prefixSpace, UseRegex: new(false)},
 		}}
 	case llama:
@@ -51,21 +72,30 @@ func (f family) describe(d *description, c *config) {
 		if c.Legacy { // A space follows every special token too.
 			d.PreTokenizer.PrependScheme = "always"
 		}
-		d.Decoder = &component{Type: "Sequence", Decoders: []*component{
-			{Type: "Replace", Pattern: pattern{String: "▁"}, Content: " "}, {Type: "ByteFallback"}, {Type: "Fuse"},
-		}}
-		if prefixSpace {
+		if d.Decoder = pieceDecoder(); prefixSpace {
 			d.Decoder.Decoders = append(d.Decoder.Decoders, &component{Type: "Strip", Content: " ", Start: 1})
 		}
+	case gemma: // Its class also splits at spaces, but the normalizer has left none.
+		d.Normalizer, d.PreTokenizer, d.Decoder = &component{Type: "Replace", Pattern: pattern{String: " "}, Content: "▁"}, nil, pieceDecoder()
 	}
+}
+
+// pieceDecoder turns SentencePiece's tokens into text.
+func pieceDecoder() *component {
+	return &component{Type: "Sequence", Decoders: []*component{
+		{Type: "Replace", Pattern: pattern{String: "▁"}, Content: " "}, {Type: "ByteFallback"}, {Type: "Fuse"},
+	}}
 }
 
 // usualToken is the family's default for a named special token, or "".
 func (f family) usualToken(name string) string {
 	const end = "<|endoftext|>"
 	return map[family]map[string]string{
-		gpt2:  {"bos_token": end, "eos_token": end, "unk_token": end},
-		qwen2: {"eos_token": end, "unk_token": end, "pad_token": end},
-		llama: {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+		gpt2:   {"bos_token": end, "eos_token": end, "unk_token": end},
+		qwen2:  {"eos_token": end, "unk_token": end, "pad_token": end},
+		qwen35: {"eos_token": end, "unk_token": end, "pad_token": end},
+		neoX:   {"bos_token": end, "eos_token": end, "unk_token": end, "pad_token": "<|padding|>"},
+		gemma:  {"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
+		llama:  {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 	}[f][name]
 }

@@ -24,7 +24,10 @@ type expected struct {
 
 const batch = 100
 
-var styles = []string{"gpt2", "opt", "llama3", "qwen2", "sentencepiece", "llama2", "mistral", "phi3", "assorted_bytes", "assorted_characters"}
+var styles = []string{
+	"gpt2", "opt", "llama3", "qwen2", "sentencepiece", "llama2", "mistral", "phi3", "assorted_bytes", "assorted_characters",
+	"gemma_pieces", "gemma", "qwen3_5", "gpt_oss", "tekken", "gpt_neox", "olmo2", "glm",
+}
 
 func readJSON[T any](t testing.TB, path string) (v T) {
 	t.Helper()

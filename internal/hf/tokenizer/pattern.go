@@ -25,6 +25,9 @@ const (
 	qwen2Regex  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
+// qwen35Regex is qwen2Regex, with combining marks counted as letters.
+const qwen35Regex = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
 // BLOOM's expression, which other tokenizers have copied, has a set within a set. The flat one means the same.
 const (
 	bloomRegex = ` ?[^(\s|[.,!?…。，、।۔،])]+`

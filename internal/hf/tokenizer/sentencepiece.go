@@ -104,8 +104,9 @@ func parsePiece(data []byte) (piece, error) {
 // first. SentencePiece stores no merges: it joins whichever neighbors make the
 // best-scoring piece, and the leftmost among equals. Llama's runs of spaces
 // all score the same, and putting longer pieces first grows them from the left too.
+// Gemma's runs of spaces are user-defined pieces. As added tokens they never match, since they are spelled with ▁.
 func deriveMerges(pieces []piece) (merges [][2]string, _ error) {
-	pieces = slices.DeleteFunc(slices.Clone(pieces), func(p piece) bool { return p.kind != kindNormal })
+	pieces = slices.DeleteFunc(slices.Clone(pieces), func(p piece) bool { return p.kind != kindNormal && p.kind != kindUserDefined })
 	slices.SortStableFunc(pieces, func(a, b piece) int {
 		return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(len(b.text), len(a.text)))
 	})
