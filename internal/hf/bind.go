@@ -80,6 +80,9 @@ func (b *binder) bind(ctx context.Context) error {
 		return err
 	}
 	for i := range places {
+		if b.planning && places[i].Stack.Units > 0 {
+			continue // They are nearly all the tensors, and they add nothing to the config.
+		}
 		weights, err := b.sources(ctx, &places[i])
 		if err != nil {
 			return err
@@ -97,7 +100,7 @@ func (b *binder) bind(ctx context.Context) error {
 		}
 		b.say(progress.Note, "%s states no dtype; its weights are %s", configFile, m.Config.DType)
 	}
-	if err := b.bindCacheScales(ctx); err != nil {
+	if err := b.bindCacheScales(ctx); err != nil || b.planning {
 		return err
 	}
 	if err := b.dropZeroBiases(ctx, places); err != nil {

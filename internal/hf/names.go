@@ -22,7 +22,7 @@ const languageModel = "language_model"
 // naming relates the names that an architecture gives its tensors to those in a checkpoint.
 type naming struct {
 	prefix       string // The architecture's.
-	nested       bool   // The config has a text_config.
+	nested       bool   // The config has a text_config. Qwen2.5-VL's tensors are not nested all the same.
 	storedNested bool   // A stored tensor is in a languageModel, as some that have no text_config are.
 }
 
@@ -48,9 +48,9 @@ func (n *naming) spellings(module string) []string {
 		current = n.prefix + languageModel + "." + rest
 	}
 	switch {
-	case n.nested:
+	case n.nested && n.storedNested:
 		return []string{current, older}
-	case n.storedNested:
+	case n.nested || n.storedNested:
 		return []string{current, older, module}
 	}
 	return []string{module}

@@ -89,6 +89,9 @@ func (b *binder) planes(ctx context.Context, place *arch.Place, s quant.Scheme) 
 		return nil, b.undeclared(t)
 	}
 	for _, want := range s.Tensors(place.Period*place.Turns, place.Cols.Len()) {
+		if want.Optional && b.find(place.NameOf(0), want.Names...) == nil {
+			continue // This spares a search among all the experts.
+		}
 		tensors := b.findEach(companions(place.Name, want.Names...), place.Copies())
 		for expert, t := range tensors {
 			switch {
@@ -198,7 +201,7 @@ func (b *binder) checkImplied(ctx context.Context, t *stored, implied *quant.Imp
 func (b *binder) dropZeroBiases(ctx context.Context, places []arch.Place) error {
 	for i := range places {
 		place := &places[i]
-		if !b.schemes[place.Param].Stored() {
+		if !b.schemes[place.Param].Stored() || b.find(place.NameOf(0), "bias") == nil {
 			continue
 		}
 		rows := place.Period * place.Turns

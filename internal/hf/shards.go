@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotseat/hotseat/internal/hf/checkpoint"
+	"github.com/hotseat/hotseat/internal/hf/folder"
+	"github.com/hotseat/hotseat/internal/hf/jsonscan"
 )
 
 // formats gives, for each load format, the usual name of each kind of weights
@@ -120,23 +122,37 @@ func (o *opener) readIndex(ctx context.Context, name string) (map[string]string,
 	if err := o.need(ctx, o.model, name); err != nil {
 		return nil, err
 	}
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
-	}
 	path := o.model.path(name)
-	if err := o.readJSON(path, &index); err != nil {
+	defer o.watch.reading(path)()
+	data, err := folder.Read(path)
+	if err != nil {
 		return nil, err
 	}
-	if len(index.WeightMap) == 0 {
+	const leastBytes = 80 // Of a real entry.
+	c, owners := &jsonscan.Cursor{Data: string(data)}, make(map[string]string, len(data)/leastBytes)
+	var shard, clean string // The next tensor is likely to be in the same one.
+	c.Each('{', '}', func() {
+		if c.Key() != "weight_map" {
+			c.Skip()
+			return
+		}
+		c.Each('{', '}', func() {
+			tensor, named := c.Key(), c.Text()
+			if named != shard || clean == "" {
+				if shard, clean = named, filepath.Clean(named); !filepath.IsLocal(shard) {
+					c.Fail("%.200s is in %.200q, which is outside the model's folder", tensor, shard)
+				}
+			}
+			owners[tensor] = clean
+		})
+	})
+	if err := c.Finish(); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if len(owners) == 0 {
 		return nil, fmt.Errorf("%s has no weight_map", path)
 	}
-	for tensor, shard := range index.WeightMap {
-		if !filepath.IsLocal(shard) {
-			return nil, fmt.Errorf("%s puts %s in %q, which is outside the model's folder", path, tensor, shard)
-		}
-		index.WeightMap[tensor] = filepath.Clean(shard)
-	}
-	return index.WeightMap, nil
+	return owners, nil
 }
 
 // readHeaders reads several at once, since on remote storage each costs a few round trips.

@@ -22,6 +22,7 @@ type view struct {
 	Rows, Cols           int
 	RowStride, ColStride int64
 
+	size            int64 // Of a value, in bytes.
 	matrix          device.Matrix
 	index, row, col int  // The index is that of a stack's matrix.
 	exact           bool // The device takes float32, whatever the plan's dtype.
@@ -31,20 +32,15 @@ type view struct {
 
 // crop gives the rows × cols values of v that begin at (row, col).
 func (v view) crop(row, col, rows, cols int) view {
-	v.Offset += (int64(row)*v.RowStride + int64(col)*v.ColStride) * v.size()
+	v.Offset += (int64(row)*v.RowStride + int64(col)*v.ColStride) * v.size
 	v.row, v.col, v.Rows, v.Cols = v.row+row, v.col+col, rows, cols
 	return v
 }
 
-func (v view) size() int64 {
-	if v.packed != nil {
-		return v.packed.Bytes(v.packed.band)
-	}
-	return int64(v.DType.Size())
-}
-
 // end is the offset just past the last value.
-func (v view) end() int64 { return v.crop(v.Rows-1, v.Cols-1, 1, 1).Offset + v.size() }
+func (v view) end() int64 {
+	return v.Offset + (int64(v.Rows-1)*v.RowStride+int64(v.Cols-1)*v.ColStride+1)*v.size
+}
 
 // transposed reports whether the file holds v column by column.
 func (v view) transposed() bool { return v.Cols > 1 && v.Rows > 1 && v.ColStride > v.RowStride }
@@ -53,9 +49,9 @@ func (v view) transposed() bool { return v.Cols > 1 && v.Rows > 1 && v.ColStride
 // apart, each of length values that are step bytes apart.
 func (v view) lines() (count, length int, pitch, step int64) {
 	if v.transposed() {
-		return v.Cols, v.Rows, v.ColStride * v.size(), v.RowStride * v.size()
+		return v.Cols, v.Rows, v.ColStride * v.size, v.RowStride * v.size
 	}
-	return v.Rows, v.Cols, v.RowStride * v.size(), v.ColStride * v.size()
+	return v.Rows, v.Cols, v.RowStride * v.size, v.ColStride * v.size
 }
 
 // tileType is the type that a device takes v's values in, in a plan of dtype t.
@@ -115,7 +111,7 @@ func locate(parts []model.Part, weights []hf.Weight, limit int64) ([]view, error
 	for _, w := range weights {
 		byParam[w.Param] = append(byParam[w.Param], w)
 	}
-	views := make([]view, 0, len(parts))
+	views := make([]view, 0, 2*len(parts))
 	for _, part := range parts {
 		stack := part.Param
 		stack.Expert = 0
@@ -134,7 +130,10 @@ func locate(parts []model.Part, weights []hf.Weight, limit int64) ([]view, error
 		}
 	}
 	slices.SortFunc(views, func(a, b view) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Offset, b.Offset))
+		if a.File != b.File {
+			return cmp.Compare(a.File, b.File)
+		}
+		return cmp.Compare(a.Offset, b.Offset)
 	})
 	return views, nil
 }
@@ -170,7 +169,7 @@ func turns(w hf.Weight, part model.Part) iter.Seq2[hf.Weight, model.Part] {
 }
 
 func plainView(w hf.Weight, part model.Part) view {
-	v := view{File: w.File, Offset: w.Offset, DType: w.DType, RowStride: w.RowStride, ColStride: w.ColStride}
+	v := view{File: w.File, Offset: w.Offset, DType: w.DType, RowStride: w.RowStride, ColStride: w.ColStride, size: int64(w.DType.Size())}
 	v = v.crop(part.Rows.Start, part.Cols.Start, part.Rows.Len, part.Cols.Len)
 	v.matrix, v.index, v.row, v.col, v.exact = part.Matrix, part.Index, part.Row, part.Col, part.Format.Values == arch.Float32
 	if part.Rows.Len == 1 {
@@ -206,7 +205,7 @@ func cut(views []view, limit int64) []piece {
 		first, end, n := views[0], views[0].end(), 1
 		for ; n < len(views); n++ {
 			v := views[n]
-			if v.File != first.File || v.Offset > end || v.DType != first.DType || v.size() != first.size() || (v.Offset-first.Offset)%v.size() != 0 {
+			if v.File != first.File || v.Offset > end || v.DType != first.DType || v.size != first.size || (v.Offset-first.Offset)%v.size != 0 {
 				break
 			}
 			end = max(end, v.end())
@@ -242,7 +241,7 @@ func merge(pieces []piece, limit int64, t dtype.Type) []piece {
 }
 
 func cutRun(pieces []piece, run []view, end, limit int64) []piece {
-	size := run[0].size()
+	size := run[0].size
 	limit = max(limit/size, 1) * size
 	for start := run[0].Offset; start < end; {
 		for run[0].end() <= start {

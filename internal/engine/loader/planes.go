@@ -63,7 +63,7 @@ func packedView(w hf.Weight, part model.Part, limit int64) view {
 	if p.Transposed {
 		first, last = p.whole.left/p.Wide/p.band, (p.whole.right-1)/p.Wide/p.band
 	}
-	bands := view{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1, packed: p}
+	bands := view{File: w.File, Offset: w.Offset, RowStride: 1, ColStride: 1, size: p.Bytes(p.band), packed: p}
 	return bands.crop(first, 0, last-first+1, 1)
 }
 
@@ -148,11 +148,24 @@ func (w *worker) putSlab(s slab) error {
 }
 
 func (w *worker) putWindow(s slab, data []byte, stride int) error {
-	tile := device.Tile{Index: s.index, Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
+	tile := s.tile(data, stride)
+	if s.Tall == 1 { // Otherwise expand has checked each row before it repeated it.
+		if err := w.checkScales(&s, tile); err != nil {
+			return err
+		}
+	}
+	return w.uploader.Put(s.matrix, s.toRow+s.top-s.whole.top, s.left-s.whole.left, tile)
+}
+
+func (s *slab) tile(data []byte, stride int) device.Tile {
+	return device.Tile{Index: s.index, Plane: s.Plane, Data: data, Rows: s.rows(), Cols: s.cols(), Stride: stride}
+}
+
+func (w *worker) checkScales(s *slab, tile device.Tile) error {
 	if scales := s.Plane == arch.ScalePlane || s.Plane == arch.RowScalePlane; scales && !finite(tile, s.format.Encoding(s.Plane), w.dtype) {
 		return scaleError{s.param}
 	}
-	return w.uploader.Put(s.matrix, s.toRow+s.top-s.whole.top, s.left-s.whole.left, tile)
+	return nil
 }
 
 // rewriteSlab makes tiles of a slab that is outside the stage, and sends them.

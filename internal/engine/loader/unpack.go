@@ -20,6 +20,9 @@ func (w *worker) expand(tile []byte, s slab) error {
 		if err := w.unpack(tile[:rowBytes], &s); err != nil {
 			return err
 		}
+		if err := w.checkScales(&s, s.tile(tile, s.cols())); err != nil {
+			return err
+		}
 		for n := rowBytes; n < alike*rowBytes; n *= 2 {
 			copy(tile[n:alike*rowBytes], tile[:n])
 		}

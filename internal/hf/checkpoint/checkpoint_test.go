@@ -128,7 +128,7 @@ func TestLiesAreRefusedInLittleMemory(t *testing.T) {
 		{one(strings.Repeat("1,", 4<<20)+"1", "0, 4"), "more than 8 numbers"},
 		{safetensors(`{"a": ` + tensor("2", "0, 8") + `, "b": ` + tensor("2", "4, 12") + `}`), "a and b overlap"},
 		{safetensors(`{"a": ` + tensor("2", "0, 8") + `, "a": ` + tensor("2", "8, 16") + `}`), "listed twice"},
-		{safetensors(`{"__metadata__": ` + strings.Repeat("[", 8<<20)), "depth"},
+		{safetensors(`{"__metadata__": ` + strings.Repeat("[", 8<<20)), "nest deeper"},
 
 		{fixture(t, "object.pt"), `"argparse.Namespace", which is not part of a plain state dict`},
 		{torch("cos\ngetcwd\n)R."), `"os.getcwd"`},

@@ -17,7 +17,6 @@ const (
 	maxMerges     = 1 << 22
 	maxTokenBytes = 1 << 10 // of an added token or a SentencePiece piece
 	maxAddedBytes = 1 << 20 // of all added tokens
-	maxDepth      = 32      // of JSON
 	maxSection    = 1 << 18 // bytes of JSON that describe a component
 	maxSteps      = 32      // in a sequence of components
 	maxPattern    = 1 << 12 // bytes of a regular expression
