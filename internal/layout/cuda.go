@@ -18,6 +18,7 @@ const (
 	MaxVocab    = 1 << 19
 	maxResidual = 16384 // The widest row that the norm kernels hold in registers.
 	maxHeadDim  = 512
+	maxSlice    = 256 // The most of a head that one warp holds.
 
 	// A warp routes a token. It keeps every expert's score in shared memory, and has a lane for each choice and for each group.
 	maxExperts = 1024
@@ -41,6 +42,14 @@ type CUDA struct{}
 
 // Padded is a side of a matrix, or a buffer's row, as it is stored.
 func Padded(n int) int { return roundUp(n, Align) }
+
+// HeadSlices is how many warps share a head: flash.cuh's SLICES.
+func HeadSlices(headDim int) int {
+	if headDim > maxSlice {
+		return 4
+	}
+	return 1
+}
 
 // PartialBytes is the size of one head's result over part of a sequence: attention.cuh's Part.
 func PartialBytes(headDim int) int { return (headDim + 4) * 4 }
@@ -174,8 +183,8 @@ func (r CUDA) Check(w Widths, caches ...Cache) error {
 			e.Chosen, e.Count, max(e.Groups, 1), maxChosen, maxExperts)
 	}
 	for _, c := range caches {
-		if c.HeadDim%16 != 0 || c.HeadDim > maxHeadDim {
-			return fmt.Errorf("this model's heads are %d wide, and a GPU needs a multiple of 16 up to %d", c.HeadDim, maxHeadDim)
+		if c.HeadDim%(16*HeadSlices(c.HeadDim)) != 0 || c.HeadDim > maxHeadDim {
+			return fmt.Errorf("this model's heads are %d wide, and a GPU needs a multiple of 16 up to %d, or of 64 up to %d", c.HeadDim, maxSlice, maxHeadDim)
 		}
 		if most := PartialsBytes / PartialBytes(c.HeadDim); c.Heads > most {
 			return fmt.Errorf("this model has %d attention heads, and a GPU allows up to %d of their size", c.Heads, most)

@@ -2,9 +2,11 @@ package cuda
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -13,6 +15,7 @@ import (
 type cache struct {
 	layout.Cache
 	*attentionKernels
+	*rotaryKernels
 	at, scales nvidia.Address
 	layerBytes int
 }
@@ -24,7 +27,8 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 	}
 	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
 	c.group.limits[shape.Group].tighten(limitsFor(shape, c.gpu))
-	kv := &cache{Cache: shape, attentionKernels: c.kernelsFor(shape.HeadDim), layerBytes: bytes / shape.Layers}
+	v := c.variant.attending(shape.HeadDim, shape.FP8, shape.Variant)
+	kv := &cache{Cache: shape, attentionKernels: kernelsOf[attentionKernels](c, v), rotaryKernels: kernelsOf[rotaryKernels](c, v), layerBytes: bytes / shape.Layers}
 	if kv.at, err = r.allocate(device.KV, bytes, c.take); err != nil || !shape.FP8 {
 		return kv, err
 	}
@@ -44,13 +48,14 @@ func (kv *cache) layerScales(layer int) nvidia.Address {
 // rotary is a rotation's frequencies, and its angles in the current step.
 type rotary struct {
 	layout.Rotary
-	kernels         *attentionKernels
+	kernels         *rotaryKernels
 	angles, invFreq nvidia.Address
 }
 
 func (r *rank) Rotary(rotation layout.Rotary) (_ device.Rotary, err error) {
 	c, tokens := r.card, r.card.group.config.Plan.MaxTokens
-	made := &rotary{Rotary: rotation, kernels: c.kernelsFor(rotation.HeadDim)}
+	v := c.variant.attending(rotation.HeadDim, c.group.config.Plan.FP8Cache, layout.BasicAttention) // The angles are the same in all.
+	made := &rotary{Rotary: rotation, kernels: kernelsOf[rotaryKernels](c, v)}
 	r.rotaries = append(r.rotaries, made)
 	made.angles, err = r.allocate(device.Workspace, rules.RotaryBytes(rotation, tokens), func(bytes int) nvidia.Address {
 		at := c.take(bytes)
@@ -73,7 +78,8 @@ func (o *ops) launchAngles() {
 type attention struct {
 	out, qkv, cache, parts                    nvidia.Address
 	outStride, stride, group, kvHeads, window int32
-	scales                                    nvidia.Address
+	scales, gates, sinks                      nvidia.Address
+	sharpness, softCap                        float32
 }
 
 func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
@@ -82,33 +88,51 @@ func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
 	paging, layerCache, group := c.headers.Plus(pagingOffset(kv.Group)), kv.at.Plus(a.Layer*kv.layerBytes), kv.Heads/kv.KVHeads
 	o.rotate(from, paging, layerCache, a)
 
-	layer := bytesOf([]attention{{
+	root := float32(math.Sqrt(float64(kv.HeadDim)))
+	args := attention{
 		out: to.at, qkv: from.at, cache: layerCache, parts: c.scratch[layout.Partials].At,
 		outStride: int32(to.stride), stride: int32(from.stride),
 		group: int32(group), kvHeads: int32(kv.KVHeads), window: int32(cmp.Or(kv.Window, 1<<30)),
-		scales: kv.layerScales(a.Layer),
-	}})
-	tasks := c.encoder.tasks(kv.Group, c.shape)
-	prefills := tasks.prefills * kv.KVHeads * ceilDiv(group, prefillRows(kv.HeadDim))
+		scales: kv.layerScales(a.Layer), sinks: addressOf(a.Sinks), sharpness: cmp.Or(a.Scale*root, 1), softCap: a.SoftCap * root,
+	}
+	if a.Gated {
+		args.gates = from.at.Plus((kv.Heads + a.KV.Projections()*kv.KVHeads) * kv.HeadDim * narrowBytes)
+	}
+	layer, tasks, s := bytesOf([]attention{args}), c.encoder.tasks(kv.Group, c.shape), attentionShapeOf(kv.HeadDim, kv.FP8)
+	prefills := tasks.prefills * kv.KVHeads * ceilDiv(group, s.rows)
 	decodes := tasks.decodes * kv.KVHeads * ceilDiv(group, decodeHeads)
 	if prefills > 0 {
-		c.launchWith(paging, kv.prefill, nvidia.Grid{X: prefills + ceilDiv(decodes, prefillWarps), Threads: prefillWarps * warp}, layer)
+		c.launchWith(paging, kv.prefill, nvidia.Grid{X: prefills + ceilDiv(decodes, s.peers), Threads: prefillWarps * warp}, layer)
 	} else {
-		c.launchWith(paging, kv.decode, nvidia.Grid{X: decodes, Threads: warp}, layer)
+		c.launchWith(paging, kv.decode, nvidia.Grid{X: decodes, Threads: s.slices * warp}, layer)
 	}
 	c.launchWith(paging, kv.merge, nvidia.Grid{X: min(tasks.merges*kv.Heads, 4*c.gpu.Multiprocessors), Threads: mergeThreads}, layer)
+}
+
+// rotateExtras is rotary.cu's Extras.
+type rotateExtras struct {
+	normOffset, queryGain float32
+	gainPeriod            int32
+	valueNorm, keyIsValue bool
 }
 
 // rotate readies the queries, and adds the keys and values to a layer's cache.
 func (o *ops) rotate(qkv *buffer, paging, layerCache nvidia.Address, a device.Attention) {
 	kv, angles, pairs := a.Cache.(*cache), nvidia.Address(0), 0
+	extras := rotateExtras{normOffset: a.QueryNorm.Offset, valueNorm: a.ValueNorm, keyIsValue: a.KV == arch.KeyIsValue}
 	if r, rotates := a.Rotary.(*rotary); rotates {
 		angles, pairs = r.angles, len(r.InvFreq)
+		extras.queryGain, extras.gainPeriod = r.QueryGain, int32(r.GainPeriod)
 	}
-	grid := nvidia.Grid{X: o.rows(qkv), Y: ceilDiv(kv.Heads+2*kv.KVHeads, rotateThreads/(kv.HeadDim/8)), Threads: rotateThreads}
+	kvHeads := kv.KVHeads
+	if a.KV == arch.BorrowedKV {
+		kvHeads = 0
+	}
+	grid := nvidia.Grid{X: o.rows(qkv), Y: ceilDiv(kv.Heads+2*kvHeads, rotateThreads/(kv.HeadDim/8)), Threads: rotateThreads}
 	if grid.X > maxReplayedRows { // The card is full anyway, and longer blocks keep more loads in flight.
 		grid.Y = ceilDiv(grid.Y, rotateRuns)
 	}
-	o.card.launch(kv.rotate, grid, paging, qkv.at, qkv.stride, kv.Heads, kv.KVHeads, layerCache,
-		addressOf(a.QueryNorm.Weight), addressOf(a.KeyNorm.Weight), a.QueryNorm.Epsilon, angles, pairs, kv.layerScales(a.Layer))
+	o.card.launch(kv.rotate, grid, paging, qkv.at, qkv.stride, kv.Heads, kvHeads, layerCache,
+		addressOf(a.QueryNorm.Weight), addressOf(a.KeyNorm.Weight), a.QueryNorm.Epsilon, angles, pairs, kv.layerScales(a.Layer),
+		bytesOf([]rotateExtras{extras}))
 }

@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"fmt"
+
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -11,57 +13,81 @@ const (
 	rotateRuns    = 3
 	decodeHeads   = 16
 	prefillWarps  = 4
-	prefillSpan   = 64
 	mergeThreads  = 512
 )
 
+// attentionShape is the sizes that flash.cuh and prefill.cuh derive from a head's, under the same names.
+type attentionShape struct {
+	slices, slice     int
+	peers, span, rows int // Of a block of prefill.
+	pageBytes         int // A StagedPage.
+	fp8               bool
+}
+
+func attentionShapeOf(headDim int, fp8Cache bool) attentionShape {
+	s := attentionShape{slices: layout.HeadSlices(headDim), fp8: fp8Cache}
+	s.slice, s.peers = headDim/s.slices, prefillWarps/s.slices
+	if s.span, s.rows = s.peers*layout.BlockSize, s.peers*16; s.slice <= 128 {
+		s.rows *= 2
+	}
+	if s.pageBytes = 2 * layout.BlockSize * (s.slice + 8) * narrowBytes; fp8Cache {
+		s.pageBytes = 2 * layout.BlockSize * (s.slice/16 | 1) * 16
+	}
+	return s
+}
+
+// decodeBytes is the shared memory of a block of decode.
+func (s attentionShape) decodeBytes() int {
+	const stages, scoresBytes = 2, 16 * layout.BlockSize * 4
+	switch {
+	case s.slices == 1:
+		return stages * s.pageBytes
+	case s.fp8:
+		return s.slices * (stages*s.pageBytes + scoresBytes)
+	}
+	return s.slices * (s.pageBytes + scoresBytes)
+}
+
 // residentDecodes is how many blocks of decode a multiprocessor holds.
 func residentDecodes(c layout.Cache, gpu nvidia.GPU) int {
-	const stages, overhead = 2, 1 << 10
-	return sharedBytes(gpu) / (stages*stagedPageBytes(c) + overhead)
+	const overhead = 1 << 10
+	return sharedBytes(gpu) / (attentionShapeOf(c.HeadDim, c.FP8).decodeBytes() + overhead)
 }
 
-// stagedPageBytes is the size of decode.cuh's StagedPage.
-func stagedPageBytes(c layout.Cache) int {
-	if c.FP8 {
-		return 2 * layout.BlockSize * (c.HeadDim/16 | 1) * 16
-	}
-	return 2 * layout.BlockSize * (c.HeadDim + 8) * narrowBytes
-}
-
-// prefillRows is how many query rows a block of prefill takes.
-func prefillRows(headDim int) int {
-	if headDim <= 128 {
-		return 128
-	}
-	return 64
-}
-
-// attentionKernels is the kernels that are compiled for one head size.
+// attentionKernels is the kernels that attend to one kind of cache.
 type attentionKernels struct {
-	angles, rotate, prefill, decode, merge *nvidia.Kernel
+	prefill, decode, merge *nvidia.Kernel
 }
 
 // modules lists the files that a variant uses.
 func (k *attentionKernels) modules(v variant) []module {
-	prefill := module{"prefill.cu", (prefillRows(v.headDim) + 2*prefillSpan) * (v.headDim + 8) * narrowBytes, named{"prefill": &k.prefill}}
-	if v.hopper() && (v.headDim == 64 || v.headDim == 128) {
-		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (prefillRows(v.headDim)+4*prefillSpan)*v.headDim*narrowBytes
+	s := attentionShapeOf(v.headDim, v.fp8Cache)
+	prefill := module{"prefill.cu", s.slices * (s.rows + 2*s.span) * (s.slice + 8) * narrowBytes, named{"prefill": &k.prefill}}
+	switch {
+	case v.hopper() && v.headDim == 256 && v.extended: // Basic attention keeps the kernel that has been run on a card.
+		prefill.file, prefill.sharedBytes = "hopper_prefill_256.cu", (s.rows+2*s.span)*v.headDim*narrowBytes
+	case v.hopper() && (v.headDim == 64 || v.headDim == 128):
+		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (s.rows+4*s.span)*v.headDim*narrowBytes
 	}
 	if v.fp8Cache { // The padding of the pages that decodeOrPick stages may need a little more.
-		stages := 2 * prefillRows(v.headDim) / prefillSpan
-		prefill.sharedBytes = max(prefill.sharedBytes, prefillWarps*stages*stagedPageBytes(layout.Cache{HeadDim: v.headDim, FP8: true}))
+		stages := 2 * s.rows / s.span
+		prefill.sharedBytes = max(prefill.sharedBytes, prefillWarps*stages*s.pageBytes)
 	}
-	return []module{
-		{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}},
-		{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}},
-		prefill,
-	}
+	return []module{{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}}, prefill}
 }
 
-// kernelsFor gives the attention kernels of a head size.
-func (c *card) kernelsFor(headDim int) *attentionKernels {
-	v := c.variant
-	v.headDim, v.fp8Cache = headDim, c.group.config.Plan.FP8Cache
-	return kernelsOf[attentionKernels](c, v)
+// rotaryKernels is the kernels that come before those.
+type rotaryKernels struct {
+	angles, rotate *nvidia.Kernel
+}
+
+func (k *rotaryKernels) modules(variant) []module {
+	return []module{{"rotary.cu", 0, named{"angles": &k.angles, "rotate": &k.rotate}}}
+}
+
+// attending gives the variant that compiles the kernels of attention.
+func (v variant) attending(headDim int, fp8Cache bool, kind layout.Variant) variant {
+	v.headDim, v.fp8Cache, v.extended = headDim, fp8Cache, kind >= layout.ExtendedAttention
+	v.defines = fmt.Sprintf("EXTENDED=%t CAPPED=%t", v.extended, kind >= layout.CappedAttention)
+	return v
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -62,11 +63,10 @@ func TestKernelsCompile(t *testing.T) {
 		{86, dtype.BFloat16, 128, true},
 		{80, dtype.BFloat16, 16, true},
 	} {
-		v := compiler.variantFor(c.arch, 0, c.dtype)
-		v.headDim, v.fp8Cache = c.headDim, c.fp8Cache
+		v := compiler.variantFor(c.arch, 0, c.dtype).attending(c.headDim, c.fp8Cache, layout.BasicAttention)
 		t.Run(fmt.Sprintf("%d%s/%s/%d/fp8-cache=%t", c.arch, v.options()[0], v.dtype, v.headDim, v.fp8Cache), func(t *testing.T) {
 			t.Parallel()
-			modules := new(attentionKernels).modules(v)
+			modules := attentionModules(v)
 			if !v.fp8Cache {
 				modules = slices.Concat(modules, new(kernels).modules(v), []module{{file: "limits.cu"}})
 			}
@@ -134,8 +134,7 @@ func TestExpertKernelsCompile(t *testing.T) {
 func TestDecodeKernelsCompileToLegalCopies(t *testing.T) {
 	compiler := newCompiler(realNVRTC(t), "")
 	for _, headDim := range []int{32, 48, 80, 96, 112, 256} {
-		v := compiler.variantFor(90, 0, dtype.BFloat16)
-		v.headDim = headDim
+		v := compiler.variantFor(90, 0, dtype.BFloat16).attending(headDim, false, layout.BasicAttention)
 		for _, v.fp8Cache = range []bool{false, true} {
 			checkCompiles(t, compiler, v, module{file: "decode.cu"}, 90)
 		}

@@ -36,7 +36,7 @@ type taskLimits struct {
 func limitsFor(c layout.Cache, gpu nvidia.GPU) taskLimits {
 	return taskLimits{
 		Window:        c.Window,
-		PrefillTokens: max(1, prefillRows(c.HeadDim)/(c.Heads/c.KVHeads)),
+		PrefillTokens: max(1, attentionShapeOf(c.HeadDim, c.FP8).rows/(c.Heads/c.KVHeads)),
 		DecodeTasks:   max(1, gpu.Multiprocessors*residentDecodes(c, gpu)/c.KVHeads),
 		Parts:         layout.PartialsBytes / (c.Heads * layout.PartialBytes(c.HeadDim)),
 	}

@@ -17,6 +17,23 @@ struct Attention {
   int window;
   const Scales *scales;
 
+  // Only EXTENDED kernels read the rest.
+  const Narrow *gates; // Where they start in qkv, or null.
+  const float *sinks;  // One for each head, or null.
+  float sharpness;     // The scores' scale times the root of HEAD_DIM.
+  float softCap;       // Times that root too.
+
+  // The scale of the scores goes along with that of the keys. Like weights, these two may be read before awaitInputs.
+  INLINE Scales scalesFor(int kvHead) const {
+    Scales s = scalesOf(scales, kvHead);
+    if (EXTENDED) s.key *= sharpness;
+    return s;
+  }
+  INLINE float sink(int head) const { return EXTENDED && sinks ? sinks[head] : MINUS_INFINITY; }
+
+  INLINE bool gated() const { return EXTENDED && gates; }
+  INLINE const Narrow *gatesOf(int row, int head) const { return gates + u64(row) * stride + head * HEAD_DIM; }
+
   // How many work items a task has, if one takes up to that many heads of a group.
   INLINE int items(int heads) const { return kvHeads * ((group + heads - 1) / heads); }
 };

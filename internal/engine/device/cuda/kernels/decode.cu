@@ -7,12 +7,12 @@
 #include "attention.cuh"
 #include "decode.cuh"
 
-// A block is one warp.
-KERNEL __launch_bounds__(WARP) void decode(const Paging *paging, Attention a) {
-  constexpr int STAGES = 2;
-  __shared__ alignas(16) StagedPage ring[STAGES];
+// A block is a warp for each slice. Two blocks of one stage keep memory as busy as one of two would.
+KERNEL __launch_bounds__(SLICES *WARP) void decode(const Paging *paging, Attention a) {
+  constexpr int STAGES = SLICES > 1 && !FP8_CACHE ? 1 : 2;
+  __shared__ alignas(16) StagedPage rings[SLICES][STAGES];
   releaseNext();
-  decodeItem<STAGES>(paging, a, blockIdx.x, ring);
+  decodeItem<STAGES>(paging, a, blockIdx.x, rings[ownSlice()]);
 }
 
 constexpr int MERGE_THREADS = 512;
@@ -34,8 +34,12 @@ KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Paging *paging, Attenti
     int item = first + team / crew, head = item % heads;
     bool busy = team < crews * crew && item < items;
     Merge split = paging->merges[busy ? item / heads : 0];
-    awaitInputs();
     float top = NO_SCORE, sum = 0;
+    if (EXTENDED && member == 0)
+      top = __fdividef(a.sink(head) * LOG2_E, scale), sum = 1; // A sink is a part with no values.
+    awaitInputs();
+    uint2 gates = {};
+    if (a.gated() && busy) gates = *reinterpret_cast<const uint2 *>(a.gatesOf(split.row, head) + col);
     float4 x = {};
     auto absorb = [&](const Part &part) {
       float4 y = *reinterpret_cast<const float4 *>(part.out + col);
@@ -54,6 +58,10 @@ KERNEL __launch_bounds__(MERGE_THREADS) void merge(const Paging *paging, Attenti
     if (busy && member == 0) {
 #pragma unroll 4
       for (int i = 1; i < min(crew, split.parts); i++) absorb(teams[team + i]);
+      if (a.gated()) {
+        float2 low = sigmoids(gates.x), high = sigmoids(gates.y);
+        x = make_float4(x.x * low.x, x.y * low.y, x.z * high.x, x.w * high.y);
+      }
       *reinterpret_cast<uint2 *>(a.out + u64(split.row) * a.outStride + head * HEAD_DIM + col) =
           make_uint2(narrowPair(x.x / sum, x.y / sum), narrowPair(x.z / sum, x.w / sum));
     }

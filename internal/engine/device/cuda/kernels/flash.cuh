@@ -4,13 +4,20 @@
 // A query row is one head of one token. The heads that share a KV head are
 // neighbouring rows, so keys and values are read once for the whole group.
 
+// A warp's registers hold the output of a head of up to 256. A wider head is cut into slices, one for each
+// warp of a block. The warps have the same rows, and each reads only its own slice of the queries, keys and values.
+constexpr int SLICES = HEAD_DIM > 256 ? 4 : 1;
+constexpr int SLICE = HEAD_DIM / SLICES;
+
+INLINE int ownSlice() { return SLICES > 1 ? threadIdx.x / WARP : 0; }
+
 // Rows in shared memory are 16 bytes longer than their data, which spreads
 // the eight rows of a matrix load over all the banks.
-constexpr int PITCH = HEAD_DIM + 8;
-constexpr int PIECES = HEAD_DIM / 8; // Of 16 bytes, in a row.
+constexpr int PITCH = SLICE + 8;
+constexpr int PIECES = SLICE / 8; // Of 16 bytes, in a row.
 
 // Rows of FP8 are an odd number of runs apart, for the same reason.
-constexpr int ROW_RUNS = HEAD_DIM / RUN;
+constexpr int ROW_RUNS = SLICE / RUN;
 constexpr int FP8_PITCH = (ROW_RUNS | 1) * RUN;
 
 // Lower than any score, yet finite, so that a row that has seen nothing has no NaN.
@@ -21,8 +28,8 @@ struct Padded {
   INLINE int operator()(unsigned row, unsigned piece) const { return row * PITCH + piece * 8; }
 };
 
-// The warp copies a page of keys or of values. Rows past the sequence's end
-// become zeros, since whatever is there might be a NaN, which no mask removes.
+// The warp copies its slice of a page of keys or of values. Rows past the sequence's
+// end become zeros, since whatever is there might be a NaN, which no mask removes.
 template <bool ONCE = false, class Layout = Padded>
 INLINE void copyPage(Narrow *to, const Narrow *from, int rows, Layout at = {}) {
   unsigned lane = threadIdx.x % WARP;
@@ -31,7 +38,7 @@ INLINE void copyPage(Narrow *to, const Narrow *from, int rows, Layout at = {}) {
     // Where rows divide a warp evenly, this leaves the compiler constant offsets.
     unsigned row = WARP % PIECES ? (i + lane) / PIECES : i / PIECES + lane / PIECES;
     unsigned piece = (WARP % PIECES ? i + lane : lane) % PIECES;
-    copyAsync<ONCE>(to + at(row, piece), from + lane * 8 + i * 8, int(row) < rows);
+    copyAsync<ONCE>(to + at(row, piece), from + lane * 8 + i * 8 + row * (HEAD_DIM - SLICE), int(row) < rows);
   }
 }
 
@@ -43,7 +50,8 @@ template <bool ONCE> INLINE void copyPage(E4M3 *to, const E4M3 *from, int rows) 
     unsigned row = WARP % ROW_RUNS ? (i + lane) / ROW_RUNS : i / ROW_RUNS + lane / ROW_RUNS;
     unsigned run = (WARP % ROW_RUNS ? i + lane : lane) % ROW_RUNS;
     if (i + WARP <= PAGE * ROW_RUNS || row < PAGE)
-      copyAsync<ONCE>(to + row * FP8_PITCH + run * RUN, from + lane * RUN + i * RUN, int(row) < rows);
+      copyAsync<ONCE>(to + row * FP8_PITCH + run * RUN, from + lane * RUN + i * RUN + row * (HEAD_DIM - SLICE),
+                      int(row) < rows);
   }
 }
 
@@ -93,10 +101,15 @@ template <bool TRANSPOSED> INLINE uint2 loadRun(const E4M3 *page, int run) {
 // Turns a dot product into an exponent of 2.
 INLINE float scoreScale() { return LOG2_E / sqrtf(HEAD_DIM); }
 
+// A sink's part of a denominator, in which a dot product of top counts as 1. If it overflows, the output is rightly 0.
+INLINE float sinkWeight(float sink, float top) { return fastExp2(sink * LOG2_E - top * scoreScale()); }
+
+INLINE float2 sigmoids(unsigned pair) { return make_float2(sigmoid(widen(Narrow(pair))), sigmoid(widen(pair >> 16))); }
+
 // The state of TILES * 16 query rows, which take SPAN positions at a time.
 // A lane has two rows of each tile, its halves, laid out as multiplyAdd says.
 template <int TILES, int SPAN> struct Flash {
-  float out[TILES][HEAD_DIM / 8][4];
+  float out[TILES][SLICE / 8][4];
   float scores[TILES][SPAN / 8][4];
   float top[TILES][2]; // The greatest dot product so far.
   float sum[TILES][2]; // This lane's share of the softmax's denominator.
@@ -113,7 +126,7 @@ template <int TILES, int SPAN> struct Flash {
 #pragma unroll
     for (int i = 0; i < TILES * SPAN / 2; i++) scores[i / (SPAN / 2)][i / 4 % (SPAN / 8)][i % 4] = 0;
 #pragma unroll
-    for (int k = 0; k < HEAD_DIM / 16; k++) {
+    for (int k = 0; k < SLICE / 16; k++) {
       uint4 q[TILES];
 #pragma unroll
       for (int tile = 0; tile < TILES; tile++) q[tile] = query(tile, k);
@@ -139,6 +152,41 @@ template <int TILES, int SPAN> struct Flash {
       uint2 b = loadRun<false>(keys, k);
       multiplyAdd(scores[0][0], query(0, k), widenEvenBytes(b.x), widenOddBytes(b.x));
       multiplyAdd(scores[0][1], query(0, k), widenEvenBytes(b.y), widenOddBytes(b.y));
+    }
+  }
+
+  // Adds up the slices' parts of each score. Every warp adds in the same order, so all get the same weights.
+  INLINE void sumSlices() {
+    if constexpr (SLICES > 1) {
+      constexpr int QUADS = TILES * SPAN / 8;
+      __shared__ float4 parts[SLICES][QUADS][WARP];
+      int lane = threadIdx.x % WARP;
+      __syncthreads(); // An earlier call may still be reading.
+#pragma unroll
+      for (int i = 0; i < QUADS; i++) {
+        float(&s)[4] = scores[i % TILES][i / TILES];
+        parts[ownSlice()][i][lane] = make_float4(s[0], s[1], s[2], s[3]);
+        s[0] = s[1] = s[2] = s[3] = 0;
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < SLICES * QUADS; i++) {
+        float(&s)[4] = scores[i % TILES][i % QUADS / TILES];
+        float4 part = parts[i / QUADS][i % QUADS][lane];
+        s[0] += part.x, s[1] += part.y, s[2] += part.z, s[3] += part.w;
+      }
+    }
+  }
+
+  // Makes each dot product s into limit * tanh(s / limit), unless softCap is 0. The card's own
+  // tanh has only 11 bits, which would put a score of 50 off by 0.02.
+  INLINE void cap(int tile, float softCap, float keyScale) {
+    if (!CAPPED || softCap == 0) return;
+    float limit = __fdividef(softCap, keyScale), slope = __fdividef(2, limit);
+#pragma unroll
+    for (int i = 0; i < SPAN / 2; i++) {
+      float &s = scores[tile][i / 4][i % 4];
+      s = fmaf(sigmoid(s * slope), 2 * limit, -limit);
     }
   }
 
@@ -168,7 +216,7 @@ template <int TILES, int SPAN> struct Flash {
       sum[tile][half] *= shrink;
       if (__any_sync(ALL_LANES, shrink != 1)) { // A new greatest grows rare as a row goes on.
 #pragma unroll
-        for (int i = 0; i < HEAD_DIM / 4; i++) out[tile][i / 2][half * 2 + i % 2] *= shrink;
+        for (int i = 0; i < SLICE / 4; i++) out[tile][i / 2][half * 2 + i % 2] *= shrink;
       }
 #pragma unroll
       for (int i = 0; i < SPAN / 4; i++) {
@@ -195,7 +243,7 @@ template <int TILES, int SPAN> struct Flash {
 #pragma unroll
       for (int tile = 0; tile < TILES; tile++) p[tile] = weights(tile, k);
 #pragma unroll
-      for (int n = 0; n < HEAD_DIM / 16; n++) {
+      for (int n = 0; n < SLICE / 16; n++) {
         uint4 b = loadTransposed(values + k * 16 * PITCH + n * 16);
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
@@ -220,11 +268,20 @@ template <int TILES, int SPAN> struct Flash {
   // A row's whole denominator. Every lane must ask.
   INLINE float total(int tile, int half) const { return acrossLanes<4>(sum[tile][half], Plus()); }
 
+  // Multiplies a row by the sigmoids of its gates.
+  INLINE void gate(const Narrow *gates, int tile, int half) {
+#pragma unroll
+    for (int n = 0; n < SLICE / 8; n++) {
+      float2 open = sigmoids(*reinterpret_cast<const unsigned *>(gates + n * 8 + threadIdx.x % 4 * 2));
+      out[tile][n][half * 2] *= open.x, out[tile][n][half * 2 + 1] *= open.y;
+    }
+  }
+
   // Writes this lane's share of a finished row.
   INLINE void store(Narrow *row, int tile, int half, float denominator, float valueScale) const {
     float scale = valueScale / denominator;
 #pragma unroll
-    for (int n = 0; n < HEAD_DIM / 8; n++)
+    for (int n = 0; n < SLICE / 8; n++)
       *reinterpret_cast<unsigned *>(row + n * 8 + threadIdx.x % 4 * 2) =
           narrowPair(out[tile][n][half * 2] * scale, out[tile][n][half * 2 + 1] * scale);
   }

@@ -88,5 +88,5 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
     pin(flash.out[0]), pin(flash.out[1]);
   }
   __syncthreads();
-  q.finish(flash, queries, a.out, a.outStride);
+  q.finish(flash, queries, a);
 }

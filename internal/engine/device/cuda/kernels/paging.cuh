@@ -1,5 +1,6 @@
 // One step's attention in one cache group, as the kernels see it. paging.go writes
-// the same structs. The host defines HEAD_DIM and FP8_CACHE for the files that include this one.
+// the same structs. The host defines HEAD_DIM and FP8_CACHE for the files that include this one,
+// and EXTENDED and CAPPED by the group's layout.Variant.
 
 constexpr int PAGE = 16; // Positions in a block of the KV cache.
 

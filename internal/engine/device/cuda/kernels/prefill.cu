@@ -12,6 +12,10 @@
 KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attention a) {
   extern __shared__ uint4 shared[];
   Narrow *queries = reinterpret_cast<Narrow *>(shared), *keys = queries + ROWS * PITCH, *values = keys + SPAN * PITCH;
+  if constexpr (SLICES > 1) {
+    int before = ownSlice() * (ROWS + 2 * SPAN) * PITCH;
+    queries += before, keys += before, values += before;
+  }
   releaseNext();
   int number = decodeOrPick(paging, a, shared);
   if (number < 0) return;
@@ -35,17 +39,18 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   for (; first <= q.latest; first += SPAN) {
     awaitCopies<0>();
     widenPage(keys + q.warp * PAGE * PITCH);
-    __syncthreads();
+    syncPeers();
     fetch(values, page + PAGE_VALUES, first);
     page = q.keysAt(a.cache, first + SPAN);
     flash.score([&](int tile, int k) { return loadMatrices(mine + tile * TILE_ROWS * PITCH + k * 16); }, keys);
     awaitCopies<0>();
     widenPage(values + q.warp * PAGE * PITCH);
-    __syncthreads();
+    syncPeers();
     if (first + SPAN <= q.latest) fetch(keys, page, first + SPAN);
+    flash.sumSlices();
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) q.weigh(flash, tile, first);
     flash.mix(values);
   }
-  q.finish(flash, queries, a.out, a.outStride);
+  q.finish(flash, queries, a);
 }

@@ -2,21 +2,24 @@
 // This is the part that doesn't depend on how a card multiplies.
 
 constexpr int WARPS = 4;
-constexpr int SPAN = WARPS * PAGE;             // Each warp fetches one page of a span.
-constexpr int TILES = HEAD_DIM <= 128 ? 2 : 1; // As many as the registers hold.
-constexpr int TILE_ROWS = WARPS * 16;
+constexpr int PEERS = WARPS / SLICES;       // The warps that have the same slice, and so share keys and values.
+constexpr int SPAN = PEERS * PAGE;          // Each of them fetches one page of a span.
+constexpr int TILES = SLICE <= 128 ? 2 : 1; // As many as the registers hold.
+constexpr int TILE_ROWS = PEERS * 16;
 constexpr int ROWS = TILES * TILE_ROWS;
 
+INLINE void syncPeers() { PEERS > 1 ? __syncthreads() : __syncwarp(); }
+
 // Decoding is bound by memory, so it runs in the shadow of prefill: the step's
-// decode work items, one to a warp, go to blocks that are spread evenly among the others.
+// decode work items, one to a peer, go to blocks that are spread evenly among the others.
 // Such a block does them here and gets -1. Any other gets the number of its prefill work item.
 INLINE int decodeOrPick(const Paging *paging, const Attention &a, void *shared) {
-  // They go where the queries and a span would be. kernels.go makes sure of the room.
+  // They go where the queries and a span would be. attend_kernels.go makes sure of the room.
   constexpr int STAGES = TILES * sizeof(Narrow) / sizeof(Cached);
-  u64 decoders = (decodeItems(paging, a) + WARPS - 1) / WARPS;
+  u64 decoders = (decodeItems(paging, a) + PEERS - 1) / PEERS;
   int before = blockIdx.x * decoders / gridDim.x, warp = threadIdx.x / WARP;
   if ((blockIdx.x + 1) * decoders / gridDim.x == before) return blockIdx.x - before;
-  decodeItem<STAGES>(paging, a, before * WARPS + warp, static_cast<StagedPage *>(shared) + warp * STAGES);
+  decodeItem<STAGES>(paging, a, before * PEERS + warp / SLICES, static_cast<StagedPage *>(shared) + warp * STAGES);
   return -1;
 }
 
@@ -28,13 +31,15 @@ struct Queries {
   int from, to;         // Query rows.
   int earliest, latest; // Their positions.
   Scales scales;
-  int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  float softCap;
+  int warp = threadIdx.x / WARP / SLICES, lane = threadIdx.x % WARP; // The warp is counted among its peers.
+  int col = ownSlice() * SLICE;
 
   INLINE Queries(const Paging *paging, const Attention &a, WorkItem item)
       : task(paging->prefills[item.task]), pages(paging->tables + task.table), group(a.group), kvHeads(a.kvHeads),
         kvHead(item.kvHead), window(a.window), from(task.from * group + item.run * ROWS),
         to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
-        latest(task.start + (to - 1) / group), scales(scalesOf(a.scales, kvHead)) {}
+        latest(task.start + (to - 1) / group), scales(a.scalesFor(kvHead)), softCap(a.softCap) {}
 
   // The first position that any of the rows sees. Spans start at fixed positions, whatever the chunk.
   INLINE int oldest() const { return max(0, earliest - window + 1); }
@@ -43,7 +48,7 @@ struct Queries {
   // The keys of this warp's page of a span, and how many of them to read. A page that
   // has left the window may be another sequence's by now, so none of it is read.
   INLINE const Cached *keysAt(const Cached *cache, int first) const {
-    return keysOf(cache, pages[min(max(first + warp * PAGE, oldest()), latest) / PAGE], kvHeads, kvHead);
+    return keysOf(cache, pages[min(max(first + warp * PAGE, oldest()), latest) / PAGE], kvHeads, kvHead) + col;
   }
   INLINE int rowsAt(int first) const {
     int page = first + warp * PAGE;
@@ -56,7 +61,7 @@ struct Queries {
     for (int i = lane; i < TILES * 16 * PIECES; i += WARP) {
       int row = i / (16 * PIECES) * TILE_ROWS + warp * 16 + i / PIECES % 16, real = min(from + row, to - 1);
       u64 head = u64(task.row + real / group) * stride + (kvHead * group + real % group) * HEAD_DIM;
-      visit(row, i % PIECES, head + i % PIECES * 8, from + row < to);
+      visit(row, i % PIECES, head + col + i % PIECES * 8, from + row < to);
     }
   }
 
@@ -65,6 +70,7 @@ struct Queries {
 
   // Turns a tile's scores into weights. Only the spans at either end need a mask.
   INLINE void weigh(Flash<TILES, SPAN> &flash, int tile, int first) const {
+    flash.cap(tile, softCap, scales.key);
     if (first + SPAN - 1 > earliest || latest - first >= window)
       flash.mask(tile, first, window,
                  [&](int half) { return task.start + min(from + rowOf(tile, half), to - 1) / group; });
@@ -72,13 +78,20 @@ struct Queries {
   }
 
   // Writes the output by way of ROWS padded rows of shared memory, so that it leaves in whole lines.
-  INLINE void finish(const Flash<TILES, SPAN> &flash, Narrow *staging, Narrow *out, int stride) const {
+  INLINE void finish(Flash<TILES, SPAN> &flash, Narrow *staging, const Attention &a) const {
 #pragma unroll
-    for (int i = 0; i < TILES * 2; i++)
-      flash.store(staging + rowOf(i / 2, i % 2) * PITCH, i / 2, i % 2, flash.total(i / 2, i % 2), scales.value);
+    for (int i = 0; i < TILES * 2; i++) {
+      int tile = i / 2, half = i % 2, real = min(from + rowOf(tile, half), to - 1),
+          head = kvHead * group + real % group;
+      Narrow *staged = staging + rowOf(tile, half) * PITCH;
+      float total = flash.total(tile, half);
+      if (EXTENDED) total += sinkWeight(a.sink(head), flash.top[tile][half] * scales.key);
+      if (a.gated()) flash.gate(a.gatesOf(task.row + real / group, head) + col, tile, half);
+      flash.store(staged, tile, half, total, scales.value);
+    }
     __syncwarp();
-    eachPiece(stride, [&](int row, int piece, u64 at, bool real) {
-      if (real) *reinterpret_cast<uint4 *>(out + at) = *reinterpret_cast<uint4 *>(staging + Padded()(row, piece));
+    eachPiece(a.outStride, [&](int row, int piece, u64 at, bool real) {
+      if (real) *reinterpret_cast<uint4 *>(a.out + at) = *reinterpret_cast<uint4 *>(staging + Padded()(row, piece));
     });
   }
 };

@@ -9,6 +9,10 @@ constexpr int ROTATE_THREADS = 256;
 constexpr int HEADS = ROTATE_THREADS / LANES; // In a run.
 constexpr int RUNS = 3;                       // The most that a block takes.
 
+// How many blocks of rotate a multiprocessor holds. With heads that don't divide a block, the larger kernels need more
+// registers.
+constexpr int residentBlocks() { return ROTATE_THREADS % LANES != 0 && (EXTENDED || HEAD_DIM > 256) ? 3 : 4; }
+
 // Computes, once for all layers, what each element of a head and its partner
 // are multiplied by. A thread is an element. The table is [tokens, 4, LANES] of
 // two such pairs, so that the loads in rotate are contiguous. A long
@@ -28,12 +32,21 @@ KERNEL void angles(const Step *step, float2 *table, const float *invFreq, int pa
   table[u64(row) * HEAD_DIM + (element % 8 / 2 * LANES + element / 8) * 2 + element % 2] = factors;
 }
 
+// What only EXTENDED kernels do, as arch.Attention describes it. attend.go writes the same struct.
+struct Extras {
+  float normOffset, queryGain;
+  int gainPeriod;
+  bool valueNorm, keyIsValue;
+};
+
 // Normalizes and rotates one token's queries in place, and moves its keys and
 // values to the cache. The token's blocks take its runs of heads in turn.
-KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const Paging *paging, Narrow *qkv, int stride,
-                                                        int heads, int kvHeads, Cached *cache, const Narrow *queryNorm,
-                                                        const Narrow *keyNorm, float epsilon, const float4 *table,
-                                                        int pairs, const Scales *scales) {
+// A layer that borrows its keys and values has no kvHeads here.
+KERNEL __launch_bounds__(ROTATE_THREADS,
+                         residentBlocks()) void rotate(const Step *step, const Paging *paging, Narrow *qkv, int stride,
+                                                       int heads, int kvHeads, Cached *cache, const Narrow *queryNorm,
+                                                       const Narrow *keyNorm, float epsilon, const float4 *table,
+                                                       int pairs, const Scales *scales, Extras extras) {
   releaseNext();
   __shared__ float shared[8][ROTATE_THREADS];
   int row = blockIdx.x, lane = threadIdx.x % LANES, leader = threadIdx.x - lane, total = heads + 2 * kvHeads;
@@ -48,7 +61,10 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const 
   uint4 loaded[RUNS] = {};
 #pragma unroll
   for (int run = 0; run < RUNS; run++)
-    if (int head = firstOf(run) + offset; head < total) loaded[run] = *reinterpret_cast<uint4 *>(qkv + head * HEAD_DIM);
+    if (int head = firstOf(run) + offset; head < total) {
+      if (EXTENDED && extras.keyIsValue && head >= heads + kvHeads) head -= kvHeads;
+      loaded[run] = *reinterpret_cast<uint4 *>(qkv + head * HEAD_DIM);
+    }
   float4 factors[4];
 #pragma unroll
   for (int i = 0; i < 4; i++)
@@ -67,10 +83,14 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const 
       for (int i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
       shared[0][threadIdx.x] = squares;
       __syncthreads();
-      if (turns) {
+      if (turns || EXTENDED && extras.valueNorm && head < total) {
         squares = 0;
         for (int i = 0; i < LANES; i++) squares += shared[0][leader + i];
-        x.scale(rsqrtf(squares / HEAD_DIM + epsilon), Eight((isQuery ? queryNorm : keyNorm) + lane * 8));
+        float factor = rsqrtf(squares / HEAD_DIM + epsilon);
+        Eight weights = turns ? Eight((isQuery ? queryNorm : keyNorm) + lane * 8) : Eight();
+#pragma unroll
+        for (int i = 0; EXTENDED && i < 8; i++) weights.at[i] += turns ? extras.normOffset : 1;
+        x.scale(factor, weights);
       }
       __syncthreads();
     }
@@ -86,6 +106,12 @@ KERNEL __launch_bounds__(ROTATE_THREADS, 4) void rotate(const Step *step, const 
         if (turns)
           x.at[i] = x.at[i] * (i % 2 ? f.z : f.x) + shared[partner % 8][leader + partner / 8] * (i % 2 ? f.w : f.y);
       }
+    }
+
+    if (EXTENDED && isQuery && extras.queryGain != 0) {
+      float gain = 1 + extras.queryGain * __logf(1 + position / extras.gainPeriod);
+#pragma unroll
+      for (int i = 0; i < 8; i++) x.at[i] *= gain;
     }
 
     auto kvHead = [&] { return head - heads - (turns ? 0 : kvHeads); };
