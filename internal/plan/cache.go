@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -125,7 +126,7 @@ func (r cacheRange) largest(fits func(cacheSize) bool) cacheSize {
 }
 
 // bytes is the size of some ranks' parts together.
-func (s cacheSize) bytes(ranks ...layout.Footprint) (bytes int64) {
+func (s cacheSize) bytes(ranks []layout.Footprint) (bytes int64) {
 	for i := range ranks {
 		bytes += int64(s.States) * ranks[i].StateBytes()
 		for group, c := range s.Caches {
@@ -138,7 +139,7 @@ func (s cacheSize) bytes(ranks ...layout.Footprint) (bytes int64) {
 // mostCacheBytes is the size of the largest rank's part of a cache.
 func (p planner) mostCacheBytes(size cacheSize) (bytes int64) {
 	for i := range p.footprints {
-		bytes = max(bytes, size.bytes(p.footprints[i:i+1]...))
+		bytes = max(bytes, size.bytes(p.footprints[i:i+1]))
 	}
 	return bytes
 }
@@ -158,14 +159,21 @@ func (p planner) mixesCaches() bool {
 // batchShare is the bytes that a batch's windows and states should have on a rank, beyond the least
 // that they can run in. They should have as many as one context's full attention, if they can use them.
 func (p planner) batchShare(b layout.Batch, context int) int64 {
+	const modestBatch = 64 // Room for more isn't worth a shorter context, unless it was asked for.
+	b.Seqs = cmp.Or(p.opts.MaxNumSeqs, min(b.Seqs, modestBatch))
 	r := p.batchRange(b, context)
 	r.least.States, _ = p.statesFor(max(p.opts.MaxNumSeqs, 1))
-	whole := p.mostCacheBytes(r.least)
-	for i, c := range r.least.Caches {
+	least, most := p.mostCacheBytes(r.least.withoutFull()), p.mostCacheBytes(r.most.withoutFull())
+	return max(min(p.mostCacheBytes(r.least)-least, most)-least, 0)
+}
+
+// withoutFull leaves the sliding windows and the states.
+func (s cacheSize) withoutFull() cacheSize {
+	s.Caches = slices.Clone(s.Caches)
+	for i, c := range s.Caches {
 		if c.Window == 0 {
-			r.least.Caches[i].Blocks, r.most.Caches[i].Blocks = 0, 0
+			s.Caches[i].Blocks = 0
 		}
 	}
-	least := p.mostCacheBytes(r.least)
-	return max(min(whole-least, p.mostCacheBytes(r.most))-least, 0)
+	return s
 }

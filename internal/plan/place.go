@@ -88,7 +88,7 @@ func (p planner) place(seats []Device, b layout.Batch, context int, size cacheSi
 			Widths:    f.Widths,
 			Weights:   f.Weights,
 			Workspace: f.Workspace(b),
-			KV:        size.bytes(*f),
+			KV:        size.bytes(p.footprints[i : i+1]),
 			Overhead:  p.rules().Overhead(b, context, len(size.Caches), severalCards),
 		}
 	}
@@ -118,8 +118,12 @@ func (p planner) fill(seats []Device, b layout.Batch, context int) (plan Plan, r
 			spare = min(spare, p.limit-load.Used())
 		}
 		roomy = roomy && spare >= 0 && 4*activations <= spare+load.KV
-		room := min(load.KV+spare, p.cacheLimit(d))
-		sizes.most = sizes.largest(func(size cacheSize) bool { return size.bytes(here...) <= room })
+		var exempt int64 // A long context mustn't use up the limit, where it would leave the windows or the states nothing.
+		if p.mixesCaches() {
+			exempt = load.KV - sizes.least.withoutFull().bytes(here)
+		}
+		room := exempt + min(load.KV+spare-exempt, p.cacheLimit(d))
+		sizes.most = sizes.largest(func(size cacheSize) bool { return size.bytes(here) <= room })
 	}
 	plan = Plan{
 		DType: p.dtype, FP8Cache: p.model.FP8Cache, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
@@ -141,7 +145,7 @@ func (p planner) cacheLimit(d Device) int64 {
 func (p planner) book(plan Plan) {
 	for i := range plan.Ranks {
 		r := &plan.Ranks[i]
-		r.KV = plan.cacheSize().bytes(p.footprints[i])
+		r.KV = plan.cacheSize().bytes(p.footprints[i : i+1])
 		r.Booked = r.Used()
 	}
 	for _, ranks := range byDevice(plan.Ranks) {

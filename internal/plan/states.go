@@ -42,7 +42,7 @@ func (p planner) affords(group []Device, b layout.Batch, context int) bool {
 	size := r.at(r.least.States * blocksPerState)
 	for ranks, here := range p.eachDevice(p.place(p.seat(group, b, context), b, context, size)) {
 		d, used := ranks[0].Device, sum(ranks).Used()
-		if used > p.room(d) || p.booking(d) == 0 && used > p.limit || (cacheSize{States: size.States}).bytes(here...) > p.cacheLimit(d) {
+		if used > p.room(d) || p.booking(d) == 0 && used > p.limit || (cacheSize{States: size.States}).bytes(here) > p.cacheLimit(d) {
 			return false
 		}
 	}
