@@ -20,7 +20,9 @@ import (
 
 // Another program holds half of each node, so four ranks must span them both.
 func TestRaySpansNodes(t *testing.T) {
-	c, model := newCluster(t), hftest.Write(t, hftest.Model{KVHeads: 4})
+	recurrent := hftest.RecurrentMixture()
+	recurrent.Heads, recurrent.Config["linear_num_value_heads"] = 8, 8 // Enough for the five ranks that it asks for below.
+	c, model := newCluster(t), hftest.Write(t, recurrent)
 	want := c.serve(model, "--dtype=float32").ready().answer(model, 64)
 	c.python("hog.py").await("holding")
 

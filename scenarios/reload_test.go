@@ -31,7 +31,8 @@ func init() {
 // memory is counted for the whole card, so nothing else may start the driver meanwhile.
 func TestReloadAndRelease(t *testing.T) {
 	s := newSandbox(t)
-	p := s.program("reload", hftest.Write(t, hftest.Model{Seed: 1}), hftest.Write(t, hftest.Model{Seed: 2, Heads: 6, KVHeads: 2}))
+	p := s.program("reload", hftest.Write(t, hftest.Model{Seed: 1}), hftest.Write(t, hftest.Model{Seed: 2, Heads: 6, KVHeads: 2}),
+		hftest.Write(t, hftest.RecurrentMixture()))
 	for round := range reloads {
 		p.await(fmt.Sprintf("closed %d\n", round))
 	}
@@ -45,7 +46,7 @@ func reload(models []string) error {
 	var slowestOpen, slowestClose time.Duration
 	replies := map[string][]int{}
 	for round := range reloads {
-		model, ranks := models[round%2], []int{2, 4, 1, 3, 2}[round%5]
+		model, ranks := models[round%len(models)], []int{2, 4, 1, 3, 2}[round%5]
 		began := time.Now()
 		// Each takes whole devices, so whatever the last one kept would be in the way.
 		llm, err := hotseat.Open(context.Background(), model, hotseat.Options{Devices: sliced(4), NumGPUs: float64(ranks), MaxModelLen: 256})

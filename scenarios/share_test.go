@@ -107,7 +107,8 @@ func TestShareRefusesAThirdApp(t *testing.T) {
 
 func TestShareTakesTurns(t *testing.T) {
 	t.Parallel()
-	s, model, path := eightDevices(t)
+	s, _, path := eightDevices(t)
+	model := hftest.Write(t, hftest.RecurrentMixture())
 	v := s.serve(writeFile(t, path, rayConfig(model, "autoscaling_config: {min_replicas: 0}", "a", "b", "c")), "--min-stay", "0").ready()
 	v.expect("GET /health", "", 200)
 	for _, turn := range []struct{ ask, loaded string }{{"a", "a"}, {"b", "ab"}, {"c", "bc"}, {"b", "bc"}, {"a", "ab"}} {

@@ -25,11 +25,15 @@ func TestPlannedBytesAreAllocated(t *testing.T) {
 	for _, reference := range hftest.References(t) {
 		manifest := open(t, hf.Source{Model: reference.Dir})
 		for ranks := 1; ranks <= 3; ranks++ {
-			t.Run(fmt.Sprintf("%s/%d", reference.Name, ranks), func(t *testing.T) { checkAllocation(t, manifest, ranks, reference.Prompt) })
+			t.Run(fmt.Sprintf("%s/%d", reference.Name, ranks), func(t *testing.T) {
+				parallelOnCPU(t)
+				checkAllocation(t, manifest, ranks, reference.Prompt)
+			})
 		}
 	}
 	for i, reference := range hftest.QuantizedReferences(t) {
 		t.Run(reference.Name, func(t *testing.T) {
+			parallelOnCPU(t)
 			checkAllocation(t, open(t, hf.Source{Model: reference.Write(t), Quantization: reference.Quantization}), 1+i%3, reference.Prompt[:16])
 		})
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -76,7 +78,14 @@ func startCluster(t *testing.T, config Config) *cluster {
 }
 
 func TestFollowersGiveTheSameBitsAsOneProcess(t *testing.T) {
-	config := configure(t, tiny(t), host, options.Options{TensorParallelSize: 4, MaxNumBatchedTokens: 50})
+	t.Run("llama", func(t *testing.T) { checkFollowers(t, tiny(t)) })
+	t.Run("recurrent mixture", func(t *testing.T) {
+		checkFollowers(t, open(t, hf.Source{Model: hftest.Write(t, hftest.RecurrentMixture())}))
+	})
+}
+
+func checkFollowers(t *testing.T, manifest *hf.Manifest) {
+	config := configure(t, manifest, host, options.Options{TensorParallelSize: 4, MaxNumBatchedTokens: 50})
 	want := generate(t, startEngine(t, config), workload()...)
 
 	c := startCluster(t, config)

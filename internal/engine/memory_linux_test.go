@@ -33,10 +33,13 @@ func TestLoadingReadsOnceInLittleMemory(t *testing.T) {
 	bin, awq := plain, plain
 	bin.Bin = true
 	awq.Config, awq.Edit = map[string]any{"quantization_config": map[string]any{"quant_method": "awq"}}, zerosInAWQ
+	mixture := hftest.RecurrentMixture()
+	mixture.Hidden, mixture.Heads, mixture.Config["linear_num_value_heads"], mixture.Config["num_experts"] = 1024, 8, 8, 32
 	safetensors := hftest.Write(t, plain)
 	for name, source := range map[string]hf.Source{
 		"safetensors": {Model: safetensors}, "bin": {Model: hftest.Write(t, bin)},
 		"awq": {Model: hftest.Write(t, awq)}, "fp8 on load": {Model: safetensors, Quantization: "fp8"},
+		"recurrent mixture": {Model: hftest.Write(t, mixture)},
 	} {
 		manifest := open(t, source)
 		for _, ranks := range []int{1, 8} {
@@ -68,7 +71,7 @@ func measureLoad(t *testing.T, manifest *hf.Manifest, ranks int) {
 		if w.Packed() {
 			stored += w.Packing.Bytes(w.Packing.Lines)
 		} else {
-			stored += int64(w.Rows * w.Cols * w.DType.Size())
+			stored += int64(max(len(w.Offsets), 1) * w.Rows * w.Cols * w.DType.Size())
 		}
 	}
 	config := configure(t, manifest, host, options.Options{TensorParallelSize: ranks, DType: "bfloat16"})

@@ -31,6 +31,7 @@ func TestQuantizedCheckpointsMatchTransformers(t *testing.T) {
 	on := chosenDevice(t)
 	for _, want := range hftest.QuantizedReferences(t) {
 		t.Run(want.Name, func(t *testing.T) {
+			parallelOnCPU(t)
 			manifest := open(t, hf.Source{Model: want.Write(t), Quantization: want.Quantization})
 			for _, trial := range quantizedTrials {
 				if trial.precision == dtype.Float32 && on.Kind == plan.CUDA {

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -22,7 +23,10 @@ var realReferences []byte
 
 func TestEveryArchitectureMatchesTransformers(t *testing.T) {
 	for _, reference := range hftest.References(t) {
-		t.Run(reference.Name, func(t *testing.T) { checkReference(t, reference, 1, 2, 3) })
+		t.Run(reference.Name, func(t *testing.T) {
+			parallelOnCPU(t)
+			checkReference(t, reference, 1, 2, 3)
+		})
 	}
 }
 
@@ -51,11 +55,16 @@ func TestRealModelsMatchTransformers(t *testing.T) {
 }
 
 // checkReference tries each type that the chosen device computes in, at each number of ranks.
+// On the CPU, the 16-bit types take turns unless HOTSEAT_TEST_FULL is set.
 func checkReference(t *testing.T, want hftest.Reference, rankCounts ...int) {
 	manifest, on := open(t, hf.Source{Model: want.Dir}), chosenDevice(t)
 	for _, ranks := range rankCounts {
+		sitsOut := []dtype.Type{dtype.BFloat16, dtype.Float16}[ranks%2]
 		for _, precision := range []dtype.Type{dtype.Float32, dtype.BFloat16, dtype.Float16} {
 			if precision == dtype.Float32 && on.Kind == plan.CUDA {
+				continue
+			}
+			if precision == sitsOut && on.Kind == plan.CPU && os.Getenv("HOTSEAT_TEST_FULL") != "1" {
 				continue
 			}
 			t.Run(fmt.Sprintf("%v/%d", precision, ranks), func(t *testing.T) {

@@ -40,6 +40,13 @@ func chosenDevice(t testing.TB) plan.Device {
 	return plan.Device{Name: "cuda:0", Kind: plan.CUDA, Card: card.UUID, Usable: card.Free}
 }
 
+// parallelOnCPU lets a test run beside others, unless it would share a GPU with them.
+func parallelOnCPU(t *testing.T) {
+	if chosenDevice(t).Kind == plan.CPU {
+		t.Parallel()
+	}
+}
+
 func open(t testing.TB, source hf.Source) *hf.Manifest {
 	t.Helper()
 	source.Env = environ.Current()

@@ -187,6 +187,9 @@ func TestAConversationResumesFromItsSnapshots(t *testing.T) {
 	ask("a turn that rewrites the first prompt's end", 48, Request{Prompt: slices.Concat(first[:56], words(140, 30)), MaxTokens: 5})
 	ask("the second use of a preamble", 0, Request{Prompt: slices.Concat(first[:40], words(170, 30)), MaxTokens: 5})
 	ask("the third", 32, Request{Prompt: slices.Concat(first[:40], words(200, 30)), MaxTokens: 5})
+	if with, without := e.Stats().Snapshots, fresh.Stats().Snapshots; with == 0 || without > 0 {
+		t.Errorf("there are %d snapshots with the prefix cache, and %d without", with, without)
+	}
 }
 
 func TestDummyWeightsAreSoundAndTheSameAtAnyRankCount(t *testing.T) {

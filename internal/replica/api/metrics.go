@@ -85,6 +85,7 @@ func engineCollector(stats func() engine.Stats) prometheus.CollectorFunc {
 		report(gauge, "num_requests_running", "Requests in the batch.", float64(s.Running))
 		report(gauge, "num_requests_waiting", "Requests waiting for a place in the batch.", float64(s.Waiting))
 		report(gauge, "kv_cache_usage_perc", "The share of the KV cache in use, from 0 to 1.", float64(s.UsedBlocks)/float64(max(1, s.Blocks)))
+		report(gauge, "prefix_cache_snapshots", "States of a recurrent model that the prefix cache holds.", float64(s.Snapshots))
 		report(counter, "prompt_tokens_total", "Prompt tokens taken in.", float64(s.PromptTokens))
 		report(counter, "generation_tokens_total", "Tokens generated.", float64(s.GeneratedTokens))
 		report(counter, "num_preemptions_total", "Times that a request lost its KV cache to others.", float64(s.Preemptions))
