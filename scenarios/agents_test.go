@@ -3,7 +3,9 @@
 package scenarios
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -57,4 +59,25 @@ func TestAgentClients(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Granite's template shows no call, so its format is found from its instructions, and the call is written back for it.
+func TestARealMixtureCallsAToolWithNoFlag(t *testing.T) {
+	const (
+		route    = "POST /v1/chat/completions"
+		question = `{"model": "granite", "temperature": 0, "max_tokens": 60, "tools": [{"type": "function", "function": {
+			"name": "get_weather", "description": "Get the current weather in a city.",
+			"parameters": {"type": "object", "properties": {"city": {"type": "string", "description": "The city's name."}}, "required": ["city"]}}}],
+			"messages": [{"role": "user", "content": "What is the weather in Paris right now?"}`
+	)
+	v := newSandbox(t).serve(hftest.Real(t, "ibm-granite/granite-3.1-1b-a400m-instruct"), "--served-model-name", "granite", "--max-model-len", "1024").ready()
+	var reply struct {
+		Choices []struct{ Message json.RawMessage }
+	}
+	body := v.expect(route, question+`]}`, http.StatusOK, `"finish_reason":"tool_calls"`, `"name":"get_weather"`, `"arguments":"{\"city\": \"Paris\"}"`)
+	if err := json.Unmarshal([]byte(body), &reply); err != nil {
+		t.Fatal(err)
+	}
+	result := `{"role": "tool", "content": "{\"sky\": \"snow\", \"celsius\": -3}"}`
+	t.Log(v.expect(route, question+", "+string(reply.Choices[0].Message)+", "+result+`]}`, http.StatusOK, `"finish_reason":"stop"`, "snow"))
 }

@@ -144,5 +144,8 @@ func join(content blocks) (string, error) {
 }
 
 func unsupportedBlock(b inputBlock) error {
+	if err := openai.RefuseMedia(b.Type); err != nil {
+		return err
+	}
 	return fmt.Errorf("a block of type %.40q is not supported here: a user may send text and tool_result, and an assistant text, thinking and tool_use", b.Type)
 }

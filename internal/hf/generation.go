@@ -39,6 +39,16 @@ func (o *opener) readGeneration(ctx context.Context) error {
 	return err
 }
 
+// configEndIDs reads the end ids of config.json. A multimodal model may have them only in its text_config.
+func configEndIDs(path string, config map[string]json.RawMessage, vocab int) ([]int, error) {
+	ids, err := endIDs(path, config["eos_token_id"], vocab)
+	var text map[string]json.RawMessage
+	if err != nil || len(ids) > 0 || json.Unmarshal(config["text_config"], &text) != nil {
+		return ids, err
+	}
+	return endIDs(path, text["eos_token_id"], vocab)
+}
+
 // endIDs reads an id or a list of them, and drops any that the model can't produce.
 func endIDs(path string, raw json.RawMessage, vocab int) ([]int, error) {
 	if raw == nil {

@@ -171,7 +171,7 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	if raw := values["transformers_weights"]; raw != nil && (json.Unmarshal(raw, &o.weights) != nil || o.weights != "" && !filepath.IsLocal(o.weights)) {
 		return fmt.Errorf("%s: transformers_weights is %.60s: expected the name of a file in the model's folder", path, raw)
 	}
-	o.manifest.Generation.EOS, err = endIDs(path, values["eos_token_id"], o.manifest.Config.Vocab)
+	o.manifest.Generation.EOS, err = configEndIDs(path, values, o.manifest.Config.Vocab)
 	return err
 }
 
@@ -209,6 +209,9 @@ func (o *opener) findTokenizer(ctx context.Context) (err error) {
 		}
 	}
 	names := []string{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
+	if !r.has("chat_template.jinja") { // A processor's files may have the only template.
+		names = append(names, "chat_template.json", "processor_config.json")
+	}
 	if !r.has("tokenizer.json") {
 		names = append(names, "tokenizer.model", "vocab.json", "merges.txt")
 	}

@@ -253,6 +253,14 @@ func TestGeneration(t *testing.T) {
 	same(t, open(t, hf.Source{Model: dir}).Generation, hf.Generation{EOS: []int{9}})
 }
 
+func TestEndIDsMayBeInTheTextConfig(t *testing.T) {
+	for top, want := range map[string][]int{"null": {7}, "[1, 2]": {1, 2}} {
+		dir := hftest.Write(t, hftest.Model{Config: object{"eos_token_id": json.RawMessage(top), "text_config": object{"eos_token_id": 7}}})
+		write(t, dir, "generation_config.json", "{}")
+		same(t, open(t, hf.Source{Model: dir}).Generation.EOS, want)
+	}
+}
+
 func TestUnusedLayersGetAWarning(t *testing.T) {
 	dir := hftest.Write(t, hftest.Model{})
 	editConfig(t, dir, object{"num_hidden_layers": 1})

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -17,8 +18,8 @@ func WrapArguments(text string) json.RawMessage {
 	return mustMarshal(map[string]string{"INVALID_JSON": text})
 }
 
-// FillGaps gives each tool a description and parameters with properties, and each earlier call an
-// object of arguments. It reports whether that changed anything. Copies of v keep what they had.
+// FillGaps gives each tool a description and parameters with properties and printable defaults, and each earlier
+// call an object of arguments. It reports whether that changed anything. Copies of v keep what they had.
 func (v *Conversation) FillGaps() (changed bool) {
 	if tools, filled := editFunctions(v.Tools, fillTool); filled {
 		v.Tools, changed = tools, true
@@ -61,8 +62,33 @@ func fillTool(function object) (changed bool) {
 	case schema["properties"] == nil:
 		schema["properties"] = json.RawMessage("{}")
 		function["parameters"], changed = mustMarshal(schema), true
+	default:
+		if quoted := quoteDefaults(schema["properties"]); !bytes.Equal(quoted, schema["properties"]) {
+			schema["properties"] = quoted
+			function["parameters"], changed = mustMarshal(schema), true
+		}
 	}
 	return changed
+}
+
+// quoteDefaults makes a string of the default of each property that lists its choices, since gpt-oss's
+// template adds that to a string. The properties keep their order, which the prompt shows.
+func quoteDefaults(properties json.RawMessage) (quoted json.RawMessage) {
+	decoder, done := json.NewDecoder(bytes.NewReader(properties)), 0
+	for opening, _ := decoder.Token(); opening == json.Delim('{') && decoder.More(); {
+		var raw json.RawMessage
+		var property object
+		if _, err := decoder.Token(); err != nil || decoder.Decode(&raw) != nil {
+			break
+		}
+		_ = json.Unmarshal(raw, &property) // A schema may be just true.
+		if value := property["default"]; value != nil && value[0] != '"' && (property["enum"] != nil || property["oneOf"] != nil) {
+			property["default"] = mustMarshal(string(value))
+			end := int(decoder.InputOffset())
+			quoted, done = append(append(quoted, properties[done:end-len(raw)]...), mustMarshal(property)...), end
+		}
+	}
+	return append(quoted, properties[done:]...)
 }
 
 func fillCall(function object) bool {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 )
 
@@ -117,7 +118,15 @@ func readPart(data json.RawMessage) (part Part, text string, err error) {
 	if data[0] == '"' {
 		part, kind = Part{"text": data}, "text"
 	} else if json.Unmarshal(data, &part) != nil || json.Unmarshal(part["type"], &kind) != nil {
+		for _, key := range slices.Sorted(maps.Keys(part)) { // vLLM takes a medium with no type, as in {"image_url": "..."}.
+			if err := RefuseMedia(key); err != nil {
+				return nil, "", fmt.Errorf("can't be used: %w", err)
+			}
+		}
 		return nil, "", errNoParts
+	}
+	if err := RefuseMedia(kind); err != nil {
+		return nil, "", fmt.Errorf("can't be used: %w", err)
 	}
 	key := kind
 	switch kind {

@@ -43,6 +43,11 @@ func refused(name string, off ...string) key {
 	return k
 }
 
+// alwaysOn is a switch for what hotseat does anyway.
+func alwaysOn(name string) key {
+	return key{name, "bool", "", field(readBool, func(*Options) *bool { return new(bool) })}
+}
+
 // readMethod reads a method of quantization. Scripts spell out its absence as None.
 func readMethod(value any) (string, error) {
 	method, err := readString(value)
@@ -163,7 +168,8 @@ func keys() []key {
 		{"device", "string", "", useDevice},
 		{"worker_use_ray", "bool", "", useRay},
 		{"engine_use_ray", "bool", "", useRay},
-		{"enable_auto_tool_choice", "bool", "", field(readBool, func(*Options) *bool { return new(bool) })}, // It is always on.
+		alwaysOn("enable_auto_tool_choice"),
+		alwaysOn("language_model_only"),
 
 		refused("pipeline_parallel_size", "1"),
 		refused("data_parallel_size", "1"),

@@ -34,6 +34,7 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"engine_use_ray", []any{false, nil}, Options{}},
 		{"hf_token", []any{true}, Options{}},
 		{"default_chat_template_kwargs", []any{`{"a":false}`, map[string]any{"a": false}}, Options{DefaultChatTemplateKwargs: `{"a":false}`}},
+		{"language-model-only", []any{true, "false"}, Options{}},
 		{"enable-auto-tool-choice", []any{true, "false"}, Options{}},
 		{"tool-call-parser", []any{"qwen3_xml"}, Options{ToolCallParser: "qwen3_xml"}},
 		{"quantization", []any{nil, "None"}, Options{}},

@@ -2,6 +2,7 @@ package turn
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,8 +16,15 @@ type Survey struct {
 	ShowsCalls  bool // The prompt holds the assistant's earlier calls.
 	ShowsSystem bool // The prompt holds a system message.
 
-	reply string // The rendered conversation, from the end of the user's words on.
-	text  string // The template's source, and its prompts.
+	OneCall bool // Of a message's calls it shows only the first, or it refuses more.
+
+	// MisplacesWords says that it shows the reasoning before a call, but can't show words there. gpt-oss's
+	// template refuses a call that has both, and Gemma 4's puts the words after the results and ends the turn.
+	MisplacesWords bool
+
+	efforts []string // The levels of reasoning effort that the model has, or nil if it has none.
+	reply   string   // The rendered conversation, from the end of the user's words on.
+	text    string   // The template's source, and its prompts.
 }
 
 var probe = ToolCall{ID: "probe0001", Name: "probe_tool", Arguments: json.RawMessage(`{"probe_key": "probe_value"}`)}
@@ -26,28 +34,49 @@ const (
 		{"type": "object", "properties": {"probe_key": {"type": "string", "description": "A key."}}, "required": ["probe_key"]}}}]`
 	probeSystem   = `{"role": "system", "content": "probe_system"}`
 	probeQuestion = `{"role": "user", "content": "probe_question"}`
-	probeCall     = `{"role": "assistant", "content": "", "reasoning": "probe_thought", "tool_calls": [{"id": "probe0001",
-		"type": "function", "function": {"name": "probe_tool", "arguments": {"probe_key": "probe_value"}}}]}`
+	probeResult   = `{"role": "tool", "tool_call_id": "probe0001", "content": "probe_result"}`
+	probeCall     = `{"id": "probe0001", "type": "function", "function": {"name": "probe_tool", "arguments": {"probe_key": "probe_value"}}}`
 )
 
 // NewSurvey examines a chat template.
 func NewSurvey(t *chat.Template) *Survey {
-	render := func(tools string, prompting bool, messages ...string) string {
+	renderWith := func(kwargs, tools string, prompting bool, messages ...string) string {
 		prompt, _ := t.Render(chat.Input{ // A template that refuses a conversation shows none of it.
 			Messages: json.RawMessage("[" + strings.Join(messages, ", ") + "]"), Tools: json.RawMessage(tools),
-			Kwargs: json.RawMessage(`{"enable_thinking": true}`), AddGenerationPrompt: prompting,
+			Kwargs: json.RawMessage(kwargs), AddGenerationPrompt: prompting,
 		})
 		return prompt
 	}
-	prompt := render(probeTools, true, probeQuestion)
-	_, reply, _ := strings.Cut(render(probeTools, false, probeQuestion, probeCall), "probe_question")
-	return &Survey{
+	render := func(tools string, prompting bool, messages ...string) string {
+		return renderWith(`{"enable_thinking": true}`, tools, prompting, messages...)
+	}
+	answer := func(content, calls string, then ...string) string {
+		message := `{"role": "assistant", "content": "` + content + `", "reasoning": "probe_thought", "tool_calls": [` + calls + `]}`
+		_, reply, _ := strings.Cut(render(probeTools, false, append([]string{probeQuestion, message}, then...)...), "probe_question")
+		return reply
+	}
+	prompt, reply := render(probeTools, true, probeQuestion), answer("", probeCall)
+	s := &Survey{
 		ShowsTools:  strings.Contains(prompt, probe.Name),
 		ShowsCalls:  strings.Contains(reply, "probe_value"),
 		ShowsSystem: render("", true, probeSystem, probeQuestion) != "",
 		reply:       reply,
 		text:        t.Source() + prompt + reply,
 	}
+	if s.ShowsCalls {
+		s.OneCall = !strings.Contains(answer("", probeCall+", "+strings.NewReplacer("value", "second", "0001", "0002").Replace(probeCall)), "probe_second")
+		worded := answer("probe_words", probeCall, probeResult)
+		_, afterResult, _ := strings.Cut(worded, "probe_result")
+		s.MisplacesWords = strings.Contains(answer("", probeCall, probeResult), "probe_thought") && (worded == "" || strings.Contains(afterResult, "probe_words"))
+	}
+	if f := s.Reasoning(); f != nil && f.efforts != nil {
+		s.efforts = f.efforts
+	} else if strings.Contains(t.Source(), "reasoning_effort") {
+		s.efforts = slices.DeleteFunc(slices.Clone(efforts), func(level string) bool {
+			return renderWith(fmt.Sprintf(`{"enable_thinking": %t, "reasoning_effort": %q}`, level != "none", level), "", true, probeQuestion) == ""
+		})
+	}
+	return s
 }
 
 // Calls gives the template's format. That is nil if it writes calls in a format that no row reads,
@@ -121,11 +150,22 @@ func (s *Survey) mentions(m *markup) bool {
 }
 
 // Reasoning gives the template's format, or nil if it shows none.
-func (s *Survey) Reasoning() *ReasoningFormat {
-	for _, f := range reasoningFormats {
-		if strings.Contains(s.text, strings.TrimSpace(f.open[0])) {
-			return f
+func (s *Survey) Reasoning() *ReasoningFormat { return reasoningIn(s.text) }
+
+// efforts is every level of reasoning effort that the APIs name, from the least.
+var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
+// Effort gives the nearest level to one that a request asks for that the model has, and the greater of two
+// as near. Clients send their API's levels, and a template may refuse all but its own. Any other word stays as it is.
+func (s *Survey) Effort(asked string) string {
+	at := slices.Index(efforts, asked)
+	for distance := 0; at >= 0 && distance < len(efforts); distance++ {
+		for _, i := range []int{at + distance, at - distance} {
+			// Only a request for no reasoning gets none.
+			if 0 <= i && i < len(efforts) && slices.Contains(s.efforts, efforts[i]) && (i > 0 || at == 0) {
+				return efforts[i]
+			}
 		}
 	}
-	return nil
+	return asked
 }

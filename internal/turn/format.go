@@ -22,6 +22,9 @@ type ReasoningFormat struct {
 	implied     bool     // A reply begins with reasoning even if nothing opens it.
 	endsAtCall  bool     // A call ends the reasoning too.
 
+	ends    []string // The special tokens that end a turn, even where a checkpoint's configs leave them out.
+	efforts []string // The levels of effort that the models know, if their template takes any word for one.
+
 	// These are for a turn that is a series of messages.
 	resume string   // It follows the reasoning.
 	answer string   // It precedes the content.
@@ -66,6 +69,25 @@ func ReasoningFormatNamed(name string) *ReasoningFormat {
 		}
 	}
 	return nil
+}
+
+// reasoningIn gives the first format whose opening marker a text holds, or nil.
+func reasoningIn(text string) *ReasoningFormat {
+	for _, f := range reasoningFormats {
+		if strings.Contains(text, strings.TrimSpace(f.open[0])) {
+			return f
+		}
+	}
+	return nil
+}
+
+// EndTokens gives the special tokens that must end a turn under a chat template, and those that must not,
+// whatever the checkpoint's configs say. Both are nil for most formats.
+func EndTokens(template string) (must, mustNot []string) {
+	if f := reasoningIn(template); f != nil && f.ends != nil {
+		return f.ends, f.close
+	}
+	return nil, nil
 }
 
 // Names lists, in order, the names of all the formats of calls and of reasoning.

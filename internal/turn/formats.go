@@ -105,7 +105,7 @@ func pythonic(opening, between, closing string) spelling {
 // reasoningFormats is the table of reasoning formats. Detection takes the first whose markers a chat template holds.
 var reasoningFormats = []*ReasoningFormat{
 	harmony,
-	{names: "gemma4", open: []string{"<|channel>thought\n"}, close: []string{"<channel|>"}, endsAtCall: true},
+	{names: "gemma4", open: []string{"<|channel>thought\n"}, close: []string{"<channel|>"}, endsAtCall: true, ends: []string{"<turn|>", "<|tool_response>"}},
 	{names: "mistral", open: []string{"[THINK]"}, close: []string{"[/THINK]"}, endsAtCall: true},
 	{names: "seed_oss", open: []string{"<seed:think>"}, close: []string{"</seed:think>"}, endsAtCall: true},
 	{names: "minimax_m3", open: []string{"<mm:think>"}, close: []string{"</mm:think>"}},
@@ -126,6 +126,7 @@ var reasoningFormats = []*ReasoningFormat{
 // harmony is gpt-oss's format, in which a turn is a series of messages, each on a channel.
 var harmony = &ReasoningFormat{
 	names: "openai_gptoss", open: []string{"<|channel|>analysis<|message|>"}, close: []string{"<|end|>"},
+	ends: []string{"<|return|>", "<|call|>"}, efforts: []string{"low", "medium", "high"},
 	resume: "<|start|>assistant", answer: "<|channel|>final<|message|>",
 	frames: []string{
 		"<|start|>assistant", "<|channel|>final<|message|>", "<|channel|>commentary<|message|>", "<|end|>", "<|return|>", "<|call|>",

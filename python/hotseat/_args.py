@@ -26,6 +26,7 @@ class EngineArgs:
     tool_strict_level: str = "auto"
     exclude_tools_when_tool_choice_none: bool = False
     enable_auto_tool_choice: bool = False  # It is always on.
+    language_model_only: bool = False  # So is this.
     download_dir: str | os.PathLike[str] | None = None
     hf_token: str | bool | None = dataclasses.field(default=None, repr=False)
     load_format: str = "auto"

@@ -15,6 +15,10 @@ type program struct {
 
 	// showsText and showsParts say whether a user's words reach the prompt when they are a string, and a list of parts.
 	showsText, showsParts bool
+
+	// spoilsSystemParts says that it shows a system message that is a string, and writes a list of one part
+	// otherwise. Gemma 4's templates print that as a Python list, or add a space to it.
+	spoilsSystemParts bool
 }
 
 func (t *Template) compile(text string) (*program, error) {
@@ -24,6 +28,7 @@ func (t *Template) compile(text string) (*program, error) {
 	}
 	p := &program{Template: compiled, knowsDeveloper: strings.Contains(text, `"developer"`) || strings.Contains(text, `'developer'`)}
 	p.showsText, p.showsParts = t.shows(p, false), t.shows(p, true)
+	p.spoilsSystemParts = t.spoilsSystemParts(p)
 	return p, nil
 }
 
@@ -45,15 +50,23 @@ func (p *program) fit(messages []any, parts bool) []any {
 			continue
 		}
 		content := partsOf(field(message, "content"))
-		// Templates that loop over other messages' parts still print a tool's result whole.
-		whole := hasRole("tool")(message) && !p.needsParts() && !slices.ContainsFunc(content, func(part any) bool { return field(part, "type") != "text" })
-		if parts && !whole {
+		if parts && !p.takesWhole(message, content) {
 			message.(*jinja.Dict).Set("content", content)
 		} else {
 			message.(*jinja.Dict).Set("content", joined(content))
 		}
 	}
 	return messages
+}
+
+// takesWhole reports whether a template that loops over other messages' parts needs this one's as a string.
+// Most print a tool's result whole, and would take any list for words beside a call, even one of an empty text.
+func (p *program) takesWhole(message any, content []any) bool {
+	if p.needsParts() || slices.ContainsFunc(content, func(part any) bool { return field(part, "type") != "text" }) {
+		return false
+	}
+	instructs := hasRole("system")(message) || hasRole("developer")(message)
+	return hasRole("tool")(message) || instructs && p.spoilsSystemParts || hasCalls(message) && joined(content) == ""
 }
 
 func hasRole(role string) func(message any) bool {

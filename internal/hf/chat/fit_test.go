@@ -45,6 +45,8 @@ func TestMessagesAreFittedToTheTemplate(t *testing.T) {
 		"either gets parts":       {eitherForm, "", conversation("user", `"q"`, "assistant", twoParts), "[q][a][][b]"},
 		"a tool's text is one":    {eitherForm, "", conversation("tool", twoParts), "(a\nb)"},
 		"unless it would be lost": {onlyParts, "", conversation("tool", `"42"`), "42|"},
+		"a system's text is one":  {"{{ messages[0].content }}" + strings.Replace(eitherForm, "messages", "messages[1:]", 1), "", conversation("system", twoParts, "user", `"q"`), "a\nb[q]"},
+		"no words beside a call":  {eitherForm + "{{ messages[0].tool_calls }}", "", json.RawMessage(`[{"content": "", "tool_calls": [1]}]`), "()[1]"},
 		"parts without a loop":    {each("{{ m.content[0].text }}"), "", conversation("user", `"hello"`), "hello"},
 		"string by choice":        {eitherForm, "string", conversation("user", twoParts), "(a\nb)"},
 		"parts by choice":         {each("{{ m.content | tojson }}"), "openai", conversation("user", `"q"`), `[{"type": "text", "text": "q"}]`},

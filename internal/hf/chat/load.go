@@ -76,20 +76,22 @@ func find(dir string) (map[string]source, error) {
 			return nil, err
 		}
 	}
-	if len(sources) > 0 {
-		return sources, nil
-	}
-
-	var config struct {
-		Templates namedTemplates `json:"chat_template"`
-	}
-	path := filepath.Join(dir, "tokenizer_config.json")
-	if err := folder.ReadJSON(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for _, named := range config.Templates {
-		if named.Template != "" {
-			sources[named.Name] = source{named.Template, path}
+	// Some multimodal checkpoints have a template only among their processor's files.
+	for _, file := range []string{"tokenizer_config.json", "chat_template.json", "processor_config.json"} {
+		if len(sources) > 0 {
+			break
+		}
+		var config struct {
+			Templates namedTemplates `json:"chat_template"`
+		}
+		path := filepath.Join(dir, file)
+		if err := folder.ReadJSON(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, named := range config.Templates {
+			if named.Template != "" {
+				sources[named.Name] = source{named.Template, path}
+			}
 		}
 	}
 	return sources, nil

@@ -27,6 +27,22 @@ func (t *Template) shows(p *program, parts bool) bool {
 	return strings.Contains(prompt, tag(0))
 }
 
+// spoilsSystemParts finds the program's field of that name.
+func (t *Template) spoilsSystemParts(p *program) bool {
+	if !p.LoopsOverParts() {
+		return false
+	}
+	now := t.now()
+	render := func(system any) string {
+		variables, _ := t.variables(Input{Messages: json.RawMessage(`[{}]`), AddGenerationPrompt: true})
+		variables["messages"] = []any{newMessage("system", system), newMessage("user", partsOf(tag(1)))}
+		prompt, _ := p.Render(variables, now)
+		return prompt
+	}
+	whole := render(tag(0))
+	return strings.Contains(whole, tag(0)) && whole != render(partsOf(tag(0)))
+}
+
 // leftOut names a part of a conversation that its prompt lacks, or gives "". A template
 // that doesn't show even a user's words is not one that shows messages at all.
 func (t *Template) leftOut(p *program, variables map[string]any, parts bool) string {

@@ -90,7 +90,7 @@ func join(content parts) (string, error) {
 	var lines []string
 	for _, part := range content {
 		if !slices.Contains([]string{"text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"}, part.Type) {
-			return "", fmt.Errorf("parts of type %.40q are not supported, only text", part.Type)
+			return "", cmp.Or(openai.RefuseMedia(part.Type), fmt.Errorf("parts of type %.40q are not supported, only text", part.Type))
 		}
 		if text := cmp.Or(part.Text, part.Refusal); text != "" {
 			lines = append(lines, text)

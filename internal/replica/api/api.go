@@ -56,11 +56,8 @@ func newServer(cfg Config, run runner) *server {
 		text:     cfg.Text,
 		budget:   semaphore.NewWeighted(budgetBytes),
 		limits:   engine.Limits{Vocab: cfg.Manifest.Config.Vocab, Context: cfg.Plan.MaxModelLen},
-		eos:      append([]int{}, cfg.Manifest.Generation.EOS...),
+		eos:      cfg.Text.endTokens(cfg.Manifest.Generation.EOS),
 		defaults: cfg.Manifest.Generation,
-	}
-	if id, ok := cfg.Text.tokenizer.EOS(); ok && !slices.Contains(s.eos, id) {
-		s.eos = append(s.eos, id)
 	}
 	s.eos = slices.DeleteFunc(s.eos, func(id int) bool { return id < 0 || id >= s.limits.Vocab })
 	s.grammars = newGrammars(s.vocabulary)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/turn"
@@ -48,7 +49,8 @@ func (s *server) chatPrompt(request *openai.ChatRequest, translated bool) (strin
 	if err != nil && shown.FillGaps() {
 		text, err = s.text.renderChat(&shown)
 	}
-	if err != nil && translated && shown.MergeInstructions() {
+	hasDeveloper := slices.ContainsFunc(shown.Messages, func(m openai.Message) bool { return m.Role == openai.RoleDeveloper })
+	if err != nil && (translated || hasDeveloper) && shown.MergeInstructions() {
 		text, err = s.text.renderChat(&shown)
 	}
 	return text, err

@@ -35,6 +35,12 @@ func (t *Text) renderChat(request *openai.ChatRequest) (string, error) {
 	if offers && (!m.ShowsTools || m.Assumed(m.calls)) {
 		c.Messages, c.Tools = m.instruct(c.Messages, m.describe(c.Tools)), nil
 	}
+	if m.MisplacesWords {
+		c.Messages = wordsIntoReasoning(c.Messages)
+	}
+	if m.OneCall {
+		c.Messages = oneCallEach(c.Messages)
+	}
 	prompt, err := t.render(&c)
 	if err == nil || m.ShowsCalls {
 		return prompt, err

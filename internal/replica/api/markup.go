@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/fault"
@@ -72,6 +73,26 @@ func (t *Text) responseTemplate(survey *turn.Survey) (*turn.CallFormat, *turn.Re
 			path, fault.Option("tool_call_parser"), fault.Option("reasoning_parser"))
 	}
 	return turn.FromResponseTemplate(*config.Template, survey)
+}
+
+// endTokens gives the tokens that end a reply: those of the model's configs, its tokenizer's, and its format's.
+// The first gpt-oss checkpoints left <|call|> out of their configs, and so would run on and make up the tool's result.
+func (t *Text) endTokens(configured []int) (ids []int) {
+	var must, mustNot []string
+	if t.template != nil {
+		must, mustNot = turn.EndTokens(t.template.Source())
+	}
+	all := slices.Clone(configured)
+	if id, ok := t.tokenizer.EOS(); ok {
+		all = append(all, id)
+	}
+	ids = []int{}
+	for _, id := range append(all, t.specialsIn(strings.Join(must, "\n"))...) {
+		if !slices.Contains(ids, id) && !slices.Contains(mustNot, t.tokenizer.Token(id)) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // specialsIn gives the special tokens that occur in a text.

@@ -96,7 +96,15 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 	if input.Messages, err = json.Marshal(c.Messages); err != nil {
 		return "", err
 	}
-	if input.Kwargs, err = json.Marshal(t.variables(c)); err != nil {
+	effort := c.ReasoningEffort
+	if effort != "" {
+		m, err := t.markupFor(c)
+		if err != nil {
+			return "", err
+		}
+		effort = m.Effort(effort)
+	}
+	if input.Kwargs, err = json.Marshal(t.variables(c, effort)); err != nil {
 		return "", err
 	}
 	prompt, err := template.Render(input)
@@ -127,8 +135,8 @@ func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 
 // variables gives what a template can read besides the messages and the tools.
 // As in vLLM, the request's own fields win over chat_template_kwargs, which wins over what they imply.
-// The model's defaults give way to all of those.
-func (t *Text) variables(c *openai.Conversation) map[string]json.RawMessage {
+// The model's defaults give way to all of those. effort is the model's name for the request's reasoning_effort.
+func (t *Text) variables(c *openai.Conversation, effort string) map[string]json.RawMessage {
 	vars := map[string]json.RawMessage{}
 	maps.Copy(vars, t.defaults)
 	if c.ReasoningEffort != "" {
@@ -136,7 +144,7 @@ func (t *Text) variables(c *openai.Conversation) map[string]json.RawMessage {
 	}
 	maps.Copy(vars, c.ChatTemplateKwargs)
 	if c.ReasoningEffort != "" {
-		vars["reasoning_effort"], _ = json.Marshal(c.ReasoningEffort) // A string always encodes.
+		vars["reasoning_effort"], _ = json.Marshal(effort) // A string always encodes.
 	}
 	if c.Documents != nil && string(c.Documents) != "null" {
 		vars["documents"] = c.Documents

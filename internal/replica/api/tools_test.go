@@ -178,6 +178,10 @@ func TestGapsAreFilledOnlyForATemplateThatFailsOnThem(t *testing.T) {
 	)
 	for _, c := range [][4]string{
 		{lenient, ``, `{\"a\"`, `{"name": "add"};"{\"a\""`},
+		{
+			`{% for k, p in tools[0].function.parameters.properties.items() %}{{ k + "=" + p.default if p.enum else p.default + 1 }};{% endfor %}` + calls + `{{ a }}{% endfor %}{% endfor %}`,
+			`, "parameters": {"properties": {"z": {"enum": [1], "default": 1}, "n": {"default": 1}, "a": {"enum": ["x"], "default": null}}}`, `{}`, `z=1;2;a=null;{}`,
+		},
 		{fussy, ``, `{\"a\": 1}`, `add:{};a=1`},
 		{fussy, `, "description": null, "parameters": {"type": "object"}`, `{\"a\"`, `add:{};INVALID_JSON={"a"`},
 		{fussy, `, "description": "Adds", "parameters": {"properties": {"z": {}, "a": {}}}`, `[1]`, `add:Adds{"z": {}, "a": {}};INVALID_JSON=[1]`},
