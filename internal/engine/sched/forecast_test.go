@@ -81,3 +81,32 @@ func TestSharedWindowsAreNotCountedOnForEver(t *testing.T) {
 		t.Errorf("%d preemptions, and %d tokens computed", s.Stats().Preemptions, tokens)
 	}
 }
+
+// The limits are about those of Qwen3.5-27B in FP8 on an H100. Snapshots must not cost a load its steps.
+func TestStatesDelayNobody(t *testing.T) {
+	for _, load := range []struct{ requests, prompt int }{{256, 128}, {64, 2048}} {
+		run := func(states int) (steps, tokens int) {
+			s := New(Config{Caches: plan.Caches{{Blocks: 20000}}, States: states, MaxSeqs: 138, MaxTokens: 2048, MaxOutputs: 256, Headroom: 128, PrefixCache: true})
+			for id := range load.requests {
+				s.Add(&Seq{ID: id, Tokens: count(id*load.prompt, load.prompt), Limit: load.prompt + 128, Certain: true})
+			}
+			return play(s, slices.Repeat([]int{128}, load.requests))
+		}
+		wantSteps, wantTokens := run(0)
+		if steps, tokens := run(156); steps != wantSteps || tokens != wantTokens {
+			t.Errorf("%+v took %d steps and %d tokens, but %d and %d without states", load, steps, tokens, wantSteps, wantTokens)
+		}
+	}
+}
+
+// The first prompt leaves the preamble's blocks and the second its snapshot, which the rest keep from being overwritten.
+func TestAPreambleIsComputedTwice(t *testing.T) {
+	const requests, preamble, own = 300, 3200, 50
+	s := New(Config{Caches: plan.Caches{{Blocks: 2000}}, States: 18, MaxSeqs: 16, MaxTokens: 2048, MaxOutputs: 256, Headroom: 128, PrefixCache: true})
+	for id := range requests {
+		s.Add(&Seq{ID: id, Tokens: append(count(0, preamble), count(preamble+id*own, own)...), Limit: preamble + own + 40, Certain: true})
+	}
+	if _, tokens := play(s, slices.Repeat([]int{40}, requests)); tokens != 2*preamble+requests*(own+39) {
+		t.Errorf("%d tokens were computed, want %d", tokens, 2*preamble+requests*(own+39))
+	}
+}
