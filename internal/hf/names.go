@@ -65,10 +65,10 @@ func (b *binder) module(p arch.Param) string {
 func (b *binder) add(t *stored) error {
 	key := b.key(t.Name)
 	switch {
-	case strings.Contains(key, ".lora_"):
-		return fmt.Errorf("%s: %s belongs to a LoRA adapter that isn't merged: merge it first (merge_and_unload, then save_pretrained)", b.path(t), t.Name)
 	case b.skips(key):
 		return nil
+	case strings.Contains(key, ".lora_"):
+		return fmt.Errorf("%s: %s belongs to a LoRA adapter that isn't merged: merge it first (merge_and_unload, then save_pretrained)", b.path(t), t.Name)
 	}
 	b.storedNested = b.storedNested || strings.Contains(t.Name, languageModel+".")
 	if other := b.tensors[key]; other != nil {

@@ -95,7 +95,7 @@ func (o *opener) describe(ctx context.Context) error {
 	}
 	o.sayTextOnly(o.skipped)
 	config := &o.manifest.Config
-	if (config.DType == 0 || len(o.schemes) > 0 && !o.onLoad) && o.source.LoadFormat != "dummy" {
+	if (config.DType == 0 || o.quantization.Method != "" && !o.onLoad) && o.source.LoadFormat != "dummy" {
 		// Only weights that are already here can say more.
 		quiet := *o
 		quiet.report, quiet.model, quiet.planning = nil, o.model.present(), true
@@ -103,8 +103,16 @@ func (o *opener) describe(ctx context.Context) error {
 			*config = quiet.manifest.Config
 		}
 	}
-	config.DType = cmp.Or(config.DType, dtype.Float32)
+	config.DType = cmp.Or(config.DType, o.likelyDType())
 	return ctx.Err()
+}
+
+// likelyDType is for a model whose config states none, and whose weights haven't been seen. gpt-oss is one.
+func (o *opener) likelyDType() dtype.Type {
+	if o.quantization.Method == "mxfp4" {
+		return dtype.BFloat16
+	}
+	return dtype.Float32
 }
 
 func (o *opener) open(ctx context.Context) error {
@@ -132,7 +140,7 @@ func (o *opener) open(ctx context.Context) error {
 			o.say(progress.Warning, "ignoring the PEFT adapter beside the weights of %s: if they don't include it, merge it first (merge_and_unload, then save_pretrained)", o.model.name)
 		}
 	}
-	o.manifest.Config.DType = cmp.Or(o.manifest.Config.DType, dtype.Float32)
+	o.manifest.Config.DType = cmp.Or(o.manifest.Config.DType, o.likelyDType())
 	o.model.keep()
 	o.manifest.Fingerprint = fingerprint(o.manifest.Stamps)
 	return nil

@@ -61,7 +61,7 @@ func listen(t *testing.T, dir string) (m *hf.Manifest, said string) {
 	return m, said
 }
 
-// values reads every parameter as the manifest says to.
+// values reads every parameter as the manifest says to, expert after expert.
 func values(t *testing.T, m *hf.Manifest) map[arch.Param][]float32 {
 	t.Helper()
 	files := make([][]byte, len(m.Files))
@@ -72,11 +72,18 @@ func values(t *testing.T, m *hf.Manifest) map[arch.Param][]float32 {
 	}
 	all := map[arch.Param][]float32{}
 	for _, w := range m.Weights {
-		row := make([]float32, w.Rows*w.Cols)
-		for i := range row {
-			row[i] = w.DType.Get(files[w.File][w.Offset:], i/w.Cols*int(w.RowStride)+i%w.Cols*int(w.ColStride))
+		for expert := range max(len(w.Files), 1) {
+			one := w.Expert(expert)
+			for i := range w.Rows * w.Cols {
+				row, col := i/w.Cols, i%w.Cols
+				if w.Run > 0 && w.Rows == 1 {
+					col = col/w.Run*w.Period + col%w.Run
+				} else if w.Run > 0 {
+					row = row/w.Run*w.Period + row%w.Run
+				}
+				all[w.Param] = append(all[w.Param], w.DType.Get(files[one.File][one.Offset:], row*int(w.RowStride)+col*int(w.ColStride)))
+			}
 		}
-		all[w.Param] = row
 	}
 	return all
 }
@@ -209,13 +216,17 @@ func TestTiedHead(t *testing.T) {
 	}
 }
 
+func readConfig(t *testing.T, dir string) (config object) {
+	t.Helper()
+	must(t, folder.ReadJSON(filepath.Join(dir, "config.json"), &config))
+	return config
+}
+
 func editConfig(t *testing.T, dir string, changes object) {
 	t.Helper()
-	path := filepath.Join(dir, "config.json")
-	var config object
-	must(t, folder.ReadJSON(path, &config))
+	config := readConfig(t, dir)
 	maps.Copy(config, changes)
-	hftest.WriteJSON(t, path, config)
+	hftest.WriteJSON(t, filepath.Join(dir, "config.json"), config)
 }
 
 func TestDType(t *testing.T) {

@@ -101,7 +101,7 @@ func (o *opener) readWeights(ctx context.Context) error {
 		}
 	}
 	if len(o.skipped) == 0 { // Otherwise Describe has said so.
-		o.sayTextOnly(b.passed)
+		o.sayTextOnly(slices.Sorted(slices.Values(b.passed)))
 	}
 	return b.bind(ctx)
 }

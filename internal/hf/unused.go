@@ -43,7 +43,7 @@ func (o *opener) readSkipped(config map[string]json.RawMessage) {
 
 func (o *opener) sayTextOnly(skipped []string) {
 	if len(skipped) > 0 {
-		o.say(progress.Note, "running only the text model of %s, without its %s", o.model.name, strings.Join(slices.Sorted(slices.Values(skipped)), " or its "))
+		o.say(progress.Note, "running only the text model of %s, without its %s", o.model.name, strings.Join(skipped, " or its "))
 	}
 }
 

@@ -48,7 +48,7 @@ func TestAScaleThatIsNotFiniteIsNamed(t *testing.T) {
 		m := open(t, source)
 		l := Open(Config{Manifest: m, DType: dtype.BFloat16, StallTimeout: time.Minute})
 		defer l.Close()
-		parts := quantizedParts(m, []layout.Shard{{Ranks: 1}})
+		parts := partsOf(m, []layout.Shard{{Ranks: 1}}, arch.Format.Quantized)
 		hftest.Refused(t, l.Fill(t.Context(), parts, uploaders(dtype.BFloat16)), "model.safetensors: in "+module+"weight, a scale or a weight is NaN")
 	}
 	shape := hftest.Model{Layers: 1, Hidden: 64, Heads: 2, FFN: 288, Vocab: 264}

@@ -37,8 +37,15 @@ func newPlanes(shape layout.Shape) *planes {
 	return p
 }
 
+// A stack is a matrix's planes, for each of its experts.
+type stack []*planes
+
+func (s stack) fill(row, col int, tile device.Tile, t dtype.Type) error {
+	return s[tile.Index].fill(row, col, tile, t)
+}
+
 func (p *planes) fill(row, col int, tile device.Tile, t dtype.Type) error {
-	if tile.Plane == arch.ValuePlane && (col|tile.Cols|tile.Stride)%arch.PackedRun != 0 {
+	if tile.Plane == arch.ValuePlane && p.format.Quantized() && (col|tile.Cols|tile.Stride)%arch.PackedRun != 0 {
 		return errors.New("a tile splits a run of values")
 	}
 	return p.numbers[tile.Plane].fillFrom(row, col, tile, func(data []byte, i int) float32 {
@@ -90,12 +97,15 @@ func open(t testing.TB, source hf.Source) *hf.Manifest {
 	return m
 }
 
-// quantizedParts gives some ranks' parts of the quantized matrices, each with planes to fill.
-func quantizedParts(m *hf.Manifest, shards []layout.Shard) (parts []model.Part) {
+// partsOf gives some ranks' parts of the matrices of some formats, each with a stack to fill.
+func partsOf(m *hf.Manifest, shards []layout.Shard, wanted func(arch.Format) bool) (parts []model.Part) {
 	for _, matrix := range layout.New(&m.Config).Matrices {
 		for _, shard := range shards {
-			if shape, cuts := matrix.Cut(shard); shape.Format.Quantized() {
-				p := newPlanes(shape)
+			if shape, cuts := matrix.Cut(shard); wanted(shape.Format) {
+				p := make(stack, shape.Copies())
+				for i := range p {
+					p[i] = newPlanes(shape)
+				}
 				for _, part := range cuts {
 					parts = append(parts, model.Part{Part: part, Matrix: p})
 				}
@@ -105,13 +115,19 @@ func quantizedParts(m *hf.Manifest, shards []layout.Shard) (parts []model.Part) 
 	return parts
 }
 
-// loadPlanes loads the quantized matrices of some ranks, and checks that no byte is read twice.
-// It visits each weight that they get, with its index in the whole stored tensor.
+// loadPlanes loads the quantized matrices of some ranks. It visits each weight that they get, with its index in the whole stored tensor.
 func loadPlanes(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, shards []layout.Shard, visit func(place *arch.Place, i int, weight float64)) {
 	t.Helper()
-	parts := quantizedParts(m, shards)
+	parts := partsOf(m, shards, arch.Format.Quantized)
+	fillOnce(t, m, to, limit, parts)
+	visitParts(m.Config.Places(), parts, visit)
+}
+
+// fillOnce fills some parts, and checks that no byte is read twice.
+func fillOnce(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, parts []model.Part) {
+	t.Helper()
 	if len(parts) == 0 {
-		t.Fatal("nothing is quantized")
+		t.Fatal("there is nothing to load")
 	}
 	l := Open(Config{Manifest: m, DType: to, StallTimeout: time.Minute})
 	defer l.Close()
@@ -135,12 +151,26 @@ func loadPlanes(t *testing.T, m *hf.Manifest, to dtype.Type, limit int64, shards
 			t.Errorf("a byte was read %d times", most)
 		}
 	}
-	places := m.Config.Places()
+}
+
+// visitParts gives each weight's place, which names its own expert's tensor, and its index there if that is [rows, columns].
+func visitParts(places []arch.Place, parts []model.Part, visit func(place *arch.Place, i int, weight float64)) {
 	for _, part := range parts {
-		place := &places[slices.IndexFunc(places, func(p arch.Place) bool { return p.Param == part.Param })]
+		param, first := part.Param, 0
+		param.Expert = 0
+		place := places[slices.IndexFunc(places, func(p arch.Place) bool { return p.Param == param })]
+		stored := func(i int) int { return first + place.First + i/place.Run*place.Period + i%place.Run }
+		if place.Stacked() {
+			first = part.Param.Expert * place.Period * place.Turns
+		}
+		place.Name, place.Param = place.NameOf(part.Param.Expert), part.Param
 		for row := range part.Rows.Len {
 			for col := range part.Cols.Len {
-				visit(place, (place.First+part.Rows.Start+row)*place.Cols.Len()+part.Cols.Start+col, part.Matrix.(*planes).weight(part.Row+row, col))
+				i := stored(part.Rows.Start+row)*place.Cols.Len() + part.Cols.Start + col
+				if place.Vector {
+					i = stored(part.Cols.Start + col)
+				}
+				visit(&place, i, part.Matrix.(stack)[part.Index].weight(part.Row+row, part.Col+col))
 			}
 		}
 	}

@@ -17,7 +17,8 @@ import (
 
 // Limits on a file's description of itself. Real files stay far below them.
 const (
-	maxHeader    = 16 << 20 // Bytes of a safetensors header or a pickle.
+	maxHeader    = 64 << 20 // Bytes of a safetensors header. One of a mixture's may list over 100,000 tensors.
+	maxPickle    = 16 << 20 // Bytes of a file's pickles.
 	maxDirectory = 4 << 20  // Bytes of a zip directory.
 	maxName      = 1 << 10  // Bytes of a name in a pickle, which can repeat one at no cost to itself.
 	maxDims      = 8

@@ -166,8 +166,8 @@ func (u *unpickler) check(readErr error) {
 
 // text reads n bytes. Memory grows with the bytes that are there, not with the claim.
 func (u *unpickler) text(n uint64) string {
-	if u.consumed += int64(n); u.consumed > maxHeader {
-		u.fail("the pickle claims more than the limit of %d bytes", maxHeader)
+	if u.consumed += int64(n); u.consumed > maxPickle {
+		u.fail("the pickle claims more than the limit of %d bytes", maxPickle)
 	}
 	var text strings.Builder
 	for u.err == nil && n > 0 {

@@ -29,19 +29,31 @@ type Tensor struct {
 	Seed         uint64
 	Mean, Spread float32 // Values are uniform within Spread of Mean.
 	ZeroRows     []int
+	Place        *arch.Place // Of the first of the model's tensors that it holds. Nil for one that an Edit added.
 
 	// If Data is set, it takes the place of the recipe. Only safetensors can hold it.
 	Data []byte
 	Type string // In safetensors' spelling.
 }
 
+// Places says where the model keeps each tensor of its config.
+func (m Model) Places(config *arch.Config) []arch.Place {
+	places := config.Places()
+	for i, place := range places {
+		if way := min(m.Way, len(place.Others)); way > 0 {
+			places[i] = place.Others[way-1]
+		}
+	}
+	return places
+}
+
 func (m Model) tensors(config *arch.Config) []Tensor {
 	var tensors []Tensor
-	for i, place := range config.Places() {
+	for i, place := range m.Places(config) {
 		if place.Part > 0 {
 			continue
 		}
-		t := Tensor{Shape: place.Shape, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
+		t := Tensor{Shape: place.Shape, Place: &place, DType: m.DType, Seed: uint64(m.Seed)<<20 + uint64(i)}
 		switch {
 		case place.Bias:
 			t.Spread = 0.2

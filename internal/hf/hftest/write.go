@@ -19,7 +19,7 @@ import (
 // Model is the shape of a random model. Each zero field takes a tiny default.
 type Model struct {
 	Seed         int64
-	Arch         string     // A model_type: llama (the default), mistral, qwen2, qwen3, phi3, opt or gpt2.
+	Arch         string     // A model_type; llama by default.
 	Layers       int        // 2
 	Hidden       int        // 16 for each head
 	Heads        int        // 8
@@ -30,8 +30,13 @@ type Model struct {
 	DType        dtype.Type // BFloat16
 	Tied         bool
 
+	// Experts, if not 0, is how many a family with experts has. Each is as wide as FFN, and a token takes two.
+	// If the family has Gated DeltaNet, that is in every other layer, with as many value heads as Heads.
+	Experts int
+
 	Bin    bool // PyTorch's zip format, not safetensors.
 	Shards int  // 1
+	Way    int  // If a family's checkpoints keep a tensor in several ways, which one: 0 is the usual.
 
 	Config map[string]any          // Keys to add to config.json, or to replace in it.
 	Edit   func([]Tensor) []Tensor // Changes the tensors before they are written.
@@ -78,6 +83,14 @@ func (m Model) config() map[string]any {
 		} else {
 			maps.Copy(config, map[string]any{"intermediate_size": ffn, "num_key_value_heads": cmp.Or(m.KVHeads, heads), "head_dim": hidden / heads})
 		}
+	}
+	if m.Experts > 0 {
+		maps.Copy(config, map[string]any{
+			"num_experts": m.Experts, "num_local_experts": m.Experts, "num_experts_per_tok": 2,
+			"moe_intermediate_size": ffn, "shared_expert_intermediate_size": ffn,
+			"full_attention_interval": 2, "linear_num_value_heads": heads, "linear_num_key_heads": cmp.Or(m.KVHeads, heads),
+			"linear_key_head_dim": 16, "linear_value_head_dim": 16,
+		})
 	}
 	maps.Copy(config, m.Config)
 	return config

@@ -71,7 +71,8 @@ func (s Scheme) DividedInto(run int) Scheme {
 // Format gives what devices see of a layer of this size.
 func (s Scheme) Format(rows, cols int) (arch.Format, error) {
 	f := arch.Format{Values: s.values, Zeros: s.zeros, FP8Inputs: s.fp8Inputs && s.values == arch.E4M3}
-	switch wholeRow := s.block.cols == 0 || s.block.cols >= cols; {
+	// The loader quantizes a transposed matrix by groups, even if a row is only one.
+	switch wholeRow := (s.block.cols == 0 || s.block.cols >= cols) && (s.Stored() || !s.transposed); {
 	case !s.Quantized():
 		return f, nil
 	case cols%arch.PackedRun != 0:

@@ -55,9 +55,9 @@ func Formats() []Format {
 			scales.Shape = []int64{scales.Shape[0], 1, scales.Shape[1], 1}
 		}},
 		{"ModelOpt NVFP4", `{"quant_algo": "NVFP4", "group_size": 16}`, false, static(nvfp4ModelOpt)},
-		{"ModelOpt mixed", `{"quant_algo": "MIXED_PRECISION", "quantized_layers": {"self_attn": {"quant_algo": "FP8"},
+		{"ModelOpt mixed", `{"quant_algo": "MIXED_PRECISION", "quantized_layers": {"self_attn": {"quant_algo": "FP8"}, "linear_attn": {"quant_algo": "FP8"},
 			"mlp": {"quant_algo": "W4A16_NVFP4"}, "lm_head": {"quant_algo": "W4A16_NVFP4", "group_size": 16}}}`, true, func(l *layer) {
-			if strings.Contains(l.name, "self_attn") {
+			if strings.Contains(l.name, "_attn") {
 				static(fp8ByPart)(l)
 			} else {
 				nvfp4ModelOpt(l)
@@ -65,6 +65,14 @@ func Formats() []Format {
 		}},
 	}
 }
+
+// OnlyExperts is gpt-oss's MXFP4. It is not among Formats, since it leaves a dense model as it is.
+var OnlyExperts = Format{"MXFP4 blocks", `{"quant_method": "mxfp4"}`, false, func(l *layer) {
+	value, exponents := l.fp4("blocks"), l.draw(1, 32, l.e8m0)
+	l.tensors[0].Shape = []int64{int64(l.n), int64(l.k / 32), 16}
+	l.matrix("scales", "U8", exponents)
+	l.define(func(n, k int) float64 { return math.Ldexp(value(n, k), int(exponents.at(n, k/32))-127) })
+}}
 
 // Named gives one of Formats.
 func Named(name string) Format {

@@ -5,6 +5,7 @@ package quanttest
 import (
 	"encoding/binary"
 	"encoding/json"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 )
 
@@ -23,28 +25,27 @@ type Format struct {
 	write  func(*layer)
 }
 
-// Write makes a model of this format. It gives the weights of each quantized module too, row after row, by
-// the name that they would have unquantized. Their scales are exact in every dtype. The model's Edit sees the quantized tensors.
+// Write makes a model of this format. It gives the weights of each quantized module too, expert after expert and row after
+// row, by the name that they would have unquantized. Their scales are exact in every dtype. The model's Edit sees the quantized tensors.
 func (f Format) Write(t testing.TB, m hftest.Model) (dir string, weights map[string][]float64) {
 	t.Helper()
 	weights, edit := map[string][]float64{}, m.Edit
-	m.Config = map[string]any{"quantization_config": json.RawMessage(f.Config)}
+	config := map[string]any{"quantization_config": json.RawMessage(f.Config)}
+	maps.Copy(config, m.Config)
+	m.Config = config
 	m.Edit = func(plain []hftest.Tensor) (tensors []hftest.Tensor) {
 		for _, tensor := range plain {
-			module := strings.TrimSuffix(tensor.Name, ".weight")
-			if quantized := strings.HasSuffix(module, "_proj") || f.Head && module == "lm_head"; !quantized {
+			switch place := tensor.Place; {
+			case !f.covers(place):
 				tensors = append(tensors, tensor)
-				continue
+			case place.Stacked():
+				stack, numbers := f.writeStack(tensor)
+				tensors, weights[tensor.Name] = append(tensors, stack...), numbers
+			default:
+				l := newLayer(tensor, 0)
+				f.write(l)
+				tensors, weights[tensor.Name] = append(tensors, l.tensors...), l.weights
 			}
-			l := &layer{Rand: rand.New(rand.NewPCG(tensor.Seed, 1)), name: module, n: int(tensor.Shape[0]), k: int(tensor.Shape[1])}
-			switch {
-			case strings.HasSuffix(module, "qkv_proj"):
-				l.parts = []int{l.k, (l.n + l.k) / 2}
-			case strings.HasSuffix(module, "gate_up_proj"):
-				l.parts = []int{l.n / 2}
-			}
-			f.write(l)
-			tensors, weights[tensor.Name] = append(tensors, l.tensors...), l.weights
 		}
 		if edit != nil {
 			return edit(tensors)
@@ -54,14 +55,65 @@ func (f Format) Write(t testing.TB, m hftest.Model) (dir string, weights map[str
 	return hftest.Write(t, m), weights
 }
 
+func (f Format) covers(place *arch.Place) bool {
+	switch {
+	case place.Vector || place.Role == arch.Router || place.Role == arch.SharedRouter:
+		return false
+	case f.Name == OnlyExperts.Name:
+		return place.Stack.Units > 0
+	}
+	return place.InLayer() || f.Head && place.Role == arch.Head
+}
+
+// writeStack writes each expert as a layer, and stacks their tensors. Values of a byte each keep the plain tensor's order.
+func (f Format) writeStack(plain hftest.Tensor) (stack []hftest.Tensor, weights []float64) {
+	trial := newLayer(plain, 0)
+	f.write(trial)
+	bytewise := trial.tensors[0].Type == "F8_E4M3" || trial.tensors[0].Type == "I8"
+	for expert := range plain.Place.Stack.Units {
+		l := newLayer(plain, expert)
+		l.transposed = plain.Place.Transposed && bytewise
+		f.write(l)
+		weights = append(weights, l.weights...)
+		for i, t := range l.tensors {
+			if expert > 0 {
+				stack[i].Data = append(stack[i].Data, t.Data...)
+				continue
+			}
+			if suffix := strings.TrimPrefix(t.Name, l.name+"."); l.name == plain.Name { // A bare parameter's companions are x_scale, x_qzeros and so on.
+				t.Name = l.name + strings.TrimPrefix("_"+suffix, "_weight")
+			}
+			t.Shape = append([]int64{int64(plain.Place.Stack.Units)}, t.Shape...)
+			stack = append(stack, t)
+		}
+	}
+	return stack, weights
+}
+
 // layer is a linear layer of n outputs and k inputs that is being written.
 type layer struct {
 	*rand.Rand
-	name    string
-	n, k    int
-	parts   []int // The rows at which the later parts of a fused layer begin.
-	tensors []hftest.Tensor
-	weights []float64
+	name       string
+	n, k       int
+	parts      []int // The rows at which the later parts of a fused layer begin.
+	transposed bool  // Its matrices are stored as [inputs, outputs].
+	tensors    []hftest.Tensor
+	weights    []float64
+}
+
+func newLayer(plain hftest.Tensor, expert int) *layer {
+	place := plain.Place
+	l := &layer{
+		Rand: rand.New(rand.NewPCG(plain.Seed, 1+uint64(expert))), name: strings.TrimSuffix(plain.Name, ".weight"),
+		n: place.Period * place.Turns, k: place.Cols.Len(),
+	}
+	switch {
+	case strings.HasSuffix(l.name, "qkv_proj"):
+		l.parts = []int{l.k, (l.n + l.k) / 2}
+	case strings.HasSuffix(l.name, "gate_up_proj") && place.Turns == 1:
+		l.parts = []int{l.n / 2}
+	}
+	return l
 }
 
 // A grid is a rectangle of numbers.
@@ -129,7 +181,12 @@ func (l *layer) define(weight func(row, col int) float64) {
 
 func (l *layer) scalar(suffix string, x float64) { l.store(suffix, "F32", grid{numbers: []float64{x}}) }
 
-func (l *layer) matrix(suffix, kind string, g grid) { l.store(suffix, kind, g, g.rows, g.cols) }
+func (l *layer) matrix(suffix, kind string, g grid) {
+	if l.transposed {
+		g = g.transposed()
+	}
+	l.store(suffix, kind, g, g.rows, g.cols)
+}
 
 // store adds a tensor. Floats are given by value, and all else by its bits.
 func (l *layer) store(suffix, kind string, g grid, shape ...int) {
