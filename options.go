@@ -28,6 +28,7 @@ type Options struct {
 	ToolCallParser string
 	// ReasoningParser moves a chat's reasoning from [Output.Text] to [Output.Reasoning].
 	// It is "auto" for the format that the chat template shows, or a name such as "qwen3".
+	// Only Llama, Mistral, Qwen2, dense Qwen3, Phi-3, OPT and GPT-2 need it: for other architectures, "auto" is the default.
 	ReasoningParser string
 	// ToolStrictLevel is "auto", "function" to constrain the markup and the name
 	// of every call, or "parameter" to treat every tool as [Tool.Strict].

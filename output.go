@@ -20,7 +20,7 @@ type Output struct {
 	// them: that token, and then its alternatives from the likeliest down.
 	Logprobs [][]Logprob
 
-	// Reasoning is what the model thought before it wrote Text, if [Options.ReasoningParser] splits that off.
+	// Reasoning is what the model thought before it wrote Text, if that is split off: see [Options.ReasoningParser].
 	Reasoning string
 	// ToolCalls are the model's calls of [SamplingParams.Tools]. In a stream, all of them come whole, in the last piece.
 	ToolCalls []ToolCall

@@ -156,6 +156,7 @@ func BenchmarkStep(b *testing.B) {
 		{"135M", llama(30, 576, 1536, 9, 3, 49152)}, {"1B", billion()},
 		{"INT4", quantize(billion(), int4)}, {"INT8", quantize(billion(), int8s)}, {"FP8", quantize(billion(), fp8)},
 		{"MXFP4", quantize(billion(), mxfp4)}, {"NVFP4", quantize(billion(), nvfp4)},
+		{"experts", withExperts(llama(24, 1024, 512, 16, 8, 49152), 32, 8, 512)},
 	} {
 		b.Run(m.name, func(b *testing.B) {
 			g, forward := open(b, configure(m.config, 1))
