@@ -178,3 +178,20 @@ func TestAStacksExpertsMayShareAScalar(t *testing.T) {
 	}
 	same(t, places, []int{1, 3})
 }
+
+func TestAnExpertThatCalibrationNeverChoseHasNoInputScale(t *testing.T) {
+	m := mixture
+	m.Edit = without("experts.0.up_proj.input_scale")
+	dir, _ := quanttest.Named("ModelOpt NVFP4").Write(t, m)
+	_, said := listen(t, dir)
+	same(t, said, "")
+}
+
+func TestGemmasQuantizersMayKeepExpertsInAModuleOfTheirOwn(t *testing.T) {
+	m := hftest.Model{Arch: "gemma4_text", Layers: 1, Heads: 1, Experts: 3, Config: object{
+		"enable_moe_block": true, "top_k_experts": 2, "global_head_dim": 16, "hidden_size_per_layer_input": 0,
+	}}
+	want := values(t, open(t, hf.Source{Model: hftest.Write(t, m)}))
+	m.Edit = renaming(".experts.", ".moe.experts.")
+	same(t, values(t, open(t, hf.Source{Model: hftest.Write(t, m)})), want)
+}

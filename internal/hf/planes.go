@@ -95,7 +95,7 @@ func (b *binder) planes(ctx context.Context, place *arch.Place, s quant.Scheme) 
 		tensors := b.findEach(companions(place.Name, want.Names...), place.Copies())
 		for expert, t := range tensors {
 			switch {
-			case t == nil && want.Optional:
+			case t == nil && (want.Optional || want.Unused && place.Stack.Units > 0): // Calibration may never have chosen an expert.
 				continue
 			case t == nil:
 				return nil, b.missing(companions(place.NameOf(expert), want.Names[0])[0])

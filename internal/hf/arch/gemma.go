@@ -65,7 +65,7 @@ var gemmaStorage = llamaStorage.with(map[Role]string{
 var gemma4Storage = storage{
 	prefix: "model.", modules: gemmaStorage.modules,
 	beside: map[Role]string{FFNOutNorm: "layers.#.post_feedforward_layernorm_1"},
-}.withExperts("layers.#.experts").with(map[Role]string{
+}.withExperts("layers.#.experts", "layers.#.moe.experts").with(map[Role]string{
 	LayerScale: "layers.#.layer_scalar$",
 
 	BesideNorm:    "layers.#.pre_feedforward_layernorm_2",

@@ -65,11 +65,17 @@ func (s storage) with(modules map[Role]string) storage {
 }
 
 // withExperts adds a module of experts that are stored one by one or stacked, under transformers' usual names.
-func (s storage) withExperts(module string) storage {
+// The module itself may have several.
+func (s storage) withExperts(modules ...string) storage {
+	names := func(each, stack string) string {
+		var all []string
+		for _, module := range modules {
+			all = append(all, module+".*."+each, module+"."+stack+"$")
+		}
+		return strings.Join(all, "|")
+	}
 	return s.with(map[Role]string{
-		ExpertGate: module + ".*.gate_proj | " + module + ".gate_up_proj$",
-		ExpertUp:   module + ".*.up_proj | " + module + ".gate_up_proj$",
-		ExpertDown: module + ".*.down_proj | " + module + ".down_proj$",
+		ExpertGate: names("gate_proj", "gate_up_proj"), ExpertUp: names("up_proj", "gate_up_proj"), ExpertDown: names("down_proj", "down_proj"),
 	})
 }
 
