@@ -42,7 +42,7 @@ func dummy(c *arch.Config, t dtype.Type) (sources []source, weights []hf.Weight)
 		rows, cols, f := tensor.Rows.Len(), tensor.Cols.Len(), tensor.Format
 		if !f.Quantized() {
 			w := hf.Weight{Param: tensor.Param, DType: floats[f.Values], Rows: rows, Cols: cols, RowStride: int64(cols), ColStride: 1}
-			add(w, plainNoise(tensor, bound), rows*cols, tensor.Stack.Units)
+			add(w, plainNoise(c, tensor, bound), rows*cols, tensor.Stack.Units)
 			continue
 		}
 		for _, plane := range f.Planes() {
@@ -58,10 +58,13 @@ func dummy(c *arch.Config, t dtype.Type) (sources []source, weights []hf.Weight)
 	return sources, weights
 }
 
-// plainNoise gives numbers of the size that a trained model has in an unquantized tensor.
-func plainNoise(tensor arch.Tensor, bound float32) noise {
+// plainNoise gives numbers for an unquantized tensor that make the model behave as a trained one does.
+func plainNoise(c *arch.Config, tensor arch.Tensor, bound float32) noise {
 	n := noise{mean: 1}
 	switch role := tensor.Role; {
+	case role == arch.Embedding && !c.TiedHead && hasExperts(c):
+		// Random attention averages tokens until they all choose the same few experts, unless their embeddings outweigh it.
+		n = noise{spread: 16}
 	case !tensor.Vector || tensor.Bias:
 		n = noise{spread: bound}
 	case role == arch.QueryTaps || role == arch.KeyTaps || role == arch.ValueTaps:
@@ -73,6 +76,12 @@ func plainNoise(tensor arch.Tensor, bound float32) noise {
 	}
 	n.encoding = tensor.Format.Values
 	return n
+}
+
+func hasExperts(c *arch.Config) bool {
+	return slices.ContainsFunc(c.Layers, func(l arch.Layer) bool {
+		return slices.ContainsFunc(l.Blocks(), func(b *arch.Block) bool { return b.Experts != nil })
+	})
 }
 
 // planeNoise gives numbers that fill the values' range, and scales that bring that range to about the bound.

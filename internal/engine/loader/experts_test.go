@@ -192,7 +192,7 @@ func TestDummyExpertsDifferAndAreChosenEvenly(t *testing.T) {
 	router, sums := make([]float64, experts*hidden), make([]float64, experts)
 	visitParts(m.Config.Places(), parts, func(place *arch.Place, i int, x float64) {
 		switch {
-		case !(math.Abs(x) < 8):
+		case !(math.Abs(x) <= 16):
 			t.Fatalf("weight %d of %s is %g", i, place.Name, x)
 		case place.Role == arch.Router:
 			router[i] = x
