@@ -2,9 +2,11 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
@@ -73,5 +75,22 @@ func checkFP8Cache(t *testing.T, e *Engine, want hftest.QuantizedReference) {
 	t.Logf("the mean distance from the simulation is %.2g: %.0f%% of its bound", mean, 100*mean/2e-3)
 	if mean > 2e-3 {
 		t.Error("it should be at most 0.002")
+	}
+}
+
+func TestDummyMixturesAreSoundAndTheSameAtAnyRankCount(t *testing.T) {
+	mxfp4 := map[string]any{"quantization_config": map[string]string{"quant_method": "mxfp4"}}
+	for _, m := range []hftest.Model{hftest.RecurrentMixture(), {Arch: "gpt_oss", Heads: 4, Experts: 4, Config: mxfp4}} {
+		manifest := open(t, hf.Source{Model: hftest.Write(t, m), LoadFormat: "dummy"})
+		request := Request{Prompt: []int{5, 6, 7}, MaxTokens: 20, Logprobs: new(0), Sampling: device.Sampling{Temperature: 1}}
+		var replies [2][]Update
+		for i := range replies {
+			opts := options.Options{TensorParallelSize: i + 1, DType: "float32", MaxModelLen: 32}
+			replies[i] = generate(t, startEngine(t, configure(t, manifest, host, opts)), request)
+		}
+		sameReplies(t, replies[1], replies[0], false)
+		if values := logprobs(replies[0][0].Tokens); !(slices.Max(values)-slices.Min(values) > 1) {
+			t.Errorf("the logprobs of %s are flat or not finite: %v", m.Arch, values)
+		}
 	}
 }
