@@ -69,7 +69,7 @@ func (s attendStep) time(b *testing.B, card string, a *arch.Attention) {
 		DType: dtype.BFloat16, MaxSeqs: s.seqs, MaxTokens: benchRows, MaxOutputs: benchRows, Caches: plan.Caches{{Window: a.Window, Blocks: blocks}},
 		Ranks: []plan.Rank{{
 			Device:  plan.Device{Name: "cuda:0", Kind: plan.CUDA, Card: card},
-			Weights: 1 << 20, Workspace: 1 << 30, KV: int64(blocks * rules.BlockBytes(shape)),
+			Weights: 1 << 20, Workspace: 1 << 30, KV: int64(blocks * rules.BlockBytes(shape)), Widths: layout.Widths{Vocab: 64},
 		}},
 	}})
 	must(b, err)
