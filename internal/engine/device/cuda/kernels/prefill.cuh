@@ -81,8 +81,8 @@ struct Queries {
   INLINE void finish(Flash<TILES, SPAN> &flash, Narrow *staging, const Attention &a) const {
 #pragma unroll
     for (int i = 0; i < TILES * 2; i++) {
-      int tile = i / 2, half = i % 2, real = min(from + rowOf(tile, half), to - 1),
-          head = kvHead * group + real % group;
+      int tile = i / 2, half = i % 2, real = min(from + rowOf(tile, half), to - 1);
+      int head = kvHead * group + real % group;
       Narrow *staged = staging + rowOf(tile, half) * PITCH;
       float total = flash.total(tile, half);
       if (EXTENDED) total += sinkWeight(a.sink(head), flash.top[tile][half] * scales.key);

@@ -9,9 +9,8 @@ constexpr int ROTATE_THREADS = 256;
 constexpr int HEADS = ROTATE_THREADS / LANES; // In a run.
 constexpr int RUNS = 3;                       // The most that a block takes.
 
-// How many blocks of rotate a multiprocessor holds. With heads that don't divide a block, the larger kernels need more
-// registers.
-constexpr int residentBlocks() { return ROTATE_THREADS % LANES != 0 && (EXTENDED || HEAD_DIM > 256) ? 3 : 4; }
+// How many blocks of rotate a multiprocessor holds. With four, the largest kernels would run out of registers.
+constexpr int residentBlocks() { return HEAD_DIM > 256 || EXTENDED && ROTATE_THREADS % LANES != 0 ? 3 : 4; }
 
 // Computes, once for all layers, what each element of a head and its partner
 // are multiplied by. A thread is an element. The table is [tokens, 4, LANES] of
