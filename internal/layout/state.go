@@ -1,6 +1,10 @@
 package layout
 
-import "github.com/hotseat/hotseat/internal/hf/arch"
+import (
+	"fmt"
+
+	"github.com/hotseat/hotseat/internal/hf/arch"
+)
 
 // StateGroup is a model's Delta layers, which all have the same sizes. Where attention caches
 // every position, they keep one state for a sequence, which sums up all its tokens so far.
@@ -51,16 +55,44 @@ func (c CPU) StateBytes(s State) int {
 	return s.Layers * roundUp(4*(s.ValueHeads*s.KeyDim*c.Stride(s.ValueDim)+(s.Taps-1)*s.Channels()), CacheLine)
 }
 
-// StateBytes implements Rules.
-func (CUDA) StateBytes(s State) int {
-	return s.Layers * roundUp(4*s.ValueHeads*s.KeyDim*s.ValueDim+NarrowBytes*(s.Taps-1)*s.Channels(), addressAlign)
-}
-
 // recurBytes is the size of the Recurrence region. The CPU works in place, and needs none.
 func (CPU) recurBytes(State, Batch) int { return 0 }
 
+// The CUDA kernels fix these sizes.
+const (
+	// SolvedBytes is the size of delta_tiles.cuh's Solved.
+	SolvedBytes = 80
+
+	maxDeltaDim   = 128 // A warp convolves a head, and a block holds its matrix in registers.
+	maxDeltaGroup = 8   // A block has a warp for each value head of a key head.
+	maxTaps       = 8
+)
+
+// StateBytes implements Rules. The convolution's inputs are a ring, with room for one more.
+func (CUDA) StateBytes(s State) int {
+	return s.Layers * roundUp(4*s.ValueHeads*s.KeyDim*s.ValueDim+NarrowBytes*s.Taps*s.Channels(), addressAlign)
+}
+
+// PreparedBytes gives the sizes of the two arrays of delta_tiles.cuh's Prepared, for a step of so many tokens.
+func (CUDA) PreparedBytes(s State, tokens int) (units, solved int) {
+	return roundUp(tokens*2*s.KeyHeads*s.KeyDim*NarrowBytes, addressAlign), roundUp(tokens*s.ValueHeads*SolvedBytes, addressAlign)
+}
+
 // recurBytes is the size of the Recurrence region.
-func (CUDA) recurBytes(State, Batch) int { return 0 }
+func (c CUDA) recurBytes(s State, b Batch) int {
+	units, solved := c.PreparedBytes(s, b.Tokens)
+	return units + solved
+}
 
 // checkState is the part of Check that concerns the Delta layers.
-func (CUDA) checkState(State) error { return nil }
+func (CUDA) checkState(s State) error {
+	switch {
+	case s.KeyDim%16 != 0 || s.ValueDim%16 != 0 || max(s.KeyDim, s.ValueDim) > maxDeltaDim:
+		return fmt.Errorf("this model's linear attention has keys of %d and values of %d, and a GPU needs multiples of 16 up to %d", s.KeyDim, s.ValueDim, maxDeltaDim)
+	case s.ValueHeads > maxDeltaGroup*s.KeyHeads:
+		return fmt.Errorf("this model's linear attention has %d value heads for each key head, and a GPU allows up to %d", s.ValueHeads/s.KeyHeads, maxDeltaGroup)
+	case s.Taps > maxTaps:
+		return fmt.Errorf("this model's linear attention convolves %d tokens, and a GPU allows up to %d", s.Taps, maxTaps)
+	}
+	return nil
+}

@@ -158,7 +158,7 @@ func TestWeightsAreTheParameters(t *testing.T) {
 // Qwen3.5-27B caches 64 KiB a token. Its state is 48 layers, each of 48 float32
 // matrices of 128 by 128, and of three 16-bit inputs of 10,240 channels.
 func TestStatesCountAsKV(t *testing.T) {
-	const token, state = 64 << 10, 48 * (48*128*128*4 + 3*10240*2)
+	const token, state = 64 << 10, 48 * (48*128*128*4 + 4*10240*2)
 	p, err := Make(models["27B"], options.Options{MaxNumSeqs: 4, MaxModelLen: 1024, DisablePrefixCaching: true}, parseDevices("cuda:0 80GiB"))
 	if want := int64(4 * (1024*token + state)); err != nil || p.Ranks[0].KV != want {
 		t.Errorf("got %+v, %v; want a KV cache of %d bytes", p.Ranks, err, want)

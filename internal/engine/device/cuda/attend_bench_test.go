@@ -61,7 +61,6 @@ func (s attendStep) batch() (batch *device.Batch, blocks int) {
 	return batch, blocks
 }
 
-// time keeps two steps in flight, as the engine does, so that those that only decode replay a graph back to back.
 func (s attendStep) time(b *testing.B, card string, a *arch.Attention) {
 	batch, blocks := s.batch()
 	shape := layout.Cache{Layers: attendLayers, Heads: a.Heads, KVHeads: a.KVHeads, HeadDim: a.HeadDim, Window: a.Window, Variant: layout.VariantOf(a)}
@@ -77,6 +76,19 @@ func (s attendStep) time(b *testing.B, card string, a *arch.Attention) {
 	forward := attendForward(b, g.Ranks()[0].(*rank), shape, a)
 	must(b, g.Start(b.Context()))
 
+	seconds, seen := timeSteps(b, g, batch, forward)/attendLayers, 0
+	for position := s.cached; position < s.cached+s.fresh; position++ {
+		seen += s.seqs * (position + 1 - layout.Oldest(position, a.Window))
+	}
+	if b.ReportMetric(seconds*1e6, "µs/layer"); s.fresh == 1 {
+		b.ReportMetric(float64(seen*a.KVHeads*2*a.HeadDim*narrowBytes)/seconds/1e9, "GB/s")
+	} else {
+		b.ReportMetric(float64(seen*a.Heads*4*a.HeadDim)/seconds/1e12, "TFLOP/s")
+	}
+}
+
+// timeSteps gives the seconds of a step. It keeps two in flight, as the engine does, so that those that only decode replay a graph back to back.
+func timeSteps(b *testing.B, g device.Group, batch *device.Batch, forward func(int, device.Ops)) float64 {
 	collect := func() {
 		_, err := g.Collect(b.Context())
 		must(b, err)
@@ -91,16 +103,7 @@ func (s attendStep) time(b *testing.B, card string, a *arch.Attention) {
 	}
 	collect()
 	b.StopTimer()
-
-	seconds, seen := b.Elapsed().Seconds()/float64(b.N*attendLayers), 0
-	for position := s.cached; position < s.cached+s.fresh; position++ {
-		seen += s.seqs * (position + 1 - layout.Oldest(position, a.Window))
-	}
-	if b.ReportMetric(seconds*1e6, "µs/layer"); s.fresh == 1 {
-		b.ReportMetric(float64(seen*a.KVHeads*2*a.HeadDim*narrowBytes)/seconds/1e9, "GB/s")
-	} else {
-		b.ReportMetric(float64(seen*a.Heads*4*a.HeadDim)/seconds/1e12, "TFLOP/s")
-	}
+	return b.Elapsed().Seconds() / float64(b.N)
 }
 
 // attendForward allocates layers whose cache and inputs are noise, and gives the function that runs them.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -50,6 +51,9 @@ type variant struct {
 	experts bool
 	tiling  tiling
 
+	// This is for the kernels of Delta layers only.
+	delta deltaSizes
+
 	// defines is any more macros that a set of kernels is compiled with, as NAME=VALUE between spaces.
 	defines string
 }
@@ -74,7 +78,7 @@ func (v variant) options() []string {
 	for define := range strings.FieldsSeq(v.defines) {
 		options = append(options, "-D"+define)
 	}
-	return append(options, v.quantizedOptions()...)
+	return slices.Concat(options, v.quantizedOptions(), v.delta.options())
 }
 
 // compiler turns kernel files into images, through a cache on disk. It opens

@@ -130,6 +130,31 @@ func TestExpertKernelsCompile(t *testing.T) {
 	}
 }
 
+func TestDeltaKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	qwen := deltaSizes{keyDim: 128, valueDim: 128, taps: 4}
+	for _, c := range []struct {
+		arch  int
+		dtype dtype.Type
+		sizes deltaSizes
+	}{
+		{120, dtype.BFloat16, qwen},
+		{100, dtype.Float16, deltaSizes{keyDim: 48, valueDim: 80, taps: 1}},
+		{90, dtype.BFloat16, qwen},
+		{86, dtype.BFloat16, deltaSizes{keyDim: 128, valueDim: 16, taps: 8}},
+		{80, dtype.Float16, qwen},
+	} {
+		v := compiler.variantFor(c.arch, 0, c.dtype)
+		v.delta = c.sizes
+		t.Run(fmt.Sprintf("%d/%s/%v", c.arch, v.dtype, c.sizes), func(t *testing.T) {
+			t.Parallel()
+			for _, m := range new(deltaKernels).modules(v) {
+				checkCompiles(t, compiler, v, m, c.arch)
+			}
+		})
+	}
+}
+
 // Whether the assembler makes the illegal copy that loads.cuh tells of depends on the head's size.
 func TestDecodeKernelsCompileToLegalCopies(t *testing.T) {
 	compiler := newCompiler(realNVRTC(t), "")

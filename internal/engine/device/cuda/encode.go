@@ -34,7 +34,7 @@ type (
 )
 
 const (
-	sections = 5 // How many arrays a Step points to, and a Paging too.
+	sections = 5 // How many arrays a Step points to, and a Paging too. A Chunking has fewer.
 )
 
 // The layout package counts results. This compiles only if it has their size right.
@@ -48,12 +48,13 @@ type encoder struct {
 	histories     []stepHistory
 	historyTokens []int32
 	pagings       []paging // By cache group.
-	wholeRows     int      // How many of the outputs need a whole row of logits.
-	masks         int32    // How many are masked.
+	chunking      chunking
+	wholeRows     int   // How many of the outputs need a whole row of logits.
+	masks         int32 // How many are masked.
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, 0, 0}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, e.chunking, 0, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -71,6 +72,7 @@ func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
 	for group, l := range limits {
 		e.pagings[group].encode(batch.Seqs, group, l)
 	}
+	e.chunking.encode(batch.Seqs)
 }
 
 func appendInts(list []int32, values []int) []int32 {
@@ -124,15 +126,16 @@ func (e *encoder) sections() [sections][]byte {
 	return [...][]byte{bytesOf(e.tokens), bytesOf(e.outputs), bytesOf(e.biases), bytesOf(e.histories), bytesOf(e.historyTokens)}
 }
 
-// size is the bytes of the step's input: its Step, each group's Paging, and then all their arrays.
+// size is the bytes of the step's input: its Step, each group's Paging, its Chunking, and then all their arrays.
 func (e *encoder) size() int {
-	size := pagingOffset(len(e.pagings))
+	size := headersBytes(len(e.pagings))
 	add := func(arrays [sections][]byte) {
 		for _, array := range arrays {
 			size += len(array)
 		}
 	}
 	add(e.sections())
+	add(e.chunking.sections())
 	for i := range e.pagings {
 		add(e.pagings[i].sections())
 	}
@@ -141,7 +144,7 @@ func (e *encoder) size() int {
 
 // write fills out with the step's input as it must be at an address on the card.
 func (e *encoder) write(out []byte, at, results nvidia.Address) {
-	offset := pagingOffset(len(e.pagings))
+	offset := headersBytes(len(e.pagings))
 	place := func(arrays [sections][]byte) (addresses [sections]nvidia.Address) {
 		for i, array := range arrays {
 			addresses[i] = at.Plus(offset)
@@ -154,6 +157,8 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 		p := &e.pagings[group]
 		copy(out[pagingOffset(group):], bytesOf([]pagingHeader{{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}}))
 	}
+	k := &e.chunking
+	copy(out[chunkingOffset(len(e.pagings)):], bytesOf([]chunkingHeader{{int32(len(k.decodes)), int32(len(k.prefills)), place(k.sections())}}))
 }
 
 // shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.
@@ -178,7 +183,7 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	for i := range e.pagings {
 		mayReplay, decodes = mayReplay && len(e.pagings[i].prefills) == 0, max(decodes, len(e.pagings[i].decodes))
 	}
-	if !mayReplay || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
+	if !mayReplay || len(e.chunking.prefills) > 0 || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
 		return shape{masked: e.masks > 0, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
 	rows = min(powerOfTwo(max(rows, 2)), roundUp(rows, 16), mostRows)

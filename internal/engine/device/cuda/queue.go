@@ -128,7 +128,7 @@ func (c *card) enqueue(s *step) error {
 	c.encoder.write(box.input, c.input.At, nvidia.AddressOf(box.results))
 	c.stream.Copy(c.input.At, nvidia.AddressOf(box.input), c.encoder.size())
 	if c.input.At != c.headers {
-		c.stream.Copy(c.headers, nvidia.AddressOf(box.input), pagingOffset(len(g.limits)))
+		c.stream.Copy(c.headers, nvidia.AddressOf(box.input), headersBytes(len(g.limits)))
 	}
 	c.stream.Overlap = false
 	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))

@@ -48,6 +48,7 @@ func (s suite) recur(t *testing.T) {
 			run("snapshots", (*recurrence).snapshots)
 			run("reuse", (*recurrence).reuseStates)
 			run("repeats", (*recurrence).repeatKeys)
+			run("large", (*recurrence).largeValues)
 			if c.everyType {
 				run("crowd", (*recurrence).crowd)
 			}
@@ -255,6 +256,27 @@ func (r *recurrence) repeatKeys() {
 	r.advance(seqs, 3)
 }
 
+// largeValues has values near the end of float16's range, or far past it in the other dtypes. Ordinary ones follow them.
+func (r *recurrence) largeValues() {
+	factor := float32(0x1p24)
+	if r.dtype == dtype.Float16 {
+		factor = 0x1p11
+	}
+	r.inputs = func(rows int) (qkvz, rates tensor) {
+		qkvz, rates = r.randomInputs(rows)
+		for i := range rows {
+			for channel := 2 * r.KeyAxis().Len(); channel < r.channels(); channel++ {
+				qkvz.row(i)[channel] *= factor
+			}
+		}
+		return qkvz, rates
+	}
+	seqs := r.newSequences(2)
+	r.advance(seqs, 40, 1)
+	r.inputs = r.randomInputs
+	r.advance(seqs, 5, 5)
+}
+
 // crowd fills steps: with one long prompt, and with as many sequences as the plan has.
 func (r *recurrence) crowd() {
 	seqs := r.newSequences(sized(r.suite, 17, maxSeqs))
@@ -314,17 +336,17 @@ func (r *recurrence) run(chunks ...chunk) {
 		r.add(batch, device.Seq{Slot: slot, Start: c.of.length, Len: c.length, State: use})
 		c.of.state, c.of.length = use.To, c.of.length+c.length
 	}
-	var want [len(r.layers)]tensor
+	var want, sizes [len(r.layers)]tensor
 	for layer, l := range r.layers {
 		qkvz, rates := r.inputs(len(batch.Tokens))
-		want[layer] = notNumbers(qkvz.rows, r.ValueAxis().Len())
+		want[layer], sizes[layer] = notNumbers(qkvz.rows, r.ValueAxis().Len()), newTensor(qkvz.rows, r.ValueAxis().Len())
 		r.write(l.qkvz, qkvz)
 		r.write(l.rates, rates)
 		r.write(l.out, want[layer])
 		row := 0
 		for _, c := range chunks {
 			for i := range c.length {
-				if r.apply(want[layer].row(row), &c.of.layers[layer], qkvz.row(row), rates.row(row)); i+1 == c.snapshotAfter {
+				if r.apply(want[layer].row(row), sizes[layer].row(row), &c.of.layers[layer], qkvz.row(row), rates.row(row)); i+1 == c.snapshotAfter {
 					c.snapshot.layers[layer] = c.of.layers[layer].clone()
 				}
 				row++
@@ -333,7 +355,24 @@ func (r *recurrence) run(chunks ...chunk) {
 	}
 	r.step(batch)
 	for layer, l := range r.layers {
-		// The convolution, the recall, the write and the output each round. The CPU does all of them in float32.
-		r.check(fmt.Sprintf("Recur in layer %d", layer), batch, l.out, want[layer], 2*sized(r.suite, wide, r.narrow()))
+		r.checkOutputs(fmt.Sprintf("Recur in layer %d", layer), batch, l.out, want[layer], sizes[layer])
+	}
+}
+
+// checkOutputs is check for values that each have a size of their own, in place of their row's root mean square.
+func (r *recurrence) checkOutputs(op string, batch *device.Batch, b *buffer, want, sizes tensor) {
+	r.t.Helper()
+	const leastNormal = 0x1p-14                   // Of float16, whose smaller values have fewer bits.
+	tolerance := sized(r.suite, wide, r.narrow()) // The CPU computes in float32, whatever the dtype.
+	for rank, cols := range b.cols {
+		got := r.read(b, rank, want.rows)
+		for i := range want.rows {
+			for j, value := range got.row(i) {
+				right := float64(want.row(i)[cols[j]])
+				if off := math.Abs(float64(value)-right) / (math.Abs(right) + float64(sizes.row(i)[cols[j]]) + leastNormal); !(off <= tolerance) {
+					r.fail(op, batch, "rank %d: [%d, %d] is %g, want %g: off by %.2g where %.2g is allowed", rank, i, j, value, right, off, tolerance)
+				}
+			}
+		}
 	}
 }
