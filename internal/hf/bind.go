@@ -209,7 +209,8 @@ func (b *binder) placed(w Weight, place *arch.Place, tensors []*stored, into, ap
 	}
 	for expert := range w.Files {
 		t := tensors[expert%len(tensors)]
-		if t.Type != first.Type || t.Count() != first.Count() || !slices.Equal(t.Strides, first.Strides) && !(t.Contiguous() && first.Contiguous()) {
+		sameOrder := slices.Equal(t.Strides, first.Strides) || t.Contiguous() && first.Contiguous()
+		if t.Type != first.Type || t.Count() != first.Count() || !sameOrder {
 			return w, fmt.Errorf("%s: %s is %s %v with the strides %v, but %s is %s %v with %v, and a layer's experts must be stored alike",
 				b.path(t), t.Name, t.Type, t.Shape, t.Strides, first.Name, first.Type, first.Shape, first.Strides)
 		}
