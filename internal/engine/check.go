@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
 // Limits is what a model can take. Its methods are the only checks of a request's
@@ -14,10 +15,24 @@ import (
 type Limits struct {
 	Vocab   int // The model's, which may be larger than its tokenizer's.
 	Context int // The most tokens in a prompt and its reply together.
+
+	Headless, Pools bool // It can't generate, and it can pool.
+	TokenTypes      int  // As in arch.Config.
+}
+
+// LimitsOf gives the limits of a model that is planned with that context.
+func LimitsOf(model *arch.Config, context int) Limits {
+	return Limits{Vocab: model.Vocab, Context: context, Headless: model.Headless, Pools: model.Pooling != nil, TokenTypes: model.TokenTypes}
 }
 
 // Check refuses whatever could fail, or stay for ever, in a batch that others share.
 func (l Limits) Check(r *Request) error {
+	if r.Pool {
+		return l.checkPooled(r)
+	}
+	if l.Headless {
+		return refuse("model", "this model embeds or scores text, and can't generate any")
+	}
 	if r.MaxTokens < 0 || r.MinTokens < 0 {
 		return refuse("max_tokens", "max_tokens is %d and min_tokens is %d, but neither can be negative", r.MaxTokens, r.MinTokens)
 	}
@@ -30,6 +45,25 @@ func (l Limits) Check(r *Request) error {
 		}
 	}
 	return cmp.Or(l.CheckIDs("allowed_token_ids", r.Allowed...), checkSampling(&r.Sampling), l.checkBias(r))
+}
+
+func (l Limits) checkPooled(r *Request) error {
+	switch {
+	case !l.Pools:
+		return refuse("model", "this model generates text, and has no pooling to embed or score any with")
+	case len(r.Prompt) == 0:
+		return refuse("input", "the input has no tokens, and the model needs at least one")
+	case len(r.Prompt) > l.Context:
+		return refuse("input", "This model's maximum context length is %d tokens, but the input has %d tokens: shorten it, or set truncate_prompt_tokens", l.Context, len(r.Prompt))
+	case r.TokenTypes != nil && len(r.TokenTypes) != len(r.Prompt):
+		return refuse("token_type_ids", "there are %d token types for %d tokens", len(r.TokenTypes), len(r.Prompt))
+	}
+	for _, id := range r.TokenTypes {
+		if l.TokenTypes > 1 && (id < 0 || id >= l.TokenTypes) {
+			return refuse("token_type_ids", "a token has the type %d, but the model's types are 0 to %d", id, l.TokenTypes-1)
+		}
+	}
+	return l.CheckIDs("input", r.Prompt...)
 }
 
 // Room checks a prompt, and gives how many tokens may follow it: maxTokens or,

@@ -53,9 +53,9 @@ type Stats struct {
 // Engine is a running model. It is safe for concurrent use: callers touch only
 // the inbox and their streams, and the loop's goroutine owns the rest.
 type Engine struct {
-	vocab, contextLen int
-	seed              uint64
-	inbox             inbox
+	limits Limits
+	seed   uint64
+	inbox  inbox
 
 	stop context.CancelCauseFunc
 	done chan struct{} // Closed when no request will progress again.
@@ -73,13 +73,12 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		return nil, err
 	}
 	e := &Engine{
-		vocab:      config.Manifest.Config.Vocab,
-		contextLen: config.Plan.MaxModelLen,
-		seed:       uint64(config.Options.Seed),
-		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
-		done:       make(chan struct{}),
+		limits: LimitsOf(&config.Manifest.Config, config.Plan.MaxModelLen),
+		seed:   uint64(config.Options.Seed),
+		inbox:  inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
+		done:   make(chan struct{}),
 	}
-	l := &loop{masker: masker{vocab: e.vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
+	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.postStats()
 
 	ctx, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -106,10 +105,10 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 	states, streams := make([]*requestState, len(requests)), make([]*Stream, len(requests))
 	shared := new(maskTime)
 	for i := range requests {
-		if err := (Limits{Vocab: e.vocab, Context: e.contextLen}).Check(&requests[i]); err != nil {
+		if err := e.limits.Check(&requests[i]); err != nil {
 			return nil, err
 		}
-		states[i] = newRequestState(&requests[i], e.vocab, e.contextLen)
+		states[i] = newRequestState(&requests[i], e.limits.Vocab, e.limits.Context)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
 		states[i].stream, states[i].maskTime = streams[i], shared
 	}

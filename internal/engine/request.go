@@ -8,7 +8,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 )
 
-// Request asks for one continuation of one prompt.
+// Request asks for one continuation of one prompt, or for its pooled vector.
 type Request struct {
 	Prompt    []int
 	MaxTokens int   // 0 only scores the prompt. The context length bounds it too.
@@ -32,6 +32,11 @@ type Request struct {
 	PromptLogprobs *int
 
 	CacheSalt string // Requests share cached prefixes only if they share this.
+
+	// Pool asks for the prompt's vector in place of tokens. Only Prompt, TokenTypes and CacheSalt then count.
+	Pool bool
+	// TokenTypes has one for each token of a pooled prompt, or is nil for zeros. A model with fewer than two types ignores it.
+	TokenTypes []int
 }
 
 // Update is what has happened to a request since the last one.
@@ -42,6 +47,7 @@ type Update struct {
 	PromptLogprobs []device.Result
 
 	Tokens []device.Result // A stop token is included.
+	Vector []float32       // What a request to Pool gets, before any activation. It is finite, and the reader's own.
 	Finish Finish
 }
 
@@ -53,6 +59,7 @@ const (
 	Unfinished Finish = iota
 	Stopped           // Its last token is one of Request.Stop.
 	Length
+	Pooled // The update has its Vector.
 )
 
 // RequestError says why a request can't be run.

@@ -61,7 +61,7 @@ func TestBadRequestsAreRefusedWithTheirWholeBatch(t *testing.T) {
 	e := startTiny(t, options.Options{})
 	nan := float32(math.NaN())
 	var onlyZero []device.Bias
-	for token := 1; token < e.vocab; token++ {
+	for token := 1; token < e.limits.Vocab; token++ {
 		onlyZero = append(onlyZero, device.Bias{Token: token, Value: never})
 	}
 	for want, spoil := range map[string]func(*Request){

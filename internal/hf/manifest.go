@@ -17,6 +17,7 @@ type Manifest struct {
 
 	Config     arch.Config // DType is never zero here.
 	Generation Generation
+	Pooler     *Pooler `json:",omitempty"` // Nil unless Config has a Pooling.
 
 	Files   []File
 	Weights []Weight // One for each stored plane of Config.Tensors, in the file order of their first experts. None with dummy weights.

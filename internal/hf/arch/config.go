@@ -22,12 +22,20 @@ type Config struct {
 	LearnedPositions bool // A table's row for each position is added to the embedding.
 	PositionOffset   int  // The row of that table that holds position 0.
 
+	// If TokenTypes isn't 0, the embedding gets one more row from a table of so many, which tells the texts of a pair apart.
+	TokenTypes    int  `json:",omitempty"`
+	EmbeddingNorm Norm `json:",omitzero"` // Of that sum.
+
 	EmbedScale  float32     `json:",omitempty"` // Multiplies the embedding. 0 stands for 1.
 	LayerInputs LayerInputs `json:",omitzero"`
 
 	Layers    []Layer
 	FinalNorm Norm
 	TiedHead  bool // The embedding is the output head too.
+
+	// A model ends in its head, its pooling, or both. One that is Headless generates no text.
+	Headless bool     `json:",omitempty"`
+	Pooling  *Pooling `json:",omitempty"`
 
 	// The logits are multiplied by LogitScale, and then each, x, becomes LogitCap·tanh(x/LogitCap). 0 leaves either step out.
 	LogitScale, LogitCap float32 `json:",omitempty"`

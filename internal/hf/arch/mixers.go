@@ -1,11 +1,13 @@
 package arch
 
-// Attention is causal attention, with grouped queries.
+// Attention is attention with grouped queries.
 type Attention struct {
 	Heads, KVHeads, HeadDim int
 
 	Window int     // How many of the latest positions a token sees, its own included; 0 for all.
 	Rotary *Rotary // Nil if nothing is rotated.
+
+	TwoWay bool `json:",omitempty"` // It isn't causal: a token sees its whole sequence. There is then no Window.
 
 	QKNorm      Norm // Of each query and key head, before the rotation.
 	WholeQKNorm bool `json:",omitempty"` // QKNorm is of all the queries together instead, and of all the keys.

@@ -7,12 +7,17 @@ type Role uint8
 const (
 	Embedding Role = iota
 	Positions
+	TokenTypes
+	EmbeddingNorm
 	ProjectIn
 	ProjectOut
 	InputEmbedding // These three make Config.LayerInputs.
 	InputProjection
 	InputProjectionNorm
 	FinalNorm
+	PooledDense // These three are a Pooling's Layers.
+	Pooler
+	Classifier
 	Head
 
 	// Each of a layer's blocks may have a norm of its input, and one of its output.
@@ -78,7 +83,7 @@ const (
 // Param names one of a model's tensors by what it does.
 type Param struct {
 	Role  Role
-	Layer int // 0 for the roles outside the layers.
+	Layer int // 0 for the roles outside the layers, but for a PooledLayer's index.
 	Bias  bool
 
 	// Expert is which of a stack's matrices is meant, among the whole model's. It is 0 in the tensor table, whose row stands for all.
@@ -108,6 +113,10 @@ func (c *Config) Tensors() []Tensor {
 	if c.LearnedPositions {
 		t.lookup(Positions, WholeAxis(c.PositionOffset+c.MaxPositions), t.hidden)
 	}
+	if c.TokenTypes > 0 {
+		t.lookup(TokenTypes, WholeAxis(c.TokenTypes), t.hidden)
+	}
+	t.norm(EmbeddingNorm, t.hidden, c.EmbeddingNorm)
 	if projects {
 		t.linear(ProjectIn, t.hidden, embedded, &c.ProjectIn)
 	}
@@ -124,7 +133,10 @@ func (c *Config) Tensors() []Tensor {
 	if projects {
 		t.linear(ProjectOut, embedded, t.hidden, &c.ProjectOut)
 	}
-	if !c.TiedHead {
+	if c.Pooling != nil {
+		c.Pooling.list(&t, embedded)
+	}
+	if !c.TiedHead && !c.Headless {
 		t.linear(Head, c.VocabAxis(), embedded, &c.Head)
 	}
 	return t.tensors
