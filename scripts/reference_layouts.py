@@ -13,7 +13,7 @@ from transformers.integrations.mxfp4 import FP4_VALUES
 
 Rewrite = Callable[[Path], None]
 
-TOWERS = re.compile(r"visual|vision_tower|embed_vision|multi_modal_projector")
+TOWERS = re.compile(r"visual|vision_tower|embed_vision|vision_embedder|multi_modal_projector")
 
 
 def take_apart(folder: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
@@ -114,6 +114,12 @@ def with_unused(*names: str) -> Rewrite:
             tensors |= {name: torch.ones(4, dtype=torch.bfloat16) for name in names}
 
     return rewrite
+
+
+def with_transposed_stacks(folder: Path) -> None:
+    """Store each expert as [inputs, outputs], as Qwen3-VL's files do."""
+    with editing(folder) as tensors:
+        tensors |= {name: t.mT for name, t in tensors.items() if ".experts." in name}
 
 
 def as_mxfp4(folder: Path) -> None:

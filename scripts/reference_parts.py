@@ -98,7 +98,10 @@ TOWER = {"num_hidden_layers": 1, "num_attention_heads": 1}
 QWEN_TOWER = {"depth": 1, "num_heads": 1, "out_hidden_size": 16, "deepstack_visual_indexes": []}
 
 
+def sections(pairs: int) -> list[int]:
+    """Share rotary pairs among time, height and width, as Qwen's multimodal models do."""
+    return [(pairs + 2 - axis) // 3 for axis in range(3)]
+
+
 def mrope(pairs: int, **settings: Any) -> Config:
-    """Give Qwen's rotary settings, which share the pairs among time, height and width."""
-    sections = [(pairs + 2 - axis) // 3 for axis in range(3)]
-    return rope("default", mrope_interleaved=True, mrope_section=sections, **settings)
+    return rope("default", mrope_interleaved=True, mrope_section=sections(pairs), **settings)

@@ -8,6 +8,7 @@ from reference_layouts import (
     as_first_opt,
     as_mxfp4,
     in_float32,
+    with_transposed_stacks,
     with_unused,
 )
 from reference_parts import (
@@ -21,6 +22,7 @@ from reference_parts import (
     mrope,
     multimodal,
     rope,
+    sections,
 )
 
 
@@ -129,6 +131,7 @@ def dense(s: Sizes) -> dict[str, Variant]:
         "layer_norm_eps": 1e-3,
     }
     buffers = ("bias", "masked_bias", "rotary_emb.inv_freq")
+    tower = {"depth": 1, "num_heads": 1, "hidden_size": 16, "intermediate_size": 16}
     pixtral = {"model_type": "pixtral", "head_dim": 16, **TOWER}
     ministral = s.yarn(rope_theta=500.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.5)
     return {
@@ -186,6 +189,18 @@ def dense(s: Sizes) -> dict[str, Variant]:
             prompt,
             verbatim=True,
         ),
+        # Its config is flat: the text model's keys are beside vision_config.
+        "qwen2.5-vl": Variant(
+            s.llama(
+                "qwen2_5_vl",
+                num_key_value_heads=1,
+                rope_theta=500.0,
+                rope_scaling={"type": "mrope", "mrope_section": sections(s.head // 2)},
+                vision_config=tower,
+            ),
+            prompt,
+            verbatim=True,
+        ),
         "qwen3-vl": Variant(
             multimodal(
                 "qwen3_vl",
@@ -225,6 +240,11 @@ def mixtures(s: Sizes) -> dict[str, Variant]:
     granite = local | granite_multipliers(head) | {"tie_word_embeddings": True}
     # Three ranks outnumber these experts, so each takes some columns of both.
     pair = {"moe_intermediate_size": 3 * head, "num_experts": 2, "num_experts_per_tok": 1}
+    vl_text = {
+        "rope_parameters": mrope(head // 2),
+        "num_key_value_heads": 1,
+        "tie_word_embeddings": False,
+    }
     glm = {
         "moe_intermediate_size": head,
         "n_routed_experts": 9,
@@ -262,6 +282,12 @@ def mixtures(s: Sizes) -> dict[str, Variant]:
             verbatim=True,
         ),
         "qwen3-moe-stacked": Variant(s.slim("qwen3_moe", 2, **pair), prompt, stacked=True),
+        "qwen3-vl-moe": Variant(
+            multimodal("qwen3_vl_moe", s.llama("qwen3_vl_moe_text", **vl_text, **qwen), QWEN_TOWER),
+            prompt,
+            layout=(with_transposed_stacks,),
+            stacked=True,
+        ),
         "granite-moe": Variant(s.llama("granitemoe", **granite), prompt),
         "granite-moe-shared": Variant(
             s.llama("granitemoeshared", shared_intermediate_size=3 * head, **granite),
@@ -449,6 +475,14 @@ def gemmas(s: Sizes) -> dict[str, Variant]:
             ),
             prompt,
             verbatim=True,
+        ),
+        "gemma4-unified": Variant(
+            multimodal(
+                "gemma4_unified",
+                s.slim("gemma4_unified_text", 2, layer_types=layer_types("sf"), **large),
+                {"mm_embed_dim": 16, "mm_posemb_size": 16, "output_proj_dims": 16},
+            ),
+            prompt,
         ),
         "gemma4-e": Variant(
             multimodal("gemma4", s.slim("gemma4_text", 5, **small), tower),

@@ -121,7 +121,7 @@ def draw(model: Any, length: int) -> tuple[list[int], list[int]]:
 
 
 def auto_class(config: Config) -> Any:
-    if "text_config" in config:
+    if "vision_config" in config:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
 
@@ -137,7 +137,7 @@ def save(folder: Path, variant: Variant) -> None:
         stored = str(variant.stored).removeprefix("torch.")
         keys = {"architectures": [type(model).__name__], "torch_dtype": stored, **variant.config}
         (folder / "config.json").write_text(json.dumps(keys, indent=2, sort_keys=True) + "\n")
-    if "text_config" in variant.config:
+    if "vision_config" in variant.config:
         trim_towers(folder)
     for rewrite in variant.layout:
         rewrite(folder)
@@ -147,7 +147,7 @@ def load(folder: Path, dtype: torch.dtype) -> Any:
     """Load a saved model, and check that transformers found all of its text model."""
     config = json.loads((folder / "config.json").read_text())
     options: Config = {"attn_implementation": "eager", "experts_implementation": "eager"}
-    if "quantization_config" in config:
+    if described := config.get("quantization_config"):
         options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
     model, report = auto_class(config).from_pretrained(
         folder, dtype=dtype, output_loading_info=True, **options
@@ -156,7 +156,7 @@ def load(folder: Path, dtype: torch.dtype) -> Any:
     if missing or report["unexpected_keys"]:
         raise ValueError(f"{folder} lacks {missing}, and has {report['unexpected_keys']} unread")
     for name, parameter in model.named_parameters():
-        if "quantization_config" in config and ".experts." in name:  # They come in bfloat16.
+        if described and ".experts." in name:  # MXFP4 is decoded to bfloat16, which is exact.
             parameter.data = parameter.data.to(dtype)
     return model.eval()
 

@@ -95,7 +95,13 @@ func TestReferencesOpenInSilence(t *testing.T) {
 		if !strings.HasSuffix(said, "without its multi-token prediction layers") { // Qwen3-Next's config doesn't mention them.
 			same(t, said, "")
 		}
-		same(t, len(values(t, m)), len(m.Config.Tensors()))
+		found := values(t, m)
+		for _, w := range m.Weights {
+			if w.Packing.Bits > 0 { // values leaves out quantized matrices.
+				found[w.Param] = nil
+			}
+		}
+		same(t, len(found), len(m.Config.Tensors()))
 		if !slices.IsSortedFunc(m.Weights, func(a, b hf.Weight) int { return cmp.Or(a.File-b.File, int(a.Offset-b.Offset)) }) {
 			t.Errorf("%s: the weights are not in file order", r.Name)
 		}
