@@ -3,6 +3,7 @@
 Only torch is needed, and the work stays on the weight's device. A weight is [outputs, inputs].
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,8 @@ class Format:
 
 def grouped(weight: Tensor, size: int) -> Tensor:
     """Give [outputs, groups, size] in float32. A size of -1 is the whole row."""
+    if weight.shape[1] % size:
+        raise ValueError(f"groups of {size} don't divide a layer's {weight.shape[1]} inputs")
     return weight.float().unflatten(1, (1, -1) if size < 0 else (-1, size))
 
 
@@ -60,7 +63,7 @@ def to_integers(
     scales = ((high - low) / top).clamp(min=1e-6).to(weight.dtype)
     zeros = torch.full_like(high, 2 ** (bits - 1)) if symmetric else (-low / scales).round()
     zeros = zeros.clamp(1, top)  # GPTQ stores one less, so it can't hold a zero point of 0.
-    values = (groups / scales[..., None]).round_().add_(zeros[..., None]).clamp_(0, top)
+    values = (groups / scales[..., None]).round_().add_(zeros[..., None]).clamp(0, top)
     return values.flatten(1).byte(), scales, zeros.byte()
 
 
@@ -143,6 +146,15 @@ def mxfp4(weight: Tensor, _: Tensor) -> Tensors:
     }
 
 
+def mxfp4_expert(weight: Tensor) -> Tensors:
+    """Store one expert of a stack as gpt-oss does."""
+    tensors = mxfp4(weight, weight)
+    return {
+        "blocks": tensors["weight_packed"].unflatten(1, (-1, 16)),
+        "scales": tensors["weight_scale"],
+    }
+
+
 def nvfp4_modelopt(weight: Tensor, peak: Tensor) -> Tensors:
     groups, outer = grouped(weight, 16), peak.float() / (E4M3_MAX * E2M1_MAX)
     scales = to_e4m3((groups.abs().amax(-1) / (E2M1_MAX * outer)).clamp(min=2**-9))
@@ -165,6 +177,16 @@ def nvfp4(weight: Tensor, peak: Tensor) -> Tensors:
 
 def skipped(head: bool) -> list[str]:
     return [] if head else ["lm_head"]
+
+
+def leaving(config: Json, layers: list[str]) -> Json:
+    """Add to the layers that a quantization_config leaves in 16 bits."""
+    if not layers:
+        return config
+    for key in ("ignore", "ignored_layers", "modules_to_not_convert"):
+        if key in config:
+            return config | {key: [*(config[key] or []), *layers]}
+    return config | {"dynamic": {f"-:{re.escape(layer)}$": {} for layer in layers}}  # GPTQ's way.
 
 
 def numbers(kind: str, bits: int, strategy: str, **changes: Any) -> Json:
@@ -252,6 +274,16 @@ def modelopt_config(algorithm: str, head: bool) -> Json:
         "ignore": skipped(head),
     } | ({"group_size": 16} if "NVFP4" in algorithm else {})
 
+
+MXFP4_EXPERTS = {
+    "quant_method": "mxfp4",
+    "modules_to_not_convert": [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ],
+}
 
 FORMATS = {
     "fp8-channel": Format(fp8_channel, by_channel("float-quantized", "float")),

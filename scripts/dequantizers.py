@@ -1,17 +1,18 @@
 """Decodes a quantized checkpoint to float32 with other projects' readers, as a check on hotseat's.
 
-GPTQModel reads GPTQ. compressed-tensors reads the rest, after converting it to its own format.
-Nothing here knows how a value is packed, or which layer has which format.
+GPTQModel reads GPTQ, and transformers reads stacks of experts. compressed-tensors reads the rest,
+after converting it to its own format. Nothing here knows how a value is packed, or which layer has
+which format.
 """
 
 import json
+import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.compressors.format import infer_module_format
 from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
@@ -28,9 +29,13 @@ from compressed_tensors.quantization import (
 )
 from gptqmodel.quantization.config import dynamic_get
 from gptqmodel.utils.model_dequant import convert_gptq_file
+from references import load
 from safetensors.torch import load_file, save_file
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
 Tensors = dict[str, torch.Tensor]
+
+CACHE_SCALES = (".k_scale", ".v_scale")
 
 
 @dataclass
@@ -73,9 +78,23 @@ def converter(folder: Path, described: dict[str, Any]) -> Any:
     return ModelOptConverter.from_pretrained(folder)
 
 
-def read_compressed(
-    folder: Path, described: dict[str, Any], tensors: Tensors, decoded: Decoded
-) -> None:
+def linear_layers(tensors: Tensors) -> torch.nn.Module:
+    """Give an empty module with a checkpoint's linear layers, for a config's patterns to match."""
+    root = torch.nn.Module()
+    for name, tensor in tensors.items():
+        *parents, layer, kind = name.split(".")
+        if kind in ("weight", "weight_packed") and tensor.dim() == 2 and "embed" not in layer:
+            module = root
+            for parent in parents:
+                if not hasattr(module, parent):
+                    module.add_module(parent, torch.nn.Module())
+                module = getattr(module, parent)
+            module.add_module(layer, torch.nn.Linear(128, 128, device="meta"))
+    return root
+
+
+def read_compressed(folder: Path, described: dict[str, Any], tensors: Tensors) -> list[str]:
+    """Decode tensors in place, and give the layers that have FP8 activations."""
     if described.get("quant_method") == "compressed-tensors":
         config = QuantizationConfig.model_validate(described)
     else:
@@ -83,15 +102,17 @@ def read_compressed(
         convert.process(tensors)
         config = convert.update_config(None)
     config.kv_cache_scheme = None
-    with torch.device("meta"):
-        skeleton = transformers.AutoModelForCausalLM.from_config(decoded.model.config)
+    skeleton, fp8_inputs = linear_layers(tensors), []
     apply_quantization_config(skeleton, config)
     for name, layer in skeleton.named_modules():
-        if scheme := getattr(layer, "quantization_scheme", None):
+        # A config needn't exempt a router, which is no Linear in the model.
+        scheme = getattr(layer, "quantization_scheme", None)
+        if scheme and f"{name}.weight_scale" in tensors:
             tensors[f"{name}.weight"] = decompress(take(tensors, name), scheme)
             inputs = scheme.input_activations
             if inputs and (inputs.type, inputs.num_bits) == ("float", 8):
-                decoded.fp8_inputs.append(name)
+                fp8_inputs.append(re.sub(r"(?<=\.experts)\..*", "", name))  # They load as a stack.
+    return list(dict.fromkeys(fp8_inputs))
 
 
 def read_gptq(described: dict[str, Any], tensors: Tensors) -> None:
@@ -103,21 +124,32 @@ def read_gptq(described: dict[str, Any], tensors: Tensors) -> None:
             tensors |= convert_gptq_file(file, torch.float32, described | {"bits": bits}, "cpu")
 
 
+def read_stacked_fp8(tensors: Tensors) -> list[str]:
+    """Decode tensors in place, and give their layers."""
+    names = [name.removesuffix("_scale_inv") for name in tensors if name.endswith("_scale_inv")]
+    for name in names:
+        parts = {"weight": tensors[name], "weight_scale_inv": tensors.pop(f"{name}_scale_inv")}
+        tensors[name] = Fp8Dequantize(None).convert(parts)["weight"]
+    return sorted({name.rpartition(".")[0] for name in names})
+
+
 def decode(folder: Path) -> Decoded:
     config = json.loads((folder / "config.json").read_text())
     described = config.pop("quantization_config", {})
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**config),
-        dtype=torch.float32,
-        attn_implementation="eager",
-    )
-    decoded, tensors = Decoded(model.eval()), load_file(folder / "model.safetensors")
-    if described.get("quant_method") == "gptq":
+    tensors, fp8_inputs = load_file(folder / "model.safetensors"), []
+    if described.get("quant_method") == "mxfp4":
+        return Decoded(load(folder, torch.float32))
+    if any(name.endswith("_proj_scale_inv") for name in tensors):
+        fp8_inputs = read_stacked_fp8(tensors)
+    elif described.get("quant_method") == "gptq":
         read_gptq(described, tensors)
     elif described or (folder / "hf_quant_config.json").exists():
-        read_compressed(folder, described, tensors, decoded)
-    for name, parameter in model.named_parameters():
-        if not tensors[name].is_floating_point() or tensors[name].element_size() == 1:
+        fp8_inputs = read_compressed(folder, described, tensors)
+    for name, tensor in tensors.items():
+        if not tensor.is_floating_point() or tensor.element_size() == 1:
             raise ValueError(f"{folder}: no reader decoded {name}")
-        parameter.data.copy_(tensors[name].view_as(parameter))
-    return decoded
+    plain = {n: t.contiguous() for n, t in tensors.items() if not n.endswith(CACHE_SCALES)}
+    with tempfile.TemporaryDirectory() as scratch:  # transformers renames and stacks as it loads.
+        Path(scratch, "config.json").write_text(json.dumps(config))
+        save_file(plain, Path(scratch, "model.safetensors"))
+        return Decoded(load(Path(scratch), torch.float32), fp8_inputs)

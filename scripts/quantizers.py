@@ -1,4 +1,4 @@
-"""Saves a model quantized by compressed-tensors, by ModelOpt, or by the benchmarks' packers.
+"""Saves a model quantized by compressed-tensors, ModelOpt, transformers or bench/packers.py.
 
 As a command, this quantizes a model's linear layers with compressed-tensors, rounding to nearest:
 
@@ -13,6 +13,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -26,7 +27,8 @@ from compressed_tensors.quantization import (
     preset_name_to_scheme,
 )
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
-from safetensors.torch import save_file
+from reference_layouts import editing
+from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "bench"))
 import packers
@@ -68,6 +70,24 @@ def observe(layer: Any) -> None:
         layer.input_global_scale.fill_(packers.E4M3_MAX * packers.E2M1_MAX / packers.INPUT_PEAK)
 
 
+def unstack(model: Any) -> None:
+    """Make linear layers of each expert, as llm-compressor does before it quantizes a mixture."""
+
+    def linear(weight: torch.Tensor) -> torch.nn.Linear:
+        layer = torch.nn.Linear(*weight.T.shape, bias=False, device="meta")
+        layer.weight = torch.nn.Parameter(weight.clone())
+        return layer
+
+    for mixture in [module for module in model.modules() if hasattr(module, "experts")]:
+        gates, ups = mixture.experts.gate_up_proj.chunk(2, 1)
+        mixture.experts = torch.nn.ModuleList(
+            torch.nn.ModuleDict(
+                {"gate_proj": linear(gate), "up_proj": linear(up), "down_proj": linear(down)}
+            )
+            for gate, up, down in zip(gates, ups, mixture.experts.down_proj, strict=True)
+        )
+
+
 def compressed_tensors(
     *schemes: QuantizationScheme, ignore: tuple[str, ...] = ("lm_head",), cache: bool = False
 ) -> Quantizer:
@@ -79,6 +99,7 @@ def compressed_tensors(
             ignore=list(ignore),
             kv_cache_scheme=QuantizationArgs(num_bits=8, type="float") if cache else None,
         )
+        unstack(model)
         apply_quantization_config(model, config)
         for module in model.modules():
             if hasattr(module, "weight_scale"):
@@ -117,17 +138,35 @@ def by_packers(config: dict[str, Any], packs: dict[str, Pack | None]) -> Quantiz
 
     def save(model: Any, folder: Path) -> None:
         model.save_pretrained(folder)
-        tensors = {name: parameter.data for name, parameter in model.named_parameters()}
-        for name, layer in model.named_modules():
-            pack = next((p for pattern, p in packs.items() if re.search(pattern, name)), None)
-            if pack and isinstance(layer, torch.nn.Linear):
-                weight = tensors.pop(f"{name}.weight")
-                parts = pack(weight, weight.abs().max())
-                tensors |= {f"{name}.{part}": t.contiguous() for part, t in parts.items()}
-        save_file(tensors, folder / "model.safetensors")
+        with editing(folder) as tensors:
+            for name in [n.removesuffix(".weight") for n, t in tensors.items() if t.dim() == 2]:
+                if pack := next((p for key, p in packs.items() if re.search(key, name)), None):
+                    weight = tensors.pop(f"{name}.weight")
+                    parts = pack(weight, weight.abs().max())
+                    tensors |= {f"{name}.{part}": t for part, t in parts.items()}
         describe(folder, config)
 
     return save
+
+
+def stacked_fp8(model: Any, folder: Path) -> None:
+    """Quantize to block FP8 with transformers, which keeps a layer's experts in one tensor."""
+    config = transformers.FineGrainedFP8Config(modules_to_not_convert=["lm_head"])
+    quantizer = Fp8Quantize(SimpleNamespace(quantization_config=config))
+    model.save_pretrained(folder, save_original_format=False)
+    with editing(folder) as tensors:
+        tensors |= quantizer.convert({name: t for name, t in tensors.items() if "_proj" in name})
+    describe(folder, config.to_dict())
+
+
+def mxfp4_experts(model: Any, folder: Path) -> None:
+    """Quantize gpt-oss's experts, and nothing else."""
+    model.save_pretrained(folder)
+    with editing(folder) as tensors:
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            parts = torch.vmap(packers.mxfp4_expert)(tensors.pop(name).mT.contiguous())
+            tensors |= {f"{name}_{part}": t for part, t in parts.items()}
+    describe(folder, packers.MXFP4_EXPERTS)
 
 
 def unquantized(model: Any, folder: Path) -> None:
