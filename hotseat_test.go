@@ -309,10 +309,12 @@ func TestOpenRefuses(t *testing.T) {
 
 // Options repeats the internal struct so that its fields show in the docs. This keeps the two in step.
 func TestEveryOptionIsPassedOn(t *testing.T) {
-	internal := reflect.TypeOf(Options{}.internal())
+	internal := reflect.TypeOf(Options{}.plainFields())
 	for field := range internal.Fields() {
 		switch field.Name {
-		case "TrustRequestChatTemplate", "DefaultChatTemplateKwargs", "Guest", "DisableAnyWhitespace", "DisableAdditionalProperties":
+		case "HFOverrides", "OverrideGenerationConfig":
+			continue // These are maps, which TestOptionsByName passes on.
+		case "TrustRequestChatTemplate", "ReturnTokensAsTokenIDs", "DefaultChatTemplateKwargs", "Guest", "DisableAnyWhitespace", "DisableAdditionalProperties":
 			continue // These are for a server alone. A program sets the last two in its SamplingParams.
 		}
 		var opts Options
@@ -329,8 +331,26 @@ func TestEveryOptionIsPassedOn(t *testing.T) {
 		default:
 			public.SetString("7")
 		}
-		if !reflect.ValueOf(opts.internal()).FieldByName(field.Name).Equal(public) {
+		if !reflect.ValueOf(opts.plainFields()).FieldByName(field.Name).Equal(public) {
 			t.Errorf("%s isn't passed on", field.Name)
+		}
+	}
+}
+
+func TestOptionsByName(t *testing.T) {
+	var notes []string
+	got, err := Options{
+		Seed: 1, HFOverrides: map[string]any{"rope_theta": 7}, OverrideGenerationConfig: map[string]any{"top_k": 2},
+		EngineArgs: map[string]any{"seed": 2, "block_size": 64},
+	}.internal(reportTo(func(p Progress) { notes = append(notes, p.Text) }))
+	if err != nil || got.Seed != 2 || got.HFOverrides != `{"rope_theta":7}` || got.OverrideGenerationConfig != `{"top_k":2}` ||
+		!slices.Equal(notes, []string{"block_size has no effect in hotseat"}) {
+		t.Errorf("got %+v and %q, %v", got, notes, err)
+	}
+	_, err = Open(t.Context(), "m", Options{DType: "int3", EngineArgs: map[string]any{"enable_lora": true, "sead": 1}})
+	for _, want := range []string{"int3", "merge each adapter", "did you mean seed?"} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, without %q", err, want)
 		}
 	}
 }

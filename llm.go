@@ -44,9 +44,13 @@ func Open(ctx context.Context, model string, opts Options) (*LLM, error) {
 		}
 	}
 
-	l.model = theLibrary().Add(model)
-	app := fleet.App{Model: model, Options: opts.internal(), Env: environ.Current(), Report: reportTo(opts.Progress)}
-	if err := l.model.Open(ctx, app); err != nil {
+	var err error
+	app := fleet.App{Model: model, Env: environ.Current(), Report: reportTo(opts.Progress)}
+	if app.Options, err = opts.internal(app.Report); err == nil {
+		l.model = theLibrary().Add(model)
+		err = l.model.Open(ctx, app)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", model, cmp.Or(ctx.Err(), publicError(err)))
 	}
 	runtime.AddCleanup(l, func(m *library.Model) { go m.Close() }, l.model)

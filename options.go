@@ -1,9 +1,11 @@
 package hotseat
 
 import (
+	"errors"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/options"
+	"github.com/hotseat/hotseat/internal/progress"
 )
 
 // Auto is the [Options.TensorParallelSize] that takes the fewest devices that the model fits on.
@@ -41,6 +43,15 @@ type Options struct {
 	HFToken string
 	// LoadFormat is "auto", "safetensors", "pt", or "dummy" for random weights.
 	LoadFormat string
+	// HFOverrides changes keys of the model's config.json, such as rope_parameters.
+	HFOverrides map[string]any
+	// GenerationConfig is where the defaults of [SamplingParams] come from: "auto" for the model's
+	// generation_config.json, "vllm" for neutral values, or a folder with another such file.
+	GenerationConfig string
+	// OverrideGenerationConfig puts keys of that file, such as temperature, over those defaults.
+	OverrideGenerationConfig map[string]any
+	// SkipTokenizerInit runs the model without a tokenizer. Prompts are then token ids, and outputs have no text.
+	SkipTokenizerInit bool
 	// DType is "auto", "bfloat16", "float16" or "float32".
 	DType string
 	// Quantization is "fp8" to quantize a 16-bit checkpoint as it loads. A quantized
@@ -56,6 +67,8 @@ type Options struct {
 	// TensorParallelSize is the number of devices to split the model over: 1 by
 	// default, any number up to its attention heads, or Auto.
 	TensorParallelSize int
+	// DataParallelSize is the number of copies of the model, 1 by default. Each call goes to the least busy.
+	DataParallelSize int
 	// NumGPUs books that many whole devices or, below 1, that share of each.
 	NumGPUs float64
 	// GPUMemoryUtilization books that share of each device. By default a model
@@ -95,13 +108,25 @@ type Options struct {
 	// program. The default is HOTSEAT_EXECUTABLE.
 	Executable string
 
+	// EngineArgs sets any option of hotseat serve by its name in vLLM, such as "block_size", and wins over
+	// the fields above. One that has no effect gives a note, and one that hotseat refuses fails [Open].
+	EngineArgs map[string]any
+
 	// Progress hears of every download, wait and load of the model. It is called
 	// from other goroutines, and must not block. If it is nil, notes and warnings
 	// go to the default slog logger.
 	Progress func(Progress)
 }
 
-func (o Options) internal() options.Options {
+// internal gives the options as the fleet takes them, and reports those that have no effect.
+func (o Options) internal(report progress.Func) (options.Options, error) {
+	opts := o.plainFields()
+	objects := map[string]any{"hf_overrides": o.HFOverrides, "override_generation_config": o.OverrideGenerationConfig}
+	err := errors.Join(opts.SetAll(objects, report), opts.SetAll(o.EngineArgs, report), opts.Validate())
+	return opts, err
+}
+
+func (o Options) plainFields() options.Options {
 	return options.Options{
 		Revision: o.Revision, Tokenizer: o.Tokenizer, TokenizerRevision: o.TokenizerRevision, ChatTemplate: o.ChatTemplate,
 		ChatTemplateContentFormat: o.ChatTemplateContentFormat, DownloadDir: o.DownloadDir, HFToken: o.HFToken, LoadFormat: o.LoadFormat, DType: o.DType,
@@ -109,6 +134,7 @@ func (o Options) internal() options.Options {
 		GPUMemoryUtilization: o.GPUMemoryUtilization, KVCacheMemoryBytes: o.KVCacheMemoryBytes, KVCacheDType: o.KVCacheDType,
 		ToolCallParser: o.ToolCallParser, ReasoningParser: o.ReasoningParser,
 		ToolStrictLevel: o.ToolStrictLevel, ExcludeToolsWhenToolChoiceNone: o.ExcludeToolsWhenToolChoiceNone,
+		GenerationConfig: o.GenerationConfig, SkipTokenizerInit: o.SkipTokenizerInit, DataParallelSize: o.DataParallelSize,
 		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,
 		DisablePrefixCaching: o.DisablePrefixCaching, EnforceEager: o.EnforceEager,

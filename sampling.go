@@ -120,13 +120,21 @@ func (s StructuredOutputs) wire() *openai.StructuredOutputs {
 	return w
 }
 
+// stated gives nil for a zero, which leaves the choice to the model's defaults.
+func stated[T int | float64](value T) *T {
+	if value == 0 {
+		return nil
+	}
+	return &value
+}
+
 func (s SamplingParams) wire() openai.Params {
 	p := openai.Params{
-		MinTokens: s.MinTokens, ClipMaxTokens: true,
+		N: stated(s.N), MinTokens: s.MinTokens, ClipMaxTokens: true,
 		Temperature: s.Temperature, TopP: s.TopP, TopK: s.TopK, MinP: s.MinP, Seed: s.Seed,
-		RepetitionPenalty: s.RepetitionPenalty, PresencePenalty: s.PresencePenalty, FrequencyPenalty: s.FrequencyPenalty,
+		RepetitionPenalty: s.RepetitionPenalty, PresencePenalty: stated(s.PresencePenalty), FrequencyPenalty: stated(s.FrequencyPenalty),
 		Stop: s.Stop, IncludeStopStrInOutput: s.IncludeStopStrInOutput, StopTokenIDs: s.StopTokenIDs, IgnoreEOS: s.IgnoreEOS,
-		SkipSpecialTokens: new(!s.KeepSpecialTokens), OutputLogprobs: s.Logprobs, PromptLogprobs: s.PromptLogprobs,
+		OutputLogprobs: s.Logprobs, PromptLogprobs: s.PromptLogprobs,
 		LogitBias: map[string]float64{}, StructuredOutputs: s.StructuredOutputs.wire(), BadWords: s.BadWords,
 	}
 	if s.MaxTokens == Unlimited {
@@ -134,8 +142,8 @@ func (s SamplingParams) wire() openai.Params {
 	} else if s.MaxTokens != 0 {
 		p.MaxTokens = openai.AtMost(s.MaxTokens)
 	}
-	if s.N != 0 {
-		p.N = &s.N
+	if s.KeepSpecialTokens {
+		p.SkipSpecialTokens = new(false)
 	}
 	for id, bias := range s.LogitBias {
 		p.LogitBias[strconv.Itoa(id)] = bias

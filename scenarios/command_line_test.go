@@ -52,7 +52,7 @@ func TestLikelyMistakes(t *testing.T) {
 		"run  hi":                           "run takes a model",
 		"run-batch in.jsonl":                "its files as -i IN and -o OUT",
 		"run --model M hi":                  "as in hotseat run MODEL",
-		"serve --config apps.yaml":          "as in hotseat serve MODEL... | CONFIG.yaml",
+		"serve --config apps.yaml":          "apps.yaml: no such file",
 		"run M hi --tp 2":                   "did you mean --tensor-parallel-size?",
 		"run M hi -tp99":                    "tensor_parallel_size is 99",
 		"run M hi --temp 0":                 "did you mean --temperature?",

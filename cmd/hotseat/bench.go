@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/hotseat/hotseat"
 	"github.com/hotseat/hotseat/internal/bench"
@@ -66,7 +65,7 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 		ValidArgsFunction: onlyFirst(completeModel),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			b.model, b.report = args[0], newDisplay(cmd.ErrOrStderr())
-			b.command.Args = append(modelFlags(cmd.Flags()), b.model)
+			b.command.Args = append(modelFlags(cmd), b.model)
 			if err := b.run(cmd.Context()); err != nil {
 				return err
 			}
@@ -83,14 +82,14 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 }
 
 // modelFlags gives this command's flags that the run and serve commands share.
-func modelFlags(flags *pflag.FlagSet) (args []string) {
-	// They were parsed once already, so there is no error.
-	_ = flags.ParseAll(spellOut(os.Args[1:]), func(flag *pflag.Flag, value string) error {
-		if !slices.Contains([]string{"loads", "runs", "json", "structured"}, flag.Name) {
-			args = append(args, "--"+flag.Name+"="+value)
+func modelFlags(cmd *cobra.Command) (args []string) {
+	for _, s := range givenSettings(cmd) {
+		if !slices.Contains([]string{"loads", "runs", "json", "structured"}, s.flag.Name) {
+			for _, value := range s.values {
+				args = append(args, "--"+s.flag.Name+"="+value)
+			}
 		}
-		return nil
-	})
+	}
 	return args
 }
 

@@ -61,15 +61,15 @@ func newRoot() *cobra.Command {
 func main() {
 	replica.Main()
 
-	ctx := untilSignal()
-	root := newRoot()
-	args := repeatLists(root, spellOut(os.Args[1:]))
-	root.SetArgs(args)
-	flush := func() {}
-	if cmd, _, err := root.Find(args); err == nil && (cmd.Name() == "serve" || cmd.Name() == "run-batch") {
+	root, flush := newRoot(), func() {}
+	if cmd, _, err := root.Find(os.Args[1:min(len(os.Args), 2)]); err == nil && (cmd.Name() == "serve" || cmd.Name() == "run-batch") {
 		flush = detachLog(cmd).Flush
 	}
-	err := root.ExecuteContext(ctx)
+	ctx, args, err := readCommandLine(context.Background(), root, os.Args[1:])
+	if ctx = untilSignal(ctx); err == nil {
+		root.SetArgs(args)
+		err = root.ExecuteContext(ctx)
+	}
 	status := explainEnd(ctx, root.ErrOrStderr(), err)
 	flush()
 	os.Exit(status)
@@ -108,8 +108,8 @@ func (s signalled) Error() string { return "stopped by signal: " + syscall.Signa
 
 // untilSignal gives a context that SIGINT or SIGTERM ends. A second signal ends
 // the process, which is always safe: replicas follow their owner.
-func untilSignal() context.Context {
-	ctx, cancel := context.WithCancelCause(context.Background())
+func untilSignal(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancelCause(ctx)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	go func() {

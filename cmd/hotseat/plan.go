@@ -20,27 +20,43 @@ import (
 )
 
 func newPlanCommand() *cobra.Command {
-	var opts options.Options
+	var flags serveFlags
 	cmd := &cobra.Command{
-		Use:               "plan MODEL | CONFIG.yaml",
-		Short:             "Show the ranks, devices and bytes that a model would take, or why it can't fit",
-		Long:              "Show the ranks, devices and bytes that a model would take now, or why it can't fit.\nIt starts nothing and downloads no weights.",
+		Use:   "plan MODEL | CONFIG.yaml",
+		Short: "Show the ranks, devices and bytes that a model would take, or why it can't fit",
+		Long: `Show the ranks, devices and bytes that a model would take now, or why it can't fit.
+It starts nothing and downloads no weights. It takes all of serve's flags, to rehearse a command line.`,
 		Example:           "  hotseat plan Qwen/Qwen3-8B -tp auto\n  hotseat plan ./model --devices cpu/4@2GiB -tp 4\n  hotseat plan apps.yaml",
-		Args:              takes(1, 1, "one model or config file"),
 		ValidArgsFunction: onlyFirst(completeModelOrConfig),
+		PreRunE:           flags.check,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if config.Named(args[0]) {
-				return planConfig(cmd, args[0], opts)
-			}
-			_, p, err := planModel(cmd.Context(), args[0], opts, newDisplay(cmd.ErrOrStderr()))
-			if err != nil {
+			args = append(args, flags.models...)
+			if err := takes(1, 1, "one model or config file")(cmd, args); err != nil {
 				return err
 			}
-			return printPlan(cmd.OutOrStdout(), args[0], p)
+			return rehearse(cmd, &flags, args[0])
 		},
 	}
-	opts.Flags(cmd.Flags())
+	flags.register(cmd.Flags())
 	return cmd
+}
+
+// rehearse prints what serve would do with a model or a config file.
+func rehearse(cmd *cobra.Command, flags *serveFlags, target string) error {
+	report := newDisplay(cmd.ErrOrStderr())
+	flags.base.Report = report
+	file, err := flags.wanted([]string{target})
+	if err != nil {
+		return err
+	}
+	if opts := flags.base.Options; config.Named(target) || opts.DataParallelSize > 1 || file.Apps[0].Options.Guest != nil {
+		return planApps(cmd, file, report)
+	}
+	_, p, err := planModel(cmd.Context(), target, flags.base.Options, report)
+	if err != nil {
+		return err
+	}
+	return printPlan(cmd.OutOrStdout(), target, p)
 }
 
 // planModel plans one replica on the devices as they are now, from the model's config alone.

@@ -8,23 +8,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
-	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway/config"
-	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool/pools"
 	"github.com/hotseat/hotseat/internal/progress"
 	"github.com/hotseat/hotseat/internal/replica/wire"
 )
 
-// planConfig shows where serve would put a config's apps, or gives the same refusal.
-func planConfig(cmd *cobra.Command, path string, opts options.Options) error {
-	report := newDisplay(cmd.ErrOrStderr())
-	file, err := config.Read(path, fleet.App{Options: opts, Env: environ.Current(), Report: report})
-	if err != nil {
-		return err
-	}
+// planApps shows where serve would put its apps, or gives the same refusal.
+func planApps(cmd *cobra.Command, file *config.File, report progress.Func) error {
 	for _, note := range file.Notes {
 		report(progress.Event{Stage: progress.Note, Text: note})
 	}

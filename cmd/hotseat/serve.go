@@ -33,6 +33,7 @@ SIGHUP also reloads the models whose files have changed.`,
   hotseat serve Qwen/Qwen3-8B Qwen/Qwen3-14B
   hotseat serve apps.yaml`,
 		ValidArgsFunction: completeModelOrConfig,
+		PreRunE:           flags.check,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return serve(cmd, &flags, append(args, flags.models...))
 		},

@@ -5,11 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/hotseat/hotseat/internal/environ"
@@ -38,6 +41,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	f.base.Env = environ.Current()
 	f.shutdown, f.minStay, f.maxWait = duration(30*time.Second), duration(fleet.DefaultMinStay), duration(fleet.DefaultMaxWait)
 
+	flags.String("config", "", "vLLM's YAML `FILE` of flags, such as port: 8000; the command line wins over it")
 	flags.StringVar(&f.host, "host", "", "`ADDRESS` to listen on; 0.0.0.0 lets other machines in (default 127.0.0.1)")
 	flags.StringVar(&f.port, "port", "", "`PORT` to listen on, or 0 for any free one (default 8000)")
 	flags.StringArrayVar(&f.names, "served-model-name", nil, "`NAME`s that clients use for the model (default MODEL)")
@@ -77,14 +81,27 @@ func (f *serveFlags) validate(args []string) error {
 		return errors.New("a model is named twice: for more replicas of it, use hotseat resize or a config file")
 	case len(f.names) > 0 && (len(args) > 1 || config.Named(args[0])):
 		return errors.New("--served-model-name is for one model: with several, set args.served_model_name in a config file")
-	case slices.Contains(f.apiKeys, ""):
-		return errors.New("--api-key is empty: give a key, or leave the flag out to serve without one")
-	case f.base.MaxOngoing < 1 || f.base.MaxQueued < 1:
-		return errors.New("--max-ongoing-requests and --max-queued-requests must be at least 1")
-	case f.rootPath != "" && !strings.HasPrefix(f.rootPath, "/"):
-		return fmt.Errorf("--root-path is %q, but must start with /", f.rootPath)
 	}
 	return nil
+}
+
+// check reports every fault in the flags that are a server's own.
+func (f *serveFlags) check(*cobra.Command, []string) error {
+	_, _, err := newServerLog(io.Discard, f.logFormat, f.logLevel)
+	faults := []error{err}
+	if _, err := strconv.ParseUint(cmp.Or(f.port, "0"), 10, 16); err != nil {
+		faults = append(faults, fmt.Errorf("the port is %q: use a number up to 65535, or 0 for any free one", f.port))
+	}
+	if slices.Contains(f.apiKeys, "") {
+		faults = append(faults, errors.New("--api-key is empty: give a key, or leave the flag out to serve without one"))
+	}
+	if f.base.MaxOngoing < 1 || f.base.MaxQueued < 1 {
+		faults = append(faults, errors.New("--max-ongoing-requests and --max-queued-requests must be at least 1"))
+	}
+	if f.rootPath != "" && !strings.HasPrefix(f.rootPath, "/") {
+		faults = append(faults, fmt.Errorf("--root-path is %q, but must start with /", f.rootPath))
+	}
+	return errors.Join(faults...)
 }
 
 func (f *serveFlags) keys() []string {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +18,7 @@ func newServerLog(stderr io.Writer, format, level string) (*slog.Logger, func(ap
 	least, ok := map[string]slog.Level{ // With uvicorn's names.
 		"trace": slog.LevelDebug, "debug": slog.LevelDebug, "info": slog.LevelInfo,
 		"warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError, "critical": slog.LevelError,
-	}[level]
+	}[strings.ToLower(level)]
 	if !ok {
 		return nil, nil, fmt.Errorf("--log-level is %q: use debug, info, warning or error", level)
 	}

@@ -11,10 +11,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -214,16 +213,7 @@ func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
 			"reinstall the package, or unset HOTSEAT_EXECUTABLE", o.Protocol, protocol)
 	}
 	opts := options.Options{TrustRequestChatTemplate: true} // Requests come only from the owner.
-	for _, name := range slices.Sorted(maps.Keys(o.Options)) {
-		note, err := opts.Set(name, o.Options[name])
-		if err != nil {
-			return fleet.App{}, err
-		}
-		if note != "" {
-			report(progress.Event{Stage: progress.Note, Text: note})
-		}
-	}
-	if err := opts.Validate(); err != nil {
+	if err := errors.Join(opts.SetAll(o.Options, report), opts.Validate()); err != nil {
 		return fleet.App{}, err
 	}
 	return fleet.App{Model: o.Model, Options: opts, Env: environ.Env{Vars: o.Env, Dir: o.Dir}}, nil

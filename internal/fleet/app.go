@@ -81,6 +81,10 @@ func (a App) withDefaults() (App, error) {
 	}
 	a.MaxReplicas = cmp.Or(a.MaxReplicas, a.MinReplicas, 1)
 	a.TargetOngoing = cmp.Or(a.TargetOngoing, 2)
+	if err := a.Options.Validate(); err != nil {
+		return a, err
+	}
+	a.multiplyReplicas()
 	switch {
 	case a.Name == "" || a.Model == "":
 		return a, fmt.Errorf("%w: it needs a name and a model", ErrInvalid)
@@ -90,7 +94,19 @@ func (a App) withDefaults() (App, error) {
 		return a, fmt.Errorf("%w: its request limits and delays can't be negative", ErrInvalid)
 	}
 	a.InitialReplicas = max(1, a.MinReplicas, min(a.InitialReplicas, a.MaxReplicas, maxReplicas))
-	return a, a.Options.Validate()
+	return a, nil
+}
+
+// multiplyReplicas runs data_parallel_size replicas in place of each that the app asks for. The option is
+// then spent, so that a change of it alone leaves the present replicas running.
+func (a *App) multiplyReplicas() {
+	if copies := a.Options.DataParallelSize; copies > 1 {
+		if a.MaxReplicas == 1 { // The app doesn't scale, so a light load must not cost it any.
+			a.DownscaleDelay = never
+		}
+		a.MinReplicas, a.MaxReplicas, a.InitialReplicas = a.MinReplicas*copies, a.MaxReplicas*copies, max(a.InitialReplicas, 1)*copies
+	}
+	a.Options.DataParallelSize = 0
 }
 
 // maxReplicas bounds the work of planning one app, which is done under the lock.

@@ -105,7 +105,7 @@ func (e *builtinEngine) moved(ctx context.Context) bool {
 func (e *builtinEngine) check() error {
 	dir := e.files.TokenizerDir
 	if dir == "" {
-		return nil // The files are only on a cluster's nodes.
+		return nil // The model runs without a tokenizer, or its files are only on a cluster's nodes.
 	}
 	tokens, err := tokenizer.Load(dir)
 	if err != nil {

@@ -22,20 +22,16 @@ type Manifest struct {
 	Files   []File
 	Weights []Weight // One for each stored plane of Config.Tensors, in the file order of their first experts. None with dummy weights.
 
-	// Stamps lists every file that affects the output, and Fingerprint changes when any of them does.
+	// Stamps lists every file that affects the output, and Fingerprint changes when any of them does, or the overrides of the config.
 	Stamps      []Stamp
 	Fingerprint string
 }
 
-// Generation is what the model's authors chose for sampling. Nil means unstated.
+// Generation is what the model's authors, or its user, chose for sampling.
 type Generation struct {
-	EOS               []int
-	Temperature       *float64
-	TopP              *float64
-	TopK              *int
-	MinP              *float64
-	RepetitionPenalty *float64
-	MaxNewTokens      *int
+	EOS []int
+	SamplingDefaults
+	TokenCap *int // As in vLLM, a max_new_tokens that the user has set also bounds the requests that ask for more.
 }
 
 // File is a file of weights.

@@ -34,6 +34,11 @@ type Source struct {
 	Quantization      string        // The checkpoint's own method, or fp8 to quantize a plain one as it loads, or empty.
 	StallTimeout      time.Duration // How long storage or the Hub may make no progress; a minute if zero.
 	Env               environ.Env
+
+	HFOverrides         string // A JSON object of keys to change in config.json, or empty.
+	GenerationConfig    string // auto (or empty), vllm to decline the model's sampling defaults, or a folder with others.
+	GenerationOverrides string // A JSON object of defaults to put over those, or empty.
+	SkipTokenizer       bool   // The manifest gets no TokenizerDir.
 }
 
 const configFile = "config.json"
@@ -118,7 +123,7 @@ func (o *opener) likelyDType() dtype.Type {
 func (o *opener) open(ctx context.Context) error {
 	hasWeights := func(files []string) bool {
 		index, shards := findShards(files, o.source.LoadFormat)
-		return index != "" || shards != nil || o.source.LoadFormat == "dummy" && hasTokenizer(files)
+		return index != "" || shards != nil || o.source.LoadFormat == "dummy" && (o.source.SkipTokenizer || hasTokenizer(files))
 	}
 	if err := o.readConfig(ctx, hasWeights); err != nil {
 		return err
@@ -128,8 +133,10 @@ func (o *opener) open(ctx context.Context) error {
 	if err := o.readGeneration(ctx); err != nil {
 		return err
 	}
-	if err := o.findTokenizer(ctx); err != nil {
-		return err
+	if !o.source.SkipTokenizer {
+		if err := o.findTokenizer(ctx); err != nil {
+			return err
+		}
 	}
 	if o.source.LoadFormat != "dummy" {
 		if err := o.readWeights(ctx); err != nil {
@@ -142,7 +149,7 @@ func (o *opener) open(ctx context.Context) error {
 	}
 	o.manifest.Config.DType = cmp.Or(o.manifest.Config.DType, o.likelyDType())
 	o.model.keep()
-	o.manifest.Fingerprint = fingerprint(o.manifest.Stamps)
+	o.manifest.Fingerprint = fingerprint(o.manifest.Stamps, o.source.HFOverrides)
 	return nil
 }
 
@@ -167,6 +174,12 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	if err := o.readJSON(path, &values); err != nil {
 		return err
 	}
+	if o.source.HFOverrides != "" && values != nil {
+		if err := applyOverrides(values, o.source.HFOverrides); err != nil {
+			return fault.OptionErrorf("hf_overrides", "hf_overrides: %w", err)
+		}
+		path += " with hf_overrides"
+	}
 	if o.manifest.Config, err = arch.Parse(values); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -179,8 +192,10 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	if raw := values["transformers_weights"]; raw != nil && (json.Unmarshal(raw, &o.weights) != nil || o.weights != "" && !filepath.IsLocal(o.weights)) {
 		return fmt.Errorf("%s: transformers_weights is %.60s: expected the name of a file in the model's folder", path, raw)
 	}
-	o.manifest.Generation.EOS, err = configEndIDs(path, values, o.manifest.Config.Vocab)
-	return err
+	if o.manifest.Generation.EOS, err = configEndIDs(values, o.manifest.Config.Vocab); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return o.readUsersGeneration()
 }
 
 // need makes sure of those of the named small files that a repository has, and stamps them.

@@ -261,7 +261,7 @@ func TestGeneration(t *testing.T) {
 		`{"eos_token_id": 0}`:                                {EOS: []int{0}},
 		`{"eos_token_id": [5, 7, 100000, -1]}`:               {EOS: []int{5, 7}},
 		`{"eos_token_id": null, "top_p": null}`:              {EOS: []int{9}},
-		`{"temperature": 0, "top_k": 20, "do_sample": true}`: {EOS: []int{9}, Temperature: new(0.0), TopK: new(20)},
+		`{"temperature": 0, "top_k": 20, "do_sample": true}`: {EOS: []int{9}, SamplingDefaults: hf.SamplingDefaults{Temperature: new(0.0), TopK: new(20)}},
 	} {
 		write(t, dir, "generation_config.json", content)
 		same(t, open(t, hf.Source{Model: dir}).Generation, want)

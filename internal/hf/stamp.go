@@ -27,8 +27,8 @@ func newStamp(path string, info fs.FileInfo) Stamp {
 	return Stamp{Path: path, Size: info.Size(), Modified: info.ModTime().UnixNano()}
 }
 
-func fingerprint(stamps []Stamp) string {
-	sum := sha256.Sum256(fmt.Append(nil, stamps))
+func fingerprint(stamps []Stamp, overrides string) string {
+	sum := sha256.Sum256(fmt.Append(nil, stamps, overrides))
 	return hex.EncodeToString(sum[:16])
 }
 

@@ -29,8 +29,8 @@ type Params struct {
 	TopK              *int               `json:"top_k,omitempty"` // 0 and -1 keep every token.
 	MinP              *float64           `json:"min_p,omitempty"`
 	RepetitionPenalty *float64           `json:"repetition_penalty,omitempty"`
-	FrequencyPenalty  float64            `json:"frequency_penalty,omitempty"`
-	PresencePenalty   float64            `json:"presence_penalty,omitempty"`
+	FrequencyPenalty  *float64           `json:"frequency_penalty,omitempty"`
+	PresencePenalty   *float64           `json:"presence_penalty,omitempty"`
 	LogitBias         map[string]float64 `json:"logit_bias,omitempty"` // By token id, in decimal.
 	AllowedTokenIDs   IDs                `json:"allowed_token_ids,omitempty"`
 	Seed              *int64             `json:"seed,omitempty"` // -1 is no seed.
@@ -58,7 +58,7 @@ type Params struct {
 	Echo                   bool           `json:"echo,omitempty"`
 	PromptLogprobs         *int           `json:"prompt_logprobs,omitempty"`
 	ReturnTokenIDs         bool           `json:"return_token_ids,omitempty"`
-	ReturnTokensAsTokenIDs bool           `json:"return_tokens_as_token_ids,omitempty"`
+	ReturnTokensAsTokenIDs *bool          `json:"return_tokens_as_token_ids,omitempty"` // By default, as the option of that name says.
 
 	// The last two are hotseat's own. With them a library can do over HTTP what
 	// vLLM's does in its own process.

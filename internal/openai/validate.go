@@ -162,8 +162,8 @@ func (c *checker) sampling(p *Params) {
 	c.that(p.TopP == nil || *p.TopP > 0, "top_p", "top_p must be above 0; for the likeliest token alone, set temperature to 0")
 	within(c, "top_k", p.TopK, -1, math.MaxInt32)
 	within(c, "min_p", p.MinP, 0, 1)
-	within(c, "frequency_penalty", &p.FrequencyPenalty, -2, 2)
-	within(c, "presence_penalty", &p.PresencePenalty, -2, 2)
+	within(c, "frequency_penalty", p.FrequencyPenalty, -2, 2)
+	within(c, "presence_penalty", p.PresencePenalty, -2, 2)
 	within(c, "repetition_penalty", p.RepetitionPenalty, 1e-6, 1e6) // So that a float32 logit stays finite.
 	c.that(p.Choices() == 1 || p.Temperature == nil || *p.Temperature > 0, "n",
 		"n must be 1 at temperature 0, where all %d choices would be the same", p.Choices())

@@ -1,21 +1,30 @@
 package options
 
 import (
-	"fmt"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 )
 
 // key is one option under vLLM's name for it.
 type key struct {
 	name string
-	kind string // What its flag's help calls its value. A "bool" flag needs none.
+	kind kind
 	help string // Empty for the keys that are known only to be ignored or refused.
 
-	// set stores a value, which is not nil. A key without it has no effect, and so has the part that a noEffect error names.
+	// set stores a value, which is not nil. A noEffect error says that it ignored all or part of it.
 	set func(o *Options, value any) error
 }
+
+// kind is what a flag's help calls its value. These kinds also say how a command line gives one.
+type kind string
+
+const (
+	toggle kind = "bool"    // The flag needs no value, and has a --no- form.
+	scalar kind = "string"  // It takes one word, as does any kind that isn't listed here.
+	object kind = "JSON"    // It takes an object, whole or a key at a time.
+	list   kind = "WORD..." // It takes all the words up to the next flag.
+)
 
 // field makes a key's set from a reader of values and the place that they go.
 func field[T any](read func(any) (T, error), place func(*Options) *T) func(*Options, any) error {
@@ -28,66 +37,16 @@ func field[T any](read func(any) (T, error), place func(*Options) *T) func(*Opti
 	}
 }
 
-// refused is a feature that would change the output, and that hotseat lacks.
-// Scripts often spell out its default, so the values that turn it off are accepted.
-func refused(name string, off ...string) key {
-	k := key{name: name, kind: "string", set: func(_ *Options, value any) error {
-		if slices.Contains(off, strings.ToLower(fmt.Sprint(value))) {
-			return nil
-		}
-		return fmt.Errorf("%v is not supported: remove the option", value)
-	}}
-	if slices.Contains(off, "false") {
-		k.kind = "bool"
-	}
-	return k
-}
-
 // alwaysOn is a switch for what hotseat does anyway.
 func alwaysOn(name string) key {
-	return key{name, "bool", "", field(readBool, func(*Options) *bool { return new(bool) })}
-}
-
-// readMethod reads a method of quantization. Scripts spell out its absence as None.
-func readMethod(value any) (string, error) {
-	method, err := readString(value)
-	if strings.EqualFold(method, "none") {
-		method = ""
-	}
-	return method, err
-}
-
-func useRay(o *Options, value any) error {
-	on, err := readBool(value)
-	if on {
-		o.DistributedExecutorBackend = "ray"
-	}
-	return err
-}
-
-// useDevice reads vLLM's older option, which names only a kind of device.
-func useDevice(o *Options, value any) error {
-	kind, err := readString(value)
-	switch {
-	case err != nil || kind == "auto":
-		return err
-	case kind != "cpu" && kind != "cuda":
-		return fmt.Errorf("%.30q is not supported: use auto, cuda or cpu, or name particular ones with devices", kind)
-	}
-	o.UseDevice(kind)
-	return nil
-}
-
-// UseDevice runs the model on cpu or cuda. Devices of that kind that are already chosen stay.
-func (o *Options) UseDevice(kind string) {
-	if !strings.HasPrefix(o.Devices, kind) {
-		o.Devices = kind
-	}
+	return key{name, toggle, "", field(readBool, func(*Options) *bool { return new(bool) })}
 }
 
 // keys is the one table behind Set, Flags and Keys.
-func keys() []key {
-	text := func(name, kind, help string, place func(*Options) *string) key {
+var keys = sync.OnceValue(newKeys)
+
+func newKeys() []key {
+	text := func(name string, kind kind, help string, place func(*Options) *string) key {
 		return key{name, kind, help, field(readString, place)}
 	}
 	return slices.Concat([]key{
@@ -101,24 +60,31 @@ func keys() []key {
 			func(o *Options) *string { return &o.ChatTemplate }),
 		text("chat_template_content_format", "FORMAT", "how the template gets a message's content: auto, string, or openai for a list of parts",
 			func(o *Options) *string { return &o.ChatTemplateContentFormat }),
-		{"trust_request_chat_template", "bool", "let a request bring a chat template of its own",
+		{"trust_request_chat_template", toggle, "let a request bring a chat template of its own",
 			field(readBool, func(o *Options) *bool { return &o.TrustRequestChatTemplate })},
-		{"default_chat_template_kwargs", "JSON", `variables for the chat template, such as {"enable_thinking": false}`, addTemplateKwargs},
+		{"default_chat_template_kwargs", object, `variables for the chat template, such as {"enable_thinking": false}`, addTemplateKwargs},
 		text("tool_call_parser", "NAME", "format of tool calls, such as hermes (default auto: the chat template's)",
 			func(o *Options) *string { return &o.ToolCallParser }),
 		text("reasoning_parser", "NAME", "split reasoning off a chat's content: auto for the chat template's format, or a name such as qwen3",
 			func(o *Options) *string { return &o.ReasoningParser }),
 		text("tool_strict_level", "LEVEL", "auto, function to constrain every call's markup and name, or parameter to make every tool strict",
 			func(o *Options) *string { return &o.ToolStrictLevel }),
-		{"exclude_tools_when_tool_choice_none", "bool", "keep tools that can't be called out of the prompt",
+		{"exclude_tools_when_tool_choice_none", toggle, "keep tools that can't be called out of the prompt",
 			field(readBool, func(o *Options) *bool { return &o.ExcludeToolsWhenToolChoiceNone })},
-		{structuredConfig, "JSON", "disable_any_whitespace and disable_additional_properties, for every request's JSON", setStructuredConfig},
+		{structuredConfig, object, "disable_any_whitespace and disable_additional_properties, for every request's JSON", setStructuredConfig},
 		text("download_dir", "DIR", "Hub cache to use in place of the standard one",
 			func(o *Options) *string { return &o.DownloadDir }),
 		{"hf_token", "TOKEN", "Hub token (default HF_TOKEN, or the saved login)",
 			field(readToken, func(o *Options) *string { return &o.HFToken })},
-		text("load_format", "FORMAT", "auto, safetensors, pt, or dummy for random weights",
-			func(o *Options) *string { return &o.LoadFormat }),
+		{"load_format", "FORMAT", "auto, safetensors, pt, or dummy for random weights", setLoadFormat},
+		{"hf_overrides", object, "keys to change in the model's config.json", setHFOverrides},
+		text("generation_config", "DIR", "where sampling's defaults come from: auto for the model's, vllm for neutral ones, or a folder",
+			func(o *Options) *string { return &o.GenerationConfig }),
+		{"override_generation_config", object, `defaults to put over those, such as {"temperature": 0.5}`, setGenerationOverrides},
+		{"skip_tokenizer_init", toggle, "run without a tokenizer: prompts and replies are token ids",
+			field(readBool, func(o *Options) *bool { return &o.SkipTokenizerInit })},
+		{"return_tokens_as_token_ids", toggle, "write the tokens of logprobs as token_id:N",
+			field(readBool, func(o *Options) *bool { return &o.ReturnTokensAsTokenIDs })},
 		text("dtype", "TYPE", "auto, bfloat16, float16 or float32",
 			func(o *Options) *string { return &o.DType }),
 		{"quantization", "METHOD", "fp8 to quantize a 16-bit checkpoint as it loads; also -q (default the checkpoint's own)",
@@ -130,6 +96,8 @@ func keys() []key {
 			field(readList, func(o *Options) *string { return &o.Devices })},
 		{"tensor_parallel_size", "N", "ranks to split the model over, or auto for the fewest that fit; also -tp (default 1)",
 			field(orAuto(readCount), func(o *Options) *int { return &o.TensorParallelSize })},
+		{"data_parallel_size", "N", "copies of the model to run, each on devices of its own; also -dp (default 1)",
+			field(readCount, func(o *Options) *int { return &o.DataParallelSize })},
 		{"num_gpus", "N", "book that many whole devices or, below 1, that share of each rank's",
 			field(readFloat, func(o *Options) *float64 { return &o.NumGPUs })},
 		{"gpu_memory_utilization", "SHARE", "book this share of each device (default what the model can use, up to 0.9)",
@@ -138,7 +106,7 @@ func keys() []key {
 			field(readSize, func(o *Options) *int64 { return &o.KVCacheMemoryBytes })},
 		{"wait", "DURATION", "how long to wait for devices that others hold, such as 10m",
 			field(ReadDuration, func(o *Options) *time.Duration { return &o.Wait })},
-		{"pinned", "bool", "keep the model loaded while it is idle and another needs its devices",
+		{"pinned", toggle, "keep the model loaded while it is idle and another needs its devices",
 			field(readBool, func(o *Options) *bool { return &o.Pinned })},
 
 		{"max_model_len", "N", "longest context, such as 8192 or 8K (default auto: the longest that fits)",
@@ -149,9 +117,9 @@ func keys() []key {
 			field(readCount, func(o *Options) *int { return &o.MaxNumBatchedTokens })},
 		{"seed", "N", "seed for requests that bring none",
 			field(readInt, func(o *Options) *int64 { return &o.Seed })},
-		{"enable_prefix_caching", "bool", "reuse the KV cache of shared prefixes (default on; --no-enable-prefix-caching turns it off)",
+		{"enable_prefix_caching", toggle, "reuse the KV cache of shared prefixes (default on; --no-enable-prefix-caching turns it off)",
 			field(readNegated, func(o *Options) *bool { return &o.DisablePrefixCaching })},
-		{"enforce_eager", "bool", "launch each CUDA kernel by itself, without graphs",
+		{"enforce_eager", toggle, "launch each CUDA kernel by itself, without graphs",
 			field(readBool, func(o *Options) *bool { return &o.EnforceEager })},
 
 		{"load_stall_timeout", "DURATION", "end a load that makes no progress for this long (default 1m)",
@@ -165,44 +133,21 @@ func keys() []key {
 			func(o *Options) *string { return &o.RayAddress }),
 		text("executable", "FILE", "hotseat binary to run replicas with (default HOTSEAT_EXECUTABLE, or this program)",
 			func(o *Options) *string { return &o.Executable }),
-		{"device", "string", "", useDevice},
-		{"worker_use_ray", "bool", "", useRay},
-		{"engine_use_ray", "bool", "", useRay},
+		{"device", scalar, "", useDevice},
+		{"worker_use_ray", toggle, "", useRay},
+		{"engine_use_ray", toggle, "", useRay},
 		alwaysOn("enable_auto_tool_choice"),
 		alwaysOn("language_model_only"),
-
-		refused("pipeline_parallel_size", "1"),
-		refused("data_parallel_size", "1"),
-		refused("cpu_offload_gb", "0"),
-		refused("tokenizer_mode", "auto", "slow", "hf"),
-		refused("skip_tokenizer_init", "false"),
-		refused("generation_config", "auto"),
-		refused("override_generation_config", "{}", "map[]"),
-		refused("hf_overrides", "{}", "map[]"),
-		refused("rope_scaling", "{}", "map[]"),
-		refused("rope_theta"),
-		refused("max_logprobs", "20"),
-		refused("enable_lora", "false"),
-		refused("lora_modules", "[]"),
-		refused("speculative_config", "{}", "map[]"),
-		refused("runner", "auto", "generate"),
-		refused("task", "auto", "generate"),
-		refused("convert", "auto", "none"),
-	}, ignored("bool",
-		"trust_remote_code", "enable_chunked_prefill", "disable_custom_all_reduce", "enable_sleep_mode",
-		"disable_log_stats", "disable_log_requests", "enable_log_requests", "use_v2_block_manager",
-		"async_scheduling", "use_tqdm_on_load",
-	), ignored("string",
-		"swap_space", "max_parallel_loading_workers", "max_paddings", "block_size", "max_log_len",
-		"max_seq_len_to_capture", "max_context_len_to_capture", "num_scheduler_steps", "compilation_config",
-		"guided_decoding_backend",
-	))
-}
-
-// ignored makes keys that only tuned vLLM's own implementation.
-func ignored(kind string, names ...string) (keys []key) {
-	for _, name := range names {
-		keys = append(keys, key{name: name, kind: kind})
-	}
-	return keys
+		{"device_memory_utilization", scalar, "", field(readShare, func(o *Options) *float64 { return &o.GPUMemoryUtilization })},
+		{"data_parallel_backend", scalar, "", useReplicaBackend},
+		{"rope_scaling", object, "", overrideKey("rope_scaling", readNested)},
+		{"rope_theta", scalar, "", overrideKey("rope_theta", readFloat)},
+		{"reasoning_config", object, "", setReasoningConfig},
+		{"guided_decoding_disable_any_whitespace", toggle, "", field(readBool, func(o *Options) *bool { return &o.DisableAnyWhitespace })},
+		{"guided_decoding_disable_additional_properties", toggle, "",
+			field(readBool, func(o *Options) *bool { return &o.DisableAdditionalProperties })},
+		{"max_logprobs", scalar, "", checkMaxLogprobs},
+		refused("logprobs_mode", scalar, "remove it", "raw_logprobs"),
+		refused("scheduling_policy", scalar, "remove it", "fcfs"),
+	}, refusedKeys(), ignoredKeys())
 }

@@ -40,6 +40,16 @@ type Options struct {
 	HFToken string
 	// LoadFormat is auto, safetensors, pt, or dummy for random weights.
 	LoadFormat string
+	// HFOverrides is a JSON object of keys to change in the model's config.json.
+	HFOverrides string
+	// GenerationConfig is auto for the model's sampling defaults, vllm for neutral ones, or a folder with a generation_config.json.
+	GenerationConfig string
+	// OverrideGenerationConfig is a JSON object of defaults to put over those.
+	OverrideGenerationConfig string
+	// SkipTokenizerInit runs the model without a tokenizer, on token ids alone.
+	SkipTokenizerInit bool
+	// ReturnTokensAsTokenIDs writes the tokens of logprobs as token_id:N, unless a request says otherwise.
+	ReturnTokensAsTokenIDs bool
 	// DType is auto, bfloat16, float16 or float32.
 	DType string
 	// Quantization is fp8 to quantize a 16-bit checkpoint as it loads. Any other value must name the checkpoint's own method.
@@ -52,6 +62,8 @@ type Options struct {
 	Devices string
 	// TensorParallelSize is the number of ranks, 1 by default, or Auto for the fewest that fit.
 	TensorParallelSize int
+	// DataParallelSize is the number of replicas that stand for each one that the app asks for, 1 by default.
+	DataParallelSize int
 	// NumGPUs books that many whole devices or, below 1, that share of each rank's.
 	NumGPUs float64
 	// GPUMemoryUtilization books that share of each device. By default a model

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,8 +40,10 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"tool-call-parser", []any{"qwen3_xml"}, Options{ToolCallParser: "qwen3_xml"}},
 		{"quantization", []any{nil, "None"}, Options{}},
 		{"quantization", []any{"gptq_marlin"}, Options{Quantization: "gptq_marlin"}},
-		{"pipeline_parallel_size", []any{1, 1.0}, Options{}},
-		{"structured-outputs-config", []any{`{"disable_any_whitespace": true}`, map[string]any{"disable_any_whitespace": "yes", "enable_in_reasoning": false}}, Options{DisableAnyWhitespace: true}},
+		{"data-parallel-backend", []any{"ray"}, Options{DistributedExecutorBackend: "ray"}},
+		{"rope_theta", []any{"5e2", 500}, Options{HFOverrides: `{"rope_theta":500}`}},
+		{"hf_overrides", []any{`{"b": {"d": 1, "c": 2}, "a": 1}`, map[string]any{"a": 1, "b": map[string]int{"c": 2, "d": 1}}}, Options{HFOverrides: `{"a":1,"b":{"c":2,"d":1}}`}},
+		{"structured-outputs-config", []any{`{"disable_any_whitespace": true}`, map[string]any{"disable_any_whitespace": "yes"}}, Options{DisableAnyWhitespace: true}},
 		{"hf_overrides", []any{map[string]any{}}, Options{}},
 	} {
 		for _, value := range test.values {
@@ -81,6 +84,13 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"quantization": "hqq"}, "quantization: hqq is not supported"},
 		{settings{"structured_outputs_config": "xgrammar"}, "not a JSON object"},
 		{settings{"structured_outputs_config": `{"backend": "auto", "enable_in_reasoning": true}`}, "enable_in_reasoning: true is not supported"},
+		{settings{"override_generation_config": `{"temperature": 3}`}, "override_generation_config: temperature must be from 0 to 2"},
+		{settings{"override_generation_config": `{"top_k": "5"}`}, "override_generation_config: top_k can't be a JSON string"},
+		{settings{"hf_overrides": `{"a": "` + strings.Repeat("x", 1<<20) + `"}`}, "the limit is 1 MiB"},
+		{settings{"data_parallel_size": 2000}, "1 to 1024"},
+		{settings{"max_logprobs": -1}, "at most 20"},
+		{settings{"load_format": "tensorizer"}, `load_format is "tensorizer"`},
+		{settings{"ssl_cert_reqs": 2}, "to check clients' certificates"},
 		{settings{"enable_lora": true}, "enable_lora: true is not supported"},
 	} {
 		var o Options
@@ -101,12 +111,28 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestWhatChangesNothingGetsANote(t *testing.T) {
+	for name, value := range map[string]any{
+		"speculative_config": `{"method": "mtp"}`, "enable_expert_parallel": true, "max_logprobs": 5,
+		"pipeline_parallel_size": 1.0, "enable_lora": "no", "logits_processors": []any{}, "uds": "None",
+	} {
+		var got Options
+		if note, err := got.Set(name, value); note != name+" has no effect in hotseat" || got != (Options{}) || err != nil {
+			t.Errorf("%s gives %+v, %q, %v", name, got, note, err)
+		}
+	}
+	if names := Keys(); len(slices.Compact(slices.Sorted(slices.Values(names)))) != len(names) {
+		t.Error("the table has a name twice")
+	}
+}
+
 func TestEveryFieldHasAKey(t *testing.T) {
 	var o Options
 	for _, key := range Keys() {
 		_, _ = o.Set(key, "1") // It is a count, a share, a size, a duration and true.
 	}
-	_, _ = o.Set("default_chat_template_kwargs", "{}")
+	_, _ = o.Set("default_chat_template_kwargs", `{"a": 1}`)
+	_, _ = o.Set("override_generation_config", `{"top_k": 1}`)
 	_, _ = o.Set("enable_prefix_caching", false)
 	note, _ := o.Set("structured_outputs_config", `{"backend": "guidance", "disable_any_whitespace": true, "disable_additional_properties": true}`)
 	if want := "structured_outputs_config.backend has no effect in hotseat"; note != want {

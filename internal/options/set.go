@@ -3,12 +3,14 @@ package options
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/progress"
 )
 
 // Keys lists every name that Set knows, the ignored and the refused included.
@@ -35,12 +37,10 @@ func (o *Options) Set(name string, value any) (note string, err error) {
 		return "", fault.OptionErrorf(name, "unknown option %q", name)
 	case value == nil:
 		return "", nil
-	case table[i].set == nil:
-		return name + " has no effect in hotseat", nil
 	}
 	err = table[i].set(o, value)
 	if part, ok := errors.AsType[noEffect](err); ok {
-		return name + "." + part.Error(), nil
+		return name + part.Error(), nil
 	}
 	if err != nil {
 		return "", fault.OptionErrorf(name, "%s: %w", name, err)
@@ -48,33 +48,63 @@ func (o *Options) Set(name string, value any) (note string, err error) {
 	return "", nil
 }
 
-// noEffect names the part of an option that was ignored, when all the rest was stored.
+// SetAll is Set for several options. It reports their notes, and its error has all their faults.
+func (o *Options) SetAll(values map[string]any, report progress.Func) error {
+	var faults []error
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		note, err := o.Set(name, values[name])
+		if faults = append(faults, err); note != "" {
+			report.Report(progress.Event{Stage: progress.Note, Text: note})
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// noEffect names the part of an option that was ignored, such as .backend, when all the rest was stored. If empty, it is the whole.
 type noEffect string
 
 func (part noEffect) Error() string { return string(part) + " has no effect in hotseat" }
 
 // Flags adds a flag for each key, and a --no- form of each switch. Notes go to the set's output.
 func (o *Options) Flags(flags *pflag.FlagSet) {
+	noted := map[string]bool{}
 	for _, k := range keys() {
 		name := strings.ReplaceAll(k.name, "_", "-")
-		flag := flags.VarPF(&flagValue{options: o, key: k, flags: flags}, name, "", k.help)
+		flag := flags.VarPF(&flagValue{options: o, key: k, flags: flags, noted: noted}, name, "", k.help)
 		flag.Hidden = k.help == ""
-		if k.kind == "bool" {
-			negation := flags.VarPF(&flagValue{options: o, key: k, flags: flags, negated: true}, "no-"+name, "", "")
+		if k.kind == toggle {
+			negation := flags.VarPF(&flagValue{options: o, key: k, flags: flags, noted: noted, negated: true}, "no-"+name, "", "")
 			flag.NoOptDefVal, negation.NoOptDefVal, negation.Hidden = "true", "true", true
 		}
 	}
 }
+
+// OfFlags gives the Options that a set of flags fills, or nil if it fills none.
+func OfFlags(flags *pflag.FlagSet) *Options {
+	if flag := flags.Lookup("dtype"); flag != nil {
+		if value, ok := flag.Value.(*flagValue); ok {
+			return value.options
+		}
+	}
+	return nil
+}
+
+// TakesObject reports whether a flag's value is a JSON object, which a command line may give a key at a time.
+func TakesObject(flag *pflag.Flag) bool { return kind(flag.Value.Type()) == object }
+
+// TakesList reports whether a key's flag takes every word up to the next flag.
+func TakesList(flag *pflag.Flag) bool { return kind(flag.Value.Type()) == list }
 
 // flagValue is a key as a pflag.Value.
 type flagValue struct {
 	options *Options
 	key     key
 	flags   *pflag.FlagSet
+	noted   map[string]bool // The notes that the set has written, so that none comes twice.
 	negated bool
 }
 
-func (f *flagValue) Type() string   { return f.key.kind }
+func (f *flagValue) Type() string   { return string(f.key.kind) }
 func (f *flagValue) String() string { return "" }
 
 func (f *flagValue) Set(text string) (err error) {
@@ -85,7 +115,8 @@ func (f *flagValue) Set(text string) (err error) {
 		}
 	}
 	note, err := f.options.Set(f.key.name, value)
-	if note != "" {
+	if note != "" && !f.noted[note] {
+		f.noted[note] = true
 		fmt.Fprintln(f.flags.Output(), "note:", note)
 	}
 	return err

@@ -8,15 +8,19 @@ import (
 // Source says where the options find a model, which is a folder or a Hub id.
 func (o Options) Source(model string, env environ.Env) hf.Source {
 	return hf.Source{
-		Model:             model,
-		Revision:          o.Revision,
-		Tokenizer:         o.Tokenizer,
-		TokenizerRevision: o.TokenizerRevision,
-		DownloadDir:       o.DownloadDir,
-		Token:             o.HFToken,
-		LoadFormat:        o.LoadFormat,
-		Quantization:      o.Quantization,
-		StallTimeout:      o.LoadStallTimeout,
-		Env:               env,
+		Model:               model,
+		Revision:            o.Revision,
+		Tokenizer:           o.Tokenizer,
+		TokenizerRevision:   o.TokenizerRevision,
+		DownloadDir:         o.DownloadDir,
+		Token:               o.HFToken,
+		LoadFormat:          o.LoadFormat,
+		Quantization:        o.Quantization,
+		HFOverrides:         o.HFOverrides,
+		GenerationConfig:    o.GenerationConfig,
+		GenerationOverrides: o.OverrideGenerationConfig,
+		SkipTokenizer:       o.SkipTokenizerInit,
+		StallTimeout:        o.LoadStallTimeout,
+		Env:                 env,
 	}
 }

@@ -2,12 +2,14 @@ package options
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/quant"
 	"github.com/hotseat/hotseat/internal/turn"
 )
@@ -15,9 +17,9 @@ import (
 // DefaultTimeout is LoadStallTimeout and StepTimeout where they are zero.
 const DefaultTimeout = time.Minute
 
-// Validate reports the first option that is wrong whatever the model and the devices.
+// Validate reports every option that is wrong whatever the model and the devices, one to a line.
 func (o Options) Validate() error {
-	return cmp.Or(
+	return errors.Join(
 		oneOf("dtype", o.DType, "auto", "bfloat16", "float16", "half", "float32", "float"),
 		oneOf("kv_cache_dtype", o.KVCacheDType, "auto", "fp8", "fp8_e4m3", "bfloat16", "float16", "float32"),
 		o.checkQuantization(),
@@ -27,6 +29,8 @@ func (o Options) Validate() error {
 		oneOf("tool_strict_level", o.ToolStrictLevel, "auto", "function", "parameter"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
 		within("tensor_parallel_size", o.TensorParallelSize, Auto, math.MaxInt32, "1 or more, or auto"),
+		within("data_parallel_size", o.DataParallelSize, 0, 1024, "1 to 1024"),
+		o.checkGenerationOverrides(),
 		within("max_model_len", o.MaxModelLen, Auto, math.MaxInt32, "1 or more, or auto"),
 		within("max_num_seqs", o.MaxNumSeqs, 0, 1<<16, "1 to 65536"),
 		within("max_num_batched_tokens", o.MaxNumBatchedTokens, 0, 1<<24, "1 to 16777216"),
@@ -61,10 +65,17 @@ func (o Options) checkParsers() error {
 			o.ToolCallParser, o.ReasoningParser)
 	}
 	calls, reasoning := turn.Names()
-	return cmp.Or(
+	return errors.Join(
 		oneOf("tool_call_parser", o.ToolCallParser, append([]string{"auto", "hf"}, calls...)...),
 		oneOf("reasoning_parser", o.ReasoningParser, append([]string{"auto", "hf"}, reasoning...)...),
 	)
+}
+
+func (o Options) checkGenerationOverrides() error {
+	if err := hf.CheckGeneration(o.OverrideGenerationConfig); err != nil {
+		return fault.OptionErrorf("override_generation_config", "override_generation_config: %w", err)
+	}
+	return nil
 }
 
 func within[T cmp.Ordered](name string, value, least, most T, want string) error {

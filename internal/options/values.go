@@ -1,7 +1,6 @@
 package options
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -56,19 +55,6 @@ func readList(value any) (string, error) {
 		}
 	}
 	return strings.Join(items, ","), nil
-}
-
-// readObject reads a mapping, or the JSON of one, and gives its JSON.
-func readObject(value any) (string, error) {
-	data, err := json.Marshal(value)
-	if text, ok := value.(string); ok {
-		data = []byte(text)
-	}
-	var object map[string]json.RawMessage
-	if err != nil || json.Unmarshal(data, &object) != nil {
-		return "", fmt.Errorf(`%.60s is not a JSON object, such as {"key": true}`, fmt.Sprint(value))
-	}
-	return string(data), nil
 }
 
 func readBool(value any) (bool, error) {

@@ -18,7 +18,7 @@ import (
 
 // open parses a config: a file of one YAML document, or a manifest of Kubernetes' that has one RayService.
 func (r *reader) open(path string) (value, error) {
-	data, err := os.ReadFile(r.base.Env.Abs(path))
+	data, err := r.readFile(path)
 	if err != nil {
 		return value{}, err
 	}
@@ -31,6 +31,22 @@ func (r *reader) open(path string) (value, error) {
 		return value{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return root, nil
+}
+
+func (r *reader) readFile(path string) ([]byte, error) {
+	if r.maxBytes == 0 {
+		return os.ReadFile(r.base.Env.Abs(path))
+	}
+	file, err := os.Open(r.base.Env.Abs(path))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, r.maxBytes+1)) // A pipe has no size to ask for.
+	if int64(len(data)) > r.maxBytes {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB", path, r.maxBytes>>20)
+	}
+	return data, err
 }
 
 // parse gives the config in the text of v's file.

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,8 +23,8 @@ var (
 	guestKeys = []string{"engine", "command", "extra_args", "log_file"}
 
 	// hostOptions are those that hotseat acts on itself when the engine is a guest.
-	hostOptions = []string{"devices", "tensor_parallel_size", "num_gpus", "gpu_memory_utilization", "wait", "pinned",
-		"load_stall_timeout", "step_timeout", "hf_token",
+	hostOptions = []string{"devices", "tensor_parallel_size", "data_parallel_size", "num_gpus", "gpu_memory_utilization",
+		"wait", "pinned", "load_stall_timeout", "step_timeout", "hf_token",
 		"distributed_executor_backend", "ray_address", "executable", "worker_use_ray", "engine_use_ray"}
 )
 
@@ -148,13 +147,7 @@ func vllmArguments(app App, settings []value) []string {
 				arguments = append(arguments, "--no-"+flag)
 			}
 		case v.is(yaml.MappingNode):
-			var decoded map[string]any
-			err := v.node.Decode(&decoded)
-			text, errJSON := json.Marshal(decoded)
-			if cmp.Or(err, errJSON) != nil {
-				v.fail("can't be written as JSON, which is how vLLM takes it")
-			}
-			arguments = append(arguments, "--"+flag, string(text))
+			arguments = append(arguments, "--"+flag, v.asJSON())
 		case v.is(yaml.SequenceNode):
 			arguments = append(append(arguments, "--"+flag), words(v)...)
 		default:

@@ -19,10 +19,11 @@ import (
 // reader collects the faults and notes of one config. Values record a fault and
 // return a default, so the schema reads straight down and reports all at once.
 type reader struct {
-	base   fleet.App
-	remote bool // The config came over the network.
-	faults []error
-	notes  []string
+	base     fleet.App
+	remote   bool  // The config came over the network.
+	maxBytes int64 // The most that a file may have, or 0 for no limit.
+	faults   []error
+	notes    []string
 }
 
 func (r *reader) err() error { return errors.Join(r.faults...) }

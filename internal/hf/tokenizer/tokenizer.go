@@ -40,6 +40,9 @@ type Tokenizer struct {
 // recognized, unless the config says to split them. With addSpecial, those that the model expects around a
 // plain prompt, such as BOS, are added: a rendered chat brings its own.
 func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int, error) {
+	if t.tokens == nil {
+		return nil, ErrNone
+	}
 	if len(text) > maxText {
 		return nil, fmt.Errorf("the text has %d bytes, more than the limit of %d MiB: split it", len(text), maxText>>20)
 	}

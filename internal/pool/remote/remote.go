@@ -157,6 +157,7 @@ func forwardedVars(env environ.Env) []string {
 // with its commit, and a folder by a path that can't be taken for an id.
 func source(spec pool.Spec) hf.Source {
 	s := spec.Options.Source(spec.Model, environ.Env{Dir: spec.Env.Dir})
+	s, _ = s.InlineGeneration() // If the folder has gone since the model was described, the node reports that.
 	if s.Commit = spec.Manifest.Revision; s.Commit == "" {
 		s.Model = spec.Manifest.Dir
 	}

@@ -120,23 +120,23 @@ func TestTruncation(t *testing.T) {
 }
 
 func TestSamplingTakesTheRequestThenTheModelThenNeutralValues(t *testing.T) {
-	authors := hf.Generation{Temperature: new(0.5), TopP: new(0.25), TopK: new(20), MinP: new(0.125), RepetitionPenalty: new(1.5)}
+	authors := hf.SamplingDefaults{Temperature: new(0.5), TopP: new(0.25), TopK: new(20), MinP: new(0.125), RepetitionPenalty: new(1.5)}
 	for _, c := range []struct {
-		model  hf.Generation
+		model  hf.SamplingDefaults
 		params string
 		want   device.Sampling
 	}{
-		{hf.Generation{}, `"seed": -1`, device.Sampling{Temperature: 1, TopP: 1, Repetition: 1}},
+		{hf.SamplingDefaults{}, `"seed": -1`, device.Sampling{Temperature: 1, TopP: 1, Repetition: 1}},
 		{authors, `"temperature": null, "top_k": null`, device.Sampling{Temperature: 0.5, TopP: 0.25, TopK: 20, MinP: 0.125, Repetition: 1.5}},
 		{authors, `"temperature": 0`, device.Sampling{TopP: 1, Repetition: 1.5}},
 		{authors, `"temperature": 1e-9, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1`, device.Sampling{Temperature: 0.01, TopP: 1, Repetition: 1}},
 		{
-			hf.Generation{}, `"frequency_penalty": -2, "presence_penalty": 1, "logit_bias": {"299": 1e99}`,
+			hf.SamplingDefaults{}, `"frequency_penalty": -2, "presence_penalty": 1, "logit_bias": {"299": 1e99}`,
 			device.Sampling{Temperature: 1, TopP: 1, Repetition: 1, Frequency: -2, Presence: 1, Bias: []device.Bias{{Token: 299, Value: 100}}},
 		},
 	} {
 		p := saying("a", hftest.EOS)
-		scripted(t, p, func(cfg *Config) { cfg.Manifest.Generation = c.model }).expect(completions, `{"prompt": "x", `+c.params+`}`, `{}`)
+		scripted(t, p, func(cfg *Config) { cfg.Manifest.Generation.SamplingDefaults = c.model }).expect(completions, `{"prompt": "x", `+c.params+`}`, `{}`)
 		equal(t, c.params, p.requests[0].Sampling, c.want)
 		equal(t, "seed", p.requests[0].Seed, nil)
 	}

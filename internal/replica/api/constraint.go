@@ -58,6 +58,9 @@ func (s *server) constrain(ctx context.Context, spec *generationSpec) error {
 	own := spec.constraints // A route's own come last, so that they can give way to the others.
 	spec.constraints = nil
 	if spec.language != nil {
+		if err := s.text.needTokenizer(spec.language.param); err != nil {
+			return err
+		}
 		if len(s.eos) == 0 {
 			return openai.Invalid(spec.language.param, "%s needs a model with an end token, and this one names none", spec.language.param)
 		}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"slices"
 	"unicode/utf8"
 
@@ -54,7 +55,7 @@ func (g *generation) newDecoder(p prompt) *decoder {
 	c := &decoder{generationSpec: g.generationSpec, stream: g.server.text.tokenizer.NewStream(p.ids, tokenizer.StreamOptions{
 		Stop:        g.Stop,
 		IncludeStop: g.IncludeStopStrInOutput,
-		SkipSpecial: orDefault(g.SkipSpecialTokens, true),
+		SkipSpecial: orDefault(cmp.Or(g.SkipSpecialTokens, g.server.defaults.SkipSpecialTokens), true),
 		Keep:        g.markers,
 		MinTokens:   g.MinTokens,
 		Verbatim:    g.language != nil,

@@ -48,6 +48,9 @@ func (s *server) start(r *http.Request, spec *generationSpec) (*generation, erro
 	if err := s.limits.CheckIDs("stop_token_ids", spec.StopTokenIDs...); err != nil {
 		return nil, asHTTP(err)
 	}
+	if err := s.text.needTokenizer("stop"); err != nil && len(spec.Stop) > 0 {
+		return nil, err
+	}
 	prompts, err := s.tokenizeAll(ctx, spec)
 	if err != nil {
 		return nil, err

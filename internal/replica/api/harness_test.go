@@ -143,7 +143,7 @@ type site struct {
 
 func configFor(t testing.TB, dir string, opts options.Options) Config {
 	t.Helper()
-	manifest, err := hf.Open(t.Context(), hf.Source{Model: dir}, nil)
+	manifest, err := hf.Open(t.Context(), opts.Source(dir, environ.Env{}), nil)
 	must(t, err)
 	text, err := LoadText(manifest, opts, environ.Env{Dir: dir})
 	must(t, err)

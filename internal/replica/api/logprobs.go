@@ -26,7 +26,7 @@ func alternatives(r device.Result, n int) []device.Candidate { return r.Top[:min
 
 // label is what a reply calls a token. A part of a character shows as U+FFFD.
 func (g *generation) label(id int) string {
-	if g.ReturnTokensAsTokenIDs {
+	if o := &g.server.text.options; o.SkipTokenizerInit || orDefault(g.ReturnTokensAsTokenIDs, o.ReturnTokensAsTokenIDs) {
 		return "token_id:" + strconv.Itoa(id)
 	}
 	return strings.ToValidUTF8(string(g.server.text.tokenizer.Bytes(id)), "\ufffd")

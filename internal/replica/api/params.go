@@ -94,8 +94,8 @@ func requests(spec *generationSpec, header http.Header, common engine.Request, p
 func (s *server) sampling(p *openai.Params) device.Sampling {
 	sampling := device.Sampling{
 		Repetition: float32(orDefault(cmp.Or(p.RepetitionPenalty, s.defaults.RepetitionPenalty), 1)),
-		Frequency:  float32(p.FrequencyPenalty),
-		Presence:   float32(p.PresencePenalty),
+		Frequency:  float32(orDefault(cmp.Or(p.FrequencyPenalty, s.defaults.FrequencyPenalty), 0)),
+		Presence:   float32(orDefault(cmp.Or(p.PresencePenalty, s.defaults.PresencePenalty), 0)),
 		TopP:       1,
 	}
 	if temperature := orDefault(cmp.Or(p.Temperature, s.defaults.Temperature), 1); temperature > 0 {

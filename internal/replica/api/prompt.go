@@ -86,6 +86,7 @@ func (s *server) truncate(spec *generationSpec, p prompt) prompt {
 // must fit, while a default one gives way to the context.
 func (s *server) room(spec *generationSpec, prompt []int) (int, error) {
 	wanted := orDefault(spec.MaxTokens.Or(spec.defaultLimit).Tokens, s.limits.Context)
+	wanted = min(wanted, orDefault(s.defaults.TokenCap, wanted))
 	room, err := s.limits.Room(prompt, wanted, spec.MaxTokens.Tokens == nil || spec.ClipMaxTokens)
 	if err == nil && spec.MinTokens > wanted {
 		err = openai.Invalid("min_tokens", "min_tokens is %d, but max_tokens is only %d", spec.MinTokens, wanted)

@@ -35,6 +35,9 @@ type Text struct {
 // LoadText reads the tokenizer and the chat template. A fault in the model's
 // own template fails only the requests that need it.
 func LoadText(manifest *hf.Manifest, opts options.Options, env environ.Env) (*Text, error) {
+	if opts.SkipTokenizerInit {
+		return &Text{tokenizer: tokenizer.None(), options: opts}, nil
+	}
 	override, err := templateText(opts, env)
 	if err != nil {
 		return nil, err
@@ -74,6 +77,14 @@ func templateText(opts options.Options, env environ.Env) (string, error) {
 		return "", fault.OptionErrorf("chat_template", "chat_template is neither a Jinja template nor a file that can be read: %w", err)
 	}
 	return string(text), nil
+}
+
+// needTokenizer refuses a request's field, if the model runs without a tokenizer.
+func (t *Text) needTokenizer(param string) error {
+	if t.options.SkipTokenizerInit {
+		return openai.Invalid(param, "%s can't be used: %v", param, tokenizer.ErrNone)
+	}
+	return nil
 }
 
 // render turns a conversation into a prompt.
@@ -116,6 +127,8 @@ func (t *Text) render(c *openai.Conversation) (string, error) {
 
 func (t *Text) templateFor(c *openai.Conversation) (*chat.Template, error) {
 	switch {
+	case t.options.SkipTokenizerInit:
+		return nil, t.needTokenizer("messages")
 	case c.ChatTemplate != "" && !t.options.TrustRequestChatTemplate:
 		return nil, openai.Invalid("chat_template",
 			"a request may bring its own chat_template only if the model is served with %s", fault.Option("trust_request_chat_template"))

@@ -43,6 +43,9 @@ func (s *server) textToTokenize(request *openai.TokenizeRequest) (string, error)
 }
 
 func (s *server) detokenize(w http.ResponseWriter, _ *http.Request, request *openai.DetokenizeRequest) error {
+	if err := s.text.needTokenizer("tokens"); err != nil {
+		return err
+	}
 	if request.Tokens == nil {
 		return openai.Invalid("tokens", "the request needs tokens, a list of ids")
 	}
@@ -75,6 +78,9 @@ func (s *server) tokenizerInfo() openai.TokenizerInfo {
 			TopK:              s.defaults.TopK,
 			MinP:              s.defaults.MinP,
 			RepetitionPenalty: s.defaults.RepetitionPenalty,
+			PresencePenalty:   s.defaults.PresencePenalty,
+			FrequencyPenalty:  s.defaults.FrequencyPenalty,
+			SkipSpecialTokens: s.defaults.SkipSpecialTokens,
 		},
 	}
 }
