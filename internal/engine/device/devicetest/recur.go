@@ -28,10 +28,12 @@ var deltaCases = []deltaCase{
 // hostDeltaCases have heads that only the CPU takes.
 var hostDeltaCases = []deltaCase{{keyHeads: 2, valueHeads: 4, keyDim: 7, valueDim: 37, taps: 1, ranks: 1}}
 
-// largeDeltaCases have the heads of real models. The last has as many as Qwen3.5-27B.
+// largeDeltaCases have the heads of real models, and the limits of a GPU.
 var largeDeltaCases = []deltaCase{
 	{keyHeads: 1, valueHeads: 3, keyDim: 128, valueDim: 128, taps: 4, ranks: 1, everyType: true},
-	{keyHeads: 16, valueHeads: 48, keyDim: 128, valueDim: 128, taps: 4, ranks: 1},
+	{keyHeads: 16, valueHeads: 48, keyDim: 128, valueDim: 128, taps: 4, ranks: 1}, // Qwen3.5-27B.
+	{keyHeads: 1, valueHeads: 8, keyDim: 128, valueDim: 16, taps: 8, ranks: 1},
+	{keyHeads: 4, valueHeads: 4, keyDim: 16, valueDim: 112, taps: 1, ranks: 1},
 }
 
 func (s suite) recur(t *testing.T) {

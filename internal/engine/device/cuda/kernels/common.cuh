@@ -15,7 +15,7 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
 // From Hopper on, a kernel may start while the one ahead of it still runs.
-// Until awaitInputs it reads only weights, the Step and its Pagings, and writes nothing.
+// Until awaitInputs it reads only weights, the step's input and a Delta layer's states, and writes nothing.
 // At least one block of every kernel calls it, which keeps the order transitive.
 INLINE void awaitInputs() {
 #if __CUDA_ARCH__ >= 900
