@@ -76,7 +76,7 @@ func openRecurBench(b *testing.B, s layout.State) (device.Group, func(int, devic
 		DType: dtype.BFloat16, MaxSeqs: maxReplayedRows, MaxTokens: benchRows, MaxOutputs: maxReplayedRows, States: maxReplayedRows,
 		Ranks: []plan.Rank{{
 			Device:  plan.Device{Name: "cuda:0", Kind: plan.CUDA, Card: inventory.Cards[0].UUID},
-			Weights: 1 << 20, Workspace: 1 << 30, KV: int64(bytes), Widths: layout.Widths{State: s},
+			Weights: 1 << 20, Workspace: 1 << 30, KV: int64(bytes), Widths: layout.Widths{Vocab: 1, State: s},
 		}},
 	}})
 	must(b, err)
