@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/hf/hub"
 )
@@ -74,7 +73,7 @@ func (o *opener) locate(ctx context.Context, ref hub.Ref, enough func([]string) 
 	case absent:
 		return nil, fmt.Errorf("there is no folder %s, and %q is not a Hugging Face id such as Qwen/Qwen3-8B", dir, name)
 	case errors.Is(err, syscall.ENOTDIR):
-		file := repo{files: []string{filepath.Base(dir)}}
+		file := repo{dir: filepath.Dir(dir), files: []string{filepath.Base(dir)}}
 		return nil, fmt.Errorf("%s is not a folder%s", dir, cmp.Or(file.hint(), ": name the folder that holds the model's files"))
 	case err != nil:
 		return nil, err
@@ -100,13 +99,22 @@ func (o *opener) resolve(ctx context.Context, ref hub.Ref, enough func([]string)
 	return &repo{name: ref.ID, dir: snapshot.Dir(), files: snapshot.Files, snapshot: snapshot}, nil
 }
 
+// isGGUF reports whether a file holds a model for llama.cpp. An mmproj file holds only a vision tower.
+func isGGUF(name string) bool {
+	return strings.HasSuffix(name, ".gguf") && !strings.HasPrefix(name, "mmproj")
+}
+
 // hint says what a repository seems to be, when it isn't a model that can be loaded.
 func (r *repo) hint() string {
-	switch {
+	switch gguf := slices.IndexFunc(r.files, isGGUF); {
 	case r.has("adapter_config.json"):
 		return ": it is a PEFT adapter, so merge it into its base model first (merge_and_unload, then save_pretrained)"
-	case slices.ContainsFunc(r.files, func(name string) bool { return strings.HasSuffix(name, ".gguf") }):
-		return ": it holds GGUF files, which aren't supported, so use the model's safetensors release" + arch.GuestAdvice
+	case gguf >= 0:
+		model := r.name // Of a Hub id, llama-server chooses the file.
+		if r.snapshot == nil {
+			model = r.path(r.files[gguf])
+		}
+		return ": it holds GGUF files, which aren't supported, so use the model's safetensors release" + guestAdvice(model, "--engine", "llama-server")
 	case r.has("params.json"):
 		return ": it is in Meta's or Mistral's own layout, so use the model's Hugging Face release"
 	case r.has("snapshots"):

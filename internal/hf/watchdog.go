@@ -80,7 +80,7 @@ func run(ctx context.Context, source Source, report progress.Func, work func(*op
 	select {
 	case err := <-done:
 		if err != nil {
-			return nil, cmp.Or(context.Cause(ctx), err)
+			return nil, cmp.Or(context.Cause(ctx), adviseGuest(source, err))
 		}
 		return &o.manifest, nil
 	case <-ctx.Done():

@@ -133,9 +133,9 @@ func TestWindows(t *testing.T) {
 }
 
 var refusals = map[string][]string{
-	`"model_type": "mpt", "architectures": ["MPTForCausalLM"]`: {"MPTForCausalLM isn't supported", "are Gemma2, Gemma3, Gemma4, ", "GPT2, ", " and SmolLM3. "},
+	`"model_type": "mpt", "architectures": ["MPTForCausalLM"]`: {"MPTForCausalLM isn't supported", "are Gemma2, Gemma3, Gemma4, ", "GPT2, ", " and SmolLM3"},
 	`"architectures": ["LlamaForSequenceClassification"]`:      {"LlamaForSequenceClassification isn't supported: of its family, LlamaForCausalLM is"},
-	`"model_type": "gemma"`:                                    {"gemma isn't supported", "docs/guests.md"},
+	`"model_type": "gemma"`:                                    {"gemma isn't supported"},
 	`"model_type": null`:                                       {"neither architectures nor model_type"},
 	`"rope_scaling": {"type": "ntk"}`:                          {`rope_scaling: the type "ntk" isn't supported`},
 	`"rope_parameters": {"rope_type": "llama3"}`:               {"low_freq_factor is missing"},

@@ -74,11 +74,17 @@ func (k *keys) with(d defaults) *keys {
 	return filled
 }
 
-// GuestAdvice ends the refusal of a model that another engine could run.
-const GuestAdvice = ". A guest engine such as vllm or llama-server may serve it: see docs/guests.md"
+// Unsupported is the refusal of a model that is sound, and that another engine may run.
+type Unsupported string
+
+func (u Unsupported) Error() string { return string(u) }
 
 // refuse is fail, for a config that is sound but asks for what isn't implemented.
-func (k *keys) refuse(format string, args ...any) { k.fail(format+GuestAdvice, args...) }
+func (k *keys) refuse(format string, args ...any) {
+	if *k.err == nil {
+		*k.err = Unsupported(k.path + fmt.Sprintf(format, args...))
+	}
+}
 
 // has reports whether a key has a value other than null.
 func (k *keys) has(name string) bool {

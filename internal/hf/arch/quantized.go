@@ -22,8 +22,8 @@ func (c *Config) SetFormats(formats map[Param]Format) error {
 		if leader, joined := leaders[l]; !joined {
 			leaders[l], l.Format = t.Param, format
 		} else if format != l.Format {
-			return fmt.Errorf("%s is %v, but %s is %v, and matrices that multiply the same input must have one format%s",
-				c.TensorName(leader), l.Format, c.TensorName(t.Param), format, GuestAdvice)
+			return Unsupported(fmt.Sprintf("%s is %v, but %s is %v, and matrices that multiply the same input must have one format",
+				c.TensorName(leader), l.Format, c.TensorName(t.Param), format))
 		}
 	}
 	return nil

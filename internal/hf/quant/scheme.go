@@ -106,7 +106,7 @@ func unsupported(what, supported string, args ...any) error {
 	if supported != "" {
 		supported = ": " + supported
 	}
-	return fmt.Errorf("%s isn't supported%s%s", fmt.Sprintf(what, args...), supported, arch.GuestAdvice)
+	return arch.Unsupported(fmt.Sprintf(what, args...) + " isn't supported" + supported)
 }
 
 func ceilDiv(n, size int) int { return (n + size - 1) / size }
