@@ -15,7 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/openai"
 )
 
 // tiny is a model whose tokens are the bytes.
@@ -252,6 +254,27 @@ func TestResize(t *testing.T) {
 		t.Errorf("3 ranks on 2 devices give %v", err)
 	}
 	same(t, "the old size", must(llm.Generate(ctx, []string{"Hi"}, greedy(20)))[0], want)
+}
+
+func TestResetPrefixCacheReachesEveryReplica(t *testing.T) {
+	isolate(t)
+	llm, ctx := open(t, tiny, Options{Devices: "cpu/2"}), t.Context()
+	must(0, llm.Resize(ctx, Size{NumReplicas: 2}))
+	request := openai.CompletionRequest{}
+	must(0, openai.Unmarshal([]byte(`{"prompt": "The same words, which fill some blocks of the cache.", "max_tokens": 1}`), &request))
+	hits := func() (each []int64) {
+		for _, replica := range theLibrary().Fleet.Peek(llm.model.App) {
+			must(client.New(replica).Complete(ctx, request))
+			each = append(each, must(client.New(replica).Stats(ctx)).PrefixHits)
+		}
+		return each
+	}
+	hits()
+	before := hits()
+	must(0, llm.ResetPrefixCache(ctx))
+	if after, again := hits(), hits(); len(before) != 2 || slices.Min(before) == 0 || !slices.Equal(after, before) || again[0] != 2*before[0] {
+		t.Errorf("the replicas' hits are %v, then %v after a reset, and then %v", before, after, again)
+	}
 }
 
 func TestReload(t *testing.T) {

@@ -96,6 +96,12 @@ func (l *LLM) Reload(ctx context.Context) error {
 	return l.call(ctx, func(ctx context.Context) error { return l.model.Fleet.Reload(ctx, l.model.App) })
 }
 
+// ResetPrefixCache keeps later calls from reusing anything that earlier ones computed, as a
+// benchmark needs. It doesn't disturb the calls under way, or load a model that isn't loaded.
+func (l *LLM) ResetPrefixCache(ctx context.Context) error {
+	return l.call(ctx, l.model.ResetPrefixCache)
+}
+
 // call runs work under a context that Close ends too, and gives its error in this package's terms.
 func (l *LLM) call(ctx context.Context, work func(context.Context) error) error {
 	defer runtime.KeepAlive(l)

@@ -99,6 +99,8 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 		return m.Fleet.Resize(ctx, m.App, size.Ranks, size.Replicas)
 	case "reload":
 		return m.reload(ctx, c)
+	case "reset":
+		return m.ResetPrefixCache(ctx)
 	case "info":
 		if err := m.reloading.Acquire(ctx, 1); err != nil { // Python keeps the result, so it must not be about to change.
 			return err

@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/hotseat/hotseat/internal/openai"
@@ -73,6 +75,21 @@ func (c *Client) TokenizerInfo(ctx context.Context) (*openai.TokenizerInfo, erro
 // Stats gives the engine's counters.
 func (c *Client) Stats(ctx context.Context) (*openai.Stats, error) {
 	return call[openai.Stats](ctx, c, "/stats", nil)
+}
+
+// ResetPrefixCache empties the prefix cache. hotseat always can, but a guest engine
+// may refuse while requests run, unless the query has vLLM's reset_running_requests.
+func (c *Client) ResetPrefixCache(ctx context.Context, query url.Values) (bool, error) {
+	body, err := c.open(ctx, openai.ResetRoute+"?"+query.Encode(), struct{}{})
+	if err != nil {
+		return false, err
+	}
+	defer body.Close()
+	reply := openai.Reset{Success: true} // Older releases of vLLM answer with no body.
+	if err := json.NewDecoder(body).Decode(&reply); err != nil && !errors.Is(err, io.EOF) {
+		return false, fmt.Errorf("reading the reply of %s: %w", openai.ResetRoute, err)
+	}
+	return reply.Success, nil
 }
 
 // Post sends a request that is JSON already, and gives the reply unparsed.

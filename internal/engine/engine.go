@@ -126,6 +126,10 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 	return streams, nil
 }
 
+// ResetPrefixCache keeps the requests that are submitted after it from reusing what
+// has been computed so far. It doesn't disturb those that are running.
+func (e *Engine) ResetPrefixCache() { e.inbox.resetPrefixCache() }
+
 // Stats reports on the engine.
 func (e *Engine) Stats() Stats {
 	e.inbox.mu.Lock()

@@ -11,6 +11,7 @@ type inbox struct {
 	added    [][]*requestState // Those of each Submit.
 	waiting  int               // How many requests that is.
 	canceled []int
+	reset    bool            // The prefix cache is to be emptied.
 	open     map[int]*Stream // By id: those that the loop hasn't let go of.
 	nextID   int
 	stats    Stats // As of the loop's last turn.
@@ -42,12 +43,19 @@ func (in *inbox) cancel(id int) {
 	signal(in.wake)
 }
 
-func (in *inbox) take() (added [][]*requestState, canceled []int) {
+func (in *inbox) resetPrefixCache() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.reset = true
+	signal(in.wake)
+}
+
+func (in *inbox) take() (added [][]*requestState, canceled []int, reset bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	added, canceled, in.added, in.canceled = in.added, in.canceled, nil, nil
-	in.waiting = 0
-	return added, canceled
+	reset, in.reset, in.waiting = in.reset, false, 0
+	return added, canceled, reset
 }
 
 func (in *inbox) forget(id int) {

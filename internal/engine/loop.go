@@ -84,7 +84,10 @@ func (l *loop) run(ctx context.Context) error {
 func (s *step) empty() bool { return len(s.batch.Seqs) == 0 }
 
 func (l *loop) readInbox() {
-	added, canceled := l.inbox.take()
+	added, canceled, reset := l.inbox.take()
+	if reset {
+		l.scheduler.ResetPrefixCache()
+	}
 	for _, together := range added {
 		var seqs []*sched.Seq
 		for _, state := range together {

@@ -176,11 +176,11 @@ func (g *Gateway) table(ctx context.Context) (*table, error) {
 
 // serveApps answers the routes that exist at the root and under each prefix.
 func (g *Gateway) serveApps(w http.ResponseWriter, r *http.Request) {
-	if !g.allowOrigin(w, r) {
-		return
-	}
 	prefix, route := splitRoute(r.URL.Path)
 	switch {
+	case route == openai.ResetRoute:
+		g.resetPrefixCache(w, r, prefix)
+	case !g.allowOrigin(w, r):
 	case r.URL.Path == "/":
 		w.Header().Set("Location", "ui") // Relative, so that it holds behind a proxy.
 		w.WriteHeader(http.StatusFound)

@@ -50,7 +50,7 @@ func TestAdminWithoutAKeyIsLocal(t *testing.T) {
 		},
 	} {
 		for _, headers := range cases {
-			for _, request := range []string{"GET /admin/status", "POST /admin/apps/a/unload"} {
+			for _, request := range []string{"GET /admin/status", "POST /admin/apps/a/unload", "POST /reset_prefix_cache"} {
 				if w := f.call(request, "", headers...); w.Code != status || w.Header().Get("Access-Control-Allow-Origin") != "" {
 					t.Errorf("%s with %q: got %d and %v, want %d", request, headers, w.Code, w.Header(), status)
 				}

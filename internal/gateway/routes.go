@@ -38,7 +38,7 @@ func splitRoute(path string) (prefix, route string) {
 	for i := len(path); i > 0; {
 		i = max(strings.LastIndexByte(path[:i], '/'), 0)
 		switch route := path[i:]; {
-		case forwarded[route] != "", route == "/v1/models", route == "/health", route == "/ping", route == "/version":
+		case forwarded[route] != "", route == "/v1/models", route == "/health", route == "/ping", route == "/version", route == openai.ResetRoute:
 			return path[:i], route
 		}
 	}

@@ -109,6 +109,12 @@ func (m *Model) MaxModelLen() int {
 	return int(m.maxModelLen.Load())
 }
 
+// ResetPrefixCache empties the prefix cache of every replica.
+func (m *Model) ResetPrefixCache(ctx context.Context) error {
+	_, err := m.Fleet.ResetPrefixCache(ctx, m.App, nil) // Only a guest engine can refuse.
+	return err
+}
+
 // TakeSerials numbers the next n sequences, and gives the first number. Take them
 // in the order of the program's calls, and its samples are the same in every run.
 // See openai.SerialHeader.

@@ -174,6 +174,14 @@ type Generated struct {
 	FinishReason FinishReason `json:"finish_reason"`
 }
 
+// ResetRoute is vLLM's route that empties the prefix cache.
+const ResetRoute = "/reset_prefix_cache"
+
+// Reset answers a POST to ResetRoute.
+type Reset struct {
+	Success bool `json:"success"`
+}
+
 // Stats answers a replica's GET /stats. The last five count from its start.
 type Stats struct {
 	Running         int   `json:"running"`

@@ -74,6 +74,14 @@ func (c *cache) withdraw(id int) {
 	}
 }
 
+// forget keeps every block from being found. Those in use stay their users'.
+func (c *cache) forget() {
+	for _, id := range c.index {
+		c.blocks[id].digest = digest{}
+	}
+	clear(c.index)
+}
+
 // hold adds a user to a block.
 func (c *cache) hold(id int) {
 	b := &c.blocks[id]

@@ -64,7 +64,7 @@ func (s *Scheduler) awaits(q *Seq, found hit) bool {
 
 // lookUp readies a waiting sequence to start after its cached prefix. It holds none of the blocks yet.
 func (s *Scheduler) lookUp(q *Seq, start int) {
-	q.computed, q.published = start, start/layout.BlockSize
+	q.computed, q.published, q.private = start, start/layout.BlockSize, false
 	if q.tables == nil {
 		q.tables, q.borrowed = make([]layout.BlockTable, len(s.caches)), make([]int, len(s.caches))
 	}
@@ -91,5 +91,22 @@ func (s *Scheduler) publish(q *Seq) {
 }
 
 func (s *Scheduler) canPublish(q *Seq) bool {
-	return s.config.PrefixCache && q.published < min(q.computed, len(q.Tokens))/layout.BlockSize
+	return s.shares(q) && q.published < min(q.computed, len(q.Tokens))/layout.BlockSize
+}
+
+// shares reports whether a running sequence's blocks and states may join the prefix cache.
+func (s *Scheduler) shares(q *Seq) bool { return s.config.PrefixCache && !q.private }
+
+// ResetPrefixCache keeps any sequence from finding what has been computed so far. The running
+// sequences go on with the blocks and states that they hold, but offer others nothing more.
+func (s *Scheduler) ResetPrefixCache() {
+	for _, c := range s.caches {
+		c.forget()
+	}
+	if s.states != nil {
+		s.states.forget()
+	}
+	for _, q := range s.running {
+		q.private = true
+	}
 }

@@ -16,6 +16,7 @@ import (
 //	add id= prompt= new= [first=] [turn=] [salt=] [score] [count=]   the prompt counts up from first, and jumps at position turn
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
+//	reset   empties the prefix cache
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -61,6 +62,9 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 		s.Add(request...)
 	case "end":
 		s.End(s.seqs[arg("id", 0)])
+		out = s.status()
+	case "reset":
+		s.ResetPrefixCache()
 		out = s.status()
 	case "step":
 		for range arg("times", 1) {

@@ -34,6 +34,7 @@ type Seq struct {
 	borrowed  []int // For each group, the blocks that were in use by others when it started.
 	computed  int   // Positions that planned steps put in the cache.
 	published int   // Blocks offered to other sequences.
+	private   bool  // The prefix cache has been reset since it started, so it offers no more.
 
 	// These are for a recurrent model.
 	own  int // Its state, while it runs.

@@ -271,6 +271,8 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool) *simulation {
 			q := seqs[r.IntN(len(seqs))]
 			canceled[q] = true
 			s.end(q)
+		case action == 6 && r.IntN(4) == 0:
+			s.ResetPrefixCache()
 		default:
 			if _, err := s.step(); err != nil {
 				t.Fatal(err)

@@ -74,7 +74,7 @@ func (s *Scheduler) giveState(q *Seq, found hit) (from int) {
 // nextSnapshot gives the position of the snapshot that a chunk up to end should take, or 0.
 // A chunk takes only one, so it also gives where the chunk must end to leave the other to the next.
 func (s *Scheduler) nextSnapshot(q *Seq, end int) (position, cut int) {
-	if s.states == nil || !s.config.PrefixCache || s.states.free == 0 {
+	if s.states == nil || !s.shares(q) || s.states.free == 0 {
 		return 0, end
 	}
 	for _, at := range [...]int{q.fork, q.promptSnapshot()} {
@@ -111,7 +111,7 @@ func (s *Scheduler) releaseSnapshots() {
 // leaveState frees the state of a sequence that stops running, as a snapshot if that is worth it.
 func (s *Scheduler) leaveState(q *Seq) {
 	kept := s.hasSnapshot(q, q.kept)
-	if s.config.PrefixCache && q.computed <= len(q.Tokens) && (!kept || q.computed >= q.kept+leastGain) {
+	if s.shares(q) && q.computed <= len(q.Tokens) && (!kept || q.computed >= q.kept+leastGain) {
 		name := q.digestAt(q.computed)
 		s.states.publish(q.own, name)
 		if q.computed%layout.BlockSize != 0 {

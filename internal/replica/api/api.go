@@ -86,6 +86,7 @@ func (s *server) routes() http.Handler {
 	mux.Handle("POST /detokenize", post(s.detokenize, writeError))
 	mux.Handle("GET /tokenizer_info", get(s.tokenizerInfo))
 	mux.Handle("GET /v1/models", get(func() openai.ModelList { return s.models }))
+	mux.Handle("POST "+openai.ResetRoute, get(s.resetPrefixCache))
 	mux.Handle("GET /stats", get(s.stats))
 	mux.Handle("GET /metrics", s.metrics.handler())
 	mux.HandleFunc("GET /health", s.health)
@@ -126,6 +127,11 @@ func (s *server) health(w http.ResponseWriter, _ *http.Request) {
 	if err := s.engine.Err(); err != nil {
 		openai.WriteError(w, openai.Errorf(http.StatusServiceUnavailable, "%v", err))
 	}
+}
+
+func (s *server) resetPrefixCache() openai.Reset {
+	s.engine.ResetPrefixCache()
+	return openai.Reset{Success: true}
 }
 
 func (s *server) stats() openai.Stats {

@@ -56,6 +56,8 @@ func ids(text string) []int {
 	return all
 }
 
+func (p *parrot) ResetPrefixCache() {}
+
 func (p *parrot) Stats() engine.Stats {
 	return engine.Stats{GeneratedTokens: 7, Steps: 3, StepTokens: 11, StepSizes: [33]int64{0: 2, 4: 1}}
 }

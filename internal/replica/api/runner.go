@@ -9,6 +9,7 @@ import (
 // runner is what the routes need of an engine. Tests put a script behind it.
 type runner interface {
 	Submit(requests ...engine.Request) ([]sequence, error)
+	ResetPrefixCache()
 	Stats() engine.Stats
 	Err() error
 }
