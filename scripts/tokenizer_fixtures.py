@@ -12,11 +12,14 @@ import io
 import json
 import shutil
 import sys
+import tempfile
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import (
     AddedToken,
     Regex,
@@ -27,7 +30,7 @@ from tokenizers import (
     processors,
 )
 from tokenizers import pre_tokenizers as pre
-from tokenizers.trainers import BpeTrainer
+from tokenizers.trainers import BpeTrainer, WordPieceTrainer
 from transformers import AutoTokenizer
 
 DATA = Path(__file__).parent.parent / "internal/hf/tokenizer/testdata"
@@ -37,6 +40,10 @@ REAL = [
     "openai-community/gpt2",
     "EleutherAI/pythia-70m",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
 ]
 BATCH = 100  # strings to a digest
 VOCAB = 640
@@ -387,6 +394,116 @@ def style_olmo2(folder: Path) -> Style:
     return "olmo2", {"tokenizer_class": "GPT2Tokenizer", **named}
 
 
+def train_wordpiece(normalizer: Any, **options: Any) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]", **options))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece(cleanup=False)
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    trainer = WordPieceTrainer(vocab_size=VOCAB, special_tokens=special, show_progress=False)
+    tokenizer.train_from_iterator([*CORPUS, "世界 こんにちは 한국어"], trainer)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return tokenizer
+
+
+def style_bert(folder: Path) -> Style:
+    """The file's own truncation and padding don't apply."""
+    tokenizer = train_wordpiece(normalizers.BertNormalizer())
+    tokenizer.enable_truncation(8)
+    tokenizer.enable_padding(length=8)
+    save(tokenizer, folder)
+    return "bert", {}
+
+
+def style_bert_cased(folder: Path) -> Style:
+    train_wordpiece(None).model.save(str(folder))
+    config = {"do_lower_case": False, "tokenize_chinese_chars": False}
+    return "bert", {"tokenizer_class": "BertTokenizer", **config}
+
+
+def style_wordpiece(folder: Path) -> Style:
+    """With no class, the file's settings count."""
+    normalizer = normalizers.BertNormalizer(clean_text=False, strip_accents=False)
+    save(train_wordpiece(normalizer, max_input_chars_per_word=9), folder)
+    return "bert", {"tokenizer_class": "PreTrainedTokenizerFast", "sep_token": "[SEP]"}
+
+
+FAIRSEQ = ("<s>", "<pad>", "</s>", "<unk>")
+MASK = AddedToken("<mask>", lstrip=True, normalized=False)
+
+
+def style_roberta(folder: Path) -> Style:
+    tokenizer = train(pre.ByteLevel(add_prefix_space=False), first=FAIRSEQ)
+    tokenizer.add_special_tokens([MASK])
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    save(tokenizer, folder, joined_merges=True)
+    return "roberta", {}
+
+
+def train_unigram(byte_fallback: bool) -> Tokenizer:
+    """Its rules are NFKC's for the characters in use: all of them would take 240 kB."""
+    used = "".join(map("".join, FRAGMENTS))
+    sources = [*used, "e\u0301", "A\u0301", "ｶﾞ"]
+    rules = {text: new for text in sources if (new := unicodedata.normalize("NFKC", text)) != text}
+    rules |= dict.fromkeys("\t\n\r\u200b\u200d\ufeff▁", " ") | {"\x1c": "", "\x7f": ""}
+    model = io.BytesIO()
+    with tempfile.NamedTemporaryFile("w") as table:
+        for rule in sorted(rules.items()):
+            print(*(" ".join(f"{ord(c):X}" for c in side) for side in rule), sep="\t", file=table)
+        table.flush()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(CORPUS),
+            model_writer=model,
+            vocab_size=400 + 256 * byte_fallback,
+            byte_fallback=byte_fallback,
+            normalization_rule_tsv=table.name,
+            **{f"{name}_id": i for i, name in enumerate(("bos", "pad", "eos", "unk"))},
+            minloglevel=2,
+        )
+    proto = ModelProto.FromString(model.getvalue())
+    vocab = [(piece.piece, piece.score) for piece in proto.pieces]
+    tokenizer = Tokenizer(models.Unigram(vocab, unk_id=3, byte_fallback=byte_fallback))
+    charsmap = normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
+    tokenizer.normalizer = normalizers.Sequence(
+        [charsmap, normalizers.Replace(Regex(" {2,}"), " ")]
+    )
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre.Metaspace(), decoders.Metaspace()
+    tokenizer.add_special_tokens([*FAIRSEQ, MASK])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> </s>:1 $B:1 </s>:1",
+        special_tokens=[("<s>", 0), ("</s>", 2)],
+    )
+    return tokenizer
+
+
+def style_xlm_roberta(folder: Path) -> Style:
+    """The class cuts at white space, which the file doesn't, and has one token type."""
+    save(train_unigram(byte_fallback=False), folder)
+    return "bert", {"tokenizer_class": "XLMRobertaTokenizer"}
+
+
+def style_unigram(folder: Path) -> Style:
+    save(train_unigram(byte_fallback=True), folder)
+    return "xlm-roberta", {"tokenizer_class": "PreTrainedTokenizerFast", "sep_token": "</s>"}
+
+
+def spaced(ids: list[int]) -> str:
+    return f"[{' '.join(map(str, ids))}]"
+
+
+def digest(lines: list[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+
+
+def framed(tokenizer: Any, seed: int) -> str:
+    """A truncated text, and a truncated pair with its token types."""
+    tokenizer.truncation_side = "left" if seed % 4 == 0 else "right"
+    cut = {"truncation": True, "max_length": 6 + seed % 90}
+    pair = tokenizer(generate(seed), "a" + generate(seed + 1), return_token_type_ids=True, **cut)
+    single = tokenizer.encode(generate(seed), **cut)
+    return " ".join(map(spaced, (single, pair["input_ids"], pair["token_type_ids"])))
+
+
 def transcript(tokenizer: Any, seed: int, any_ids: bool) -> str:
     """What one generated string comes to. With any_ids, random ids are decoded too."""
     text = generate(seed)
@@ -397,7 +514,7 @@ def transcript(tokenizer: Any, seed: int, any_ids: bool) -> str:
         tokenizer.decode(some, skip_special_tokens=skip, clean_up_tokenization_spaces=False)
         for some, skip in ((ids, False), (ids, True), (noise, False))
     ]
-    return f"[{' '.join(map(str, ids))}] " + "|".join(texts)
+    return spaced(ids) + " " + "|".join(texts)
 
 
 def expect(source: str | Path, count: int) -> dict[str, Any]:
@@ -405,15 +522,17 @@ def expect(source: str | Path, count: int) -> dict[str, Any]:
     # Byte fallback turns a whole run of bytes into U+FFFD for one bad byte, which a stream can't.
     any_ids = "ByteFallback" not in str(tokenizer.backend_tokenizer.decoder)
     lines = [transcript(tokenizer, seed, any_ids) for seed in range(count)]
-    batches = ["\n".join(lines[i : i + BATCH]) for i in range(0, count, BATCH)]
-    return {
+    expected = {
         "size": len(tokenizer),
         "eos": -1 if tokenizer.eos_token_id is None else tokenizer.eos_token_id,
         "special": tokenizer.special_tokens_map,
         "anyIDs": any_ids,
         "first": lines[:20] if isinstance(source, Path) else [],
-        "digests": [hashlib.sha256(batch.encode()).hexdigest()[:12] for batch in batches],
+        "digests": [digest(lines[i : i + BATCH]) for i in range(0, count, BATCH)],
     }
+    if tokenizer.sep_token:
+        expected["framed"] = digest([framed(tokenizer, seed) for seed in range(3 * BATCH)])
+    return expected
 
 
 STYLES: list[Callable[[Path], Style]] = [
@@ -435,6 +554,12 @@ STYLES: list[Callable[[Path], Style]] = [
     style_glm,
     style_gpt_neox,
     style_olmo2,
+    style_bert,
+    style_bert_cased,
+    style_wordpiece,
+    style_roberta,
+    style_xlm_roberta,
+    style_unigram,
 ]
 
 

@@ -220,7 +220,7 @@ func (o *opener) readJSON(path string, v any) error {
 }
 
 func hasTokenizer(files []string) bool {
-	return slices.Contains(files, "tokenizer.json") || slices.Contains(files, "tokenizer.model") || slices.Contains(files, "vocab.json")
+	return slices.ContainsFunc([]string{"tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"}, func(name string) bool { return slices.Contains(files, name) })
 }
 
 func (o *opener) findTokenizer(ctx context.Context) (err error) {
@@ -236,7 +236,7 @@ func (o *opener) findTokenizer(ctx context.Context) (err error) {
 		names = append(names, "chat_template.json", "processor_config.json")
 	}
 	if !r.has("tokenizer.json") {
-		names = append(names, "tokenizer.model", "vocab.json", "merges.txt")
+		names = append(names, "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt")
 	}
 	if r != o.model {
 		names = append(names, configFile) // It may be all that names the tokenizer's class.

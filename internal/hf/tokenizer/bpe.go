@@ -2,60 +2,32 @@ package tokenizer
 
 import (
 	"fmt"
-	"hash/maphash"
 	"slices"
-	"strings"
 	"unicode/utf8"
 )
 
 // bpe encodes one word: it starts from characters, and keeps applying the
 // earliest-learned merge that fits, leftmost first.
 type bpe struct {
-	vocab []string     // by id
-	ids   table        // by a token's fingerprint
-	seed  maphash.Seed // under which no two tokens have one fingerprint
-	ranks table        // of merges, by pairOf their two tokens
-	made  []int32      // the token that each rank makes
+	*vocabulary
+	ranks table   // of merges, by pairOf their two tokens
+	made  []int32 // the token that each rank makes
 
 	chars [alphabetEnd]int32 // the ids of low code points, or -1: spares a hash for each character
-	bytes [256]int32         // the ids of <0x00> to <0xFF>, or -1
-	unk   int32              // -1 drops unknown characters
+	bytes *byteTokens
+	unk   int32 // -1 drops unknown characters
 
-	byteFallback, fuseUnk, ignoreMerges bool
+	fuseUnk, ignoreMerges bool
 }
 
 func pairOf(left, right int32) uint64 { return uint64(left)*maxTokens + uint64(right) }
 
-func newBPE(m *model) (*bpe, error) {
-	b := &bpe{vocab: compact(m.vocab), byteFallback: m.ByteFallback, fuseUnk: m.FuseUnk, ignoreMerges: m.IgnoreMerges}
-	for done := false; !done; {
-		done = b.indexTokens()
-	}
+func newBPE(m *model, v *vocabulary) (*bpe, error) {
+	b := &bpe{vocabulary: v, bytes: v.byteTokens(m.ByteFallback), unk: v.id(m.UnkToken), fuseUnk: m.FuseUnk, ignoreMerges: m.IgnoreMerges}
 	for r := range b.chars {
 		b.chars[r] = b.id(string(rune(r)))
 	}
-	for i := range b.bytes {
-		b.bytes[i] = b.id(fmt.Sprintf("<0x%02X>", i))
-	}
-	b.unk = b.id(m.UnkToken)
-
 	return b, b.indexMerges(m.merges)
-}
-
-// indexTokens fills ids under a new seed. For about one seed in 300, with 128,000 tokens, it fails.
-func (b *bpe) indexTokens() bool {
-	b.ids, b.seed = newTable(len(b.vocab)), maphash.MakeSeed()
-	for id, token := range b.vocab {
-		if token == "" {
-			continue
-		}
-		key := b.fingerprint(token)
-		if other := b.ids.get(key); other >= 0 && b.vocab[other] != token {
-			return false
-		}
-		b.ids.put(key, id)
-	}
-	return true
 }
 
 // indexMerges goes by fingerprints alone, which is exact for tokens of the vocabulary.
@@ -84,29 +56,7 @@ func (b *bpe) indexMerges(merges [][2]string) error {
 	return nil
 }
 
-// compact copies tokens side by side, which lets go of the file that they were cut from.
-func compact(tokens []string) []string {
-	all := strings.Join(tokens, "")
-	packed := make([]string, len(tokens))
-	for id, token := range tokens {
-		packed[id], all = all[:len(token)], all[len(token):]
-	}
-	return packed
-}
-
-func (b *bpe) fingerprint(token string) uint64 {
-	return maphash.String(b.seed, token) >> (64 - keyBits)
-}
-
-// id gives token's id, or -1.
-func (b *bpe) id(token string) int32 {
-	if id := b.ids.get(b.fingerprint(token)); id >= 0 && b.vocab[id] == token {
-		return id
-	}
-	return -1
-}
-
-// A merger is the memory that encode reuses from word to word.
+// A merger holds the word that is being merged.
 type merger struct {
 	symbols []symbol
 	queue   queue
@@ -119,8 +69,8 @@ type symbol struct {
 	rank       int32 // of the merge with the next symbol, or -1
 }
 
-// encode appends the ids of word to ids.
-func (b *bpe) encode(ids []int, word string, m *merger) []int {
+func (b *bpe) encode(ids []int, word string, s *scratch) []int {
+	m := &s.merger
 	if b.ignoreMerges {
 		if id := b.id(word); id >= 0 {
 			return append(ids, int(id))
@@ -184,7 +134,7 @@ func (b *bpe) spell(symbols []symbol, word string) []symbol {
 		switch {
 		case id >= 0:
 			add(id)
-		case b.fallsBack(char):
+		case b.bytes.cover(char):
 			for _, c := range []byte(char) {
 				add(b.bytes[c])
 			}
@@ -196,16 +146,6 @@ func (b *bpe) spell(symbols []symbol, word string) []symbol {
 		symbols[len(symbols)-1].next = -1
 	}
 	return symbols
-}
-
-// fallsBack reports whether char can be spelled in byte tokens.
-func (b *bpe) fallsBack(char string) bool {
-	for _, c := range []byte(char) {
-		if b.bytes[c] < 0 {
-			return false
-		}
-	}
-	return b.byteFallback
 }
 
 // A queue is a min-heap of merges, ordered by rank and then position.

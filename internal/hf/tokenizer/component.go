@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,8 +34,19 @@ type component struct {
 	PrependScheme string `json:"prepend_scheme"`
 	Split         *bool
 
-	Single        []struct{ SpecialToken *struct{ ID string } } // TemplateProcessing
-	SpecialTokens map[string]struct{ IDs []int }                `json:"special_tokens"`
+	CleanText    bool  `json:"clean_text"` // BertNormalizer
+	ChineseChars bool  `json:"handle_chinese_chars"`
+	StripAccents *bool `json:"strip_accents"`
+	Lowercase    bool
+
+	Charsmap []byte `json:"precompiled_charsmap"` // Precompiled
+
+	Prefix  string // WordPiece, the decoder
+	Cleanup bool
+
+	Single, Pair  []templateItem                 // TemplateProcessing
+	SpecialTokens map[string]struct{ IDs []int } `json:"special_tokens"`
+	Cls, Sep      spelledID                      // BertProcessing, RobertaProcessing
 }
 
 // steps flattens sequences. A missing component has none.
@@ -111,9 +121,12 @@ func compileNormalizer(c *component) (normalizer, error) {
 	case "NFKD":
 		apply = norm.NFKD.String
 	case "Lowercase":
-		apply = func(text string) string { // U+0130 alone has a lower case of two characters.
-			return strings.ToLower(strings.ReplaceAll(text, "\u0130", "i\u0307"))
-		}
+		apply = lowercase
+	case "BertNormalizer":
+		apply = bertNormalizer(c)
+	case "Precompiled":
+		m, err := parseCharsmap(c.Charsmap)
+		return m.normalize, err
 	case "Prepend":
 		apply = func(text string) string {
 			if text == "" {
@@ -139,6 +152,11 @@ func compileNormalizer(c *component) (normalizer, error) {
 	return func(text string, _ *budget) (string, error) { return apply(text), nil }, nil
 }
 
+// lowercase treats U+0130 apart, since it alone has a lower case of two characters.
+func lowercase(text string) string {
+	return strings.ToLower(strings.ReplaceAll(text, "\u0130", "i\u0307"))
+}
+
 func replacer(p pattern, content string) (normalizer, error) {
 	scan, err := p.compile()
 	if err != nil {
@@ -158,31 +176,4 @@ func replacer(p pattern, content string) (normalizer, error) {
 		})
 		return out.String(), err
 	}, nil
-}
-
-// compileProcessor gives the ids that a post-processor puts around one text.
-func compileProcessor(c *component) (prefix, suffix []int, err error) {
-	for _, step := range c.steps() {
-		if step.Type == "ByteLevel" { // It only adjusts offsets.
-			continue
-		}
-		if step.Type != "TemplateProcessing" {
-			return nil, nil, unsupported("post-processor", step.Type)
-		}
-		var sides [2][]int
-		side := 0
-		for _, item := range step.Single {
-			if item.SpecialToken == nil { // The text itself.
-				side = 1
-				continue
-			}
-			token, ok := step.SpecialTokens[item.SpecialToken.ID]
-			if !ok || len(token.IDs) > maxSteps {
-				return nil, nil, errors.New("the post-processor adds a special token that it doesn't properly define")
-			}
-			sides[side] = append(sides[side], token.IDs...)
-		}
-		prefix, suffix = append(sides[0], prefix...), append(suffix, sides[1]...)
-	}
-	return prefix, suffix, nil
 }

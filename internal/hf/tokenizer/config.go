@@ -25,6 +25,9 @@ type config struct {
 	AddPrefixSpace *bool              `json:"add_prefix_space"`
 	SplitSpecial   bool               `json:"split_special_tokens"` // They are ordinary text in a prompt.
 	Legacy         bool               `json:"legacy"`
+	Lowercase      *bool              `json:"do_lower_case"`
+	ChineseChars   *bool              `json:"tokenize_chinese_chars"`
+	StripAccents   *bool              `json:"strip_accents"`
 	Added          map[int]addedToken `json:"added_tokens_decoder"`
 
 	modelType string
@@ -177,7 +180,7 @@ func (t *Tokenizer) addTokens(inFile []addedToken, c *config, f family) error {
 	var specials []addedToken
 	for _, name := range c.names() {
 		token, given := c.named[name]
-		if usual := f.usualToken(name); !given && (t.bpe.id(usual) >= 0 || added[usual].Content != "") {
+		if usual := f.usualToken(name); !given && (t.vocab.id(usual) >= 0 || added[usual].Content != "") {
 			token = addedToken{ID: -1, Content: usual}
 		}
 		if token.Content != "" {
@@ -209,7 +212,7 @@ func (t *Tokenizer) assign(added map[string]addedToken, token addedToken) error 
 	}
 	if earlier, ok := added[token.Content]; ok {
 		token.ID = earlier.ID
-	} else if id := t.bpe.id(token.Content); id >= 0 {
+	} else if id := t.vocab.id(token.Content); id >= 0 {
 		token.ID = int(id)
 	} else if token.ID < 0 {
 		token.ID = len(t.tokens)
@@ -242,25 +245,6 @@ func (t *Tokenizer) index(added map[string]addedToken, c *config) (err error) {
 		}
 		if !c.SplitSpecial || !t.special[token.ID] {
 			set.add(spelling, token)
-		}
-	}
-	return nil
-}
-
-// frame settles the ids around a plain prompt. In tokenizer.json the
-// post-processor decides, and in the other layouts the config.
-func (t *Tokenizer) frame(c *config, layout family) error {
-	// OPT was trained with BOS, though the tokenizer.json of many a fine-tune forgets it.
-	isOPT := c.modelType == "opt"
-	if t.bos >= 0 && len(t.prefix) == 0 && (layout != asWritten || isOPT) && orDefault(c.AddBOS, layout == llama || isOPT) {
-		t.prefix = []int{t.bos}
-	}
-	if layout != asWritten && c.AddEOS && t.eos >= 0 {
-		t.suffix = []int{t.eos}
-	}
-	for _, id := range slices.Concat(t.prefix, t.suffix) {
-		if t.Token(id) == "" {
-			return fmt.Errorf("the id %d is to be added to every prompt, but is not in the vocabulary", id)
 		}
 	}
 	return nil

@@ -14,8 +14,16 @@ type decoder struct {
 	replace      [][2]string // old and new, applied in order
 	byteLevel    bool
 	byteFallback bool
-	// open, if set, removes from a text's first token the space that encoding put there.
-	open func(token []byte) []byte
+	// continuation, if set, begins each token that continues a word. A space goes before any other.
+	continuation string
+	// open, if set, gives a text's first token, without the space that decoding puts before a later one.
+	open func(token string, decoded []byte) []byte
+}
+
+// wordPieceCleanup is how WordPiece's decoder takes the space from before punctuation and contractions.
+var wordPieceCleanup = [][2]string{
+	{" .", "."}, {" ?", "?"}, {" !", "!"}, {" ,", ","}, {" ' ", "'"}, {" n't", "n't"}, {" 'm", "'m"},
+	{" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
 }
 
 func compileDecoder(c *component) (decoder, error) {
@@ -39,11 +47,16 @@ func compileDecoder(c *component) (decoder, error) {
 		case step.Type == "Metaspace" && perToken && step.Replacement != "":
 			d.replace = append(d.replace, [2]string{step.Replacement, " "})
 			if step.prependScheme() != "never" {
-				d.open = func(token []byte) []byte { return bytes.ReplaceAll(token, []byte(" "), nil) }
+				d.open = func(_ string, decoded []byte) []byte { return bytes.ReplaceAll(decoded, []byte(" "), nil) }
+			}
+		case step.Type == "WordPiece" && step == c && step.Prefix != "":
+			d.continuation, d.open = step.Prefix, func(token string, _ []byte) []byte { return []byte(token) }
+			if step.Cleanup {
+				d.replace = wordPieceCleanup
 			}
 		case step.Type == "Strip" && fused && d.open == nil && step.Start <= 1 && step.Stop == 0:
 			if step.Start == 1 {
-				d.open = func(token []byte) []byte { return bytes.TrimPrefix(token, []byte(step.Content)) }
+				d.open = func(_ string, decoded []byte) []byte { return bytes.TrimPrefix(decoded, []byte(step.Content)) }
 			}
 		default:
 			return d, unsupported("decoder step", step.Type)
@@ -54,6 +67,11 @@ func compileDecoder(c *component) (decoder, error) {
 
 // append appends the bytes of token.
 func (d *decoder) append(dst []byte, token string) []byte {
+	if rest, ok := strings.CutPrefix(token, d.continuation); ok {
+		token = rest
+	} else if token != "" {
+		token = " " + token
+	}
 	for _, r := range d.replace {
 		token = strings.ReplaceAll(token, r[0], r[1])
 	}
@@ -88,7 +106,7 @@ func (r *reader) read(text []byte, id int) []byte {
 	}
 	r.partial = r.decoder.append(r.partial, r.tokens[id])
 	if !r.begun && r.decoder.open != nil {
-		r.partial = r.decoder.open(r.partial)
+		r.partial = r.decoder.open(r.tokens[id], r.partial)
 	}
 	r.begun = true
 	return r.drain(text, false)

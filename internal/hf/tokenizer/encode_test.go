@@ -58,8 +58,20 @@ func TestMegabyteWords(t *testing.T) {
 	}
 }
 
+// Each of these is one word, or one grapheme cluster, or has a cut at every character. Quadratic time would not end.
+func TestLongRunsInAnEncodersText(t *testing.T) {
+	for _, style := range []string{"bert", "xlm_roberta"} {
+		tok := load(t, "testdata/"+style)
+		for _, unit := range []string{"a", "\u0301", "\u0600", "世", "."} {
+			if ids := encode(t, tok, "a"+strings.Repeat(unit, 1<<18/len(unit)), false); len(ids) == 0 {
+				t.Errorf("%s: a run of %q has no tokens", style, unit)
+			}
+		}
+	}
+}
+
 func BenchmarkEncode(b *testing.B) {
-	for _, style := range []string{"llama3", "sentencepiece", "qwen3_5", "gpt_oss"} {
+	for _, style := range []string{"llama3", "sentencepiece", "qwen3_5", "gpt_oss", "bert", "xlm_roberta"} {
 		tok := load(b, "testdata/"+style)
 		for _, c := range []struct{ name, unit string }{{"prose", "The model is the capital of France, and it's 2024. "}, {"word", "a"}} {
 			for _, size := range []int{1 << 14, 1 << 20} {

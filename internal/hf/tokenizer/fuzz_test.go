@@ -39,6 +39,8 @@ func FuzzTokenizerJSON(f *testing.F) {
 		pipeline, _, _ := strings.Cut(string(whole), `"vocab"`)
 		f.Add([]byte(pipeline + `"vocab": {"a": 0, "b": 1, "a\u0062": 2}, "merges": ["a b", ["a", "b"]]}}`))
 	}
+	f.Add(seed(f, "wordpiece/tokenizer.json"))
+	f.Add(seed(f, "unigram/tokenizer.json"))
 	f.Fuzz(func(t *testing.T, data []byte) { exercise(t, layouts[0], data) })
 }
 

@@ -24,6 +24,8 @@ func parseTokenizerJSON(data string) (*description, error) {
 			switch {
 			case key == "vocab" && c.Peek() == '{':
 				d.model.vocab = c.vocab()
+			case key == "vocab" && c.Peek() == '[':
+				d.model.vocab, d.model.scores = c.scoredVocab()
 			case key == "merges" && c.Peek() == '[':
 				d.model.merges = c.merges()
 			default:
@@ -59,7 +61,7 @@ func (c *cursor) objectInto(v any, take func(key string) bool) {
 			return
 		}
 		member := c.Data[start:c.At]
-		if len(member) > maxSection && key != "added_tokens" && key != "vocab" {
+		if len(member) > maxSection && key != "added_tokens" {
 			c.At = start
 			c.Fail("%.40s has %d bytes, more than the limit of %d", key, len(member), maxSection)
 		} else if err := json.Unmarshal([]byte("{"+member+"}"), v); err != nil {
@@ -92,6 +94,27 @@ func (c *cursor) vocab() []string {
 		tokens[id] = token
 	})
 	return tokens
+}
+
+// scoredVocab reads a Unigram model's vocabulary: [["a", -1.5], ...].
+func (c *cursor) scoredVocab() (tokens []string, scores []float64) {
+	room := c.room("[", maxTokens)
+	tokens, scores = make([]string, 0, room), make([]float64, 0, room)
+	c.Each('[', ']', func() {
+		c.Expect('[')
+		token := c.Text()
+		c.Expect(',')
+		digits := c.Scalar()
+		c.Expect(']')
+		score, err := strconv.ParseFloat(digits, 64)
+		if err != nil || token == "" || !utf8.ValidString(token) {
+			c.Fail("the token %.40q with the score %.20s is not UTF-8 text with a number", token, digits)
+		}
+		if tokens, scores = append(tokens, token), append(scores, score); len(tokens) > maxTokens {
+			c.Fail("%v", errTooManyTokens)
+		}
+	})
+	return tokens, scores
 }
 
 // merges reads both forms: "a b" and ["a", "b"].

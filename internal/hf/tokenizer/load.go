@@ -16,8 +16,9 @@ const (
 	maxTokens     = 1 << 20
 	maxMerges     = 1 << 22
 	maxTokenBytes = 1 << 10 // of an added token or a SentencePiece piece
+	maxPieceChars = 1 << 7  // of a WordPiece or Unigram token
 	maxAddedBytes = 1 << 20 // of all added tokens
-	maxSection    = 1 << 18 // bytes of JSON that describe a component
+	maxSection    = 1 << 20 // bytes of JSON that describe a component
 	maxSteps      = 32      // in a sequence of components
 	maxPattern    = 1 << 12 // bytes of a regular expression
 	maxGrowth     = 16      // of a text, by normalizing
@@ -29,6 +30,7 @@ func unusable(reason string) error {
 }
 
 var (
+	errTooManyTokens = fmt.Errorf("there are more than the limit of %d tokens", maxTokens)
 	errTooManyMerges = fmt.Errorf("there are more than the limit of %d merges", maxMerges)
 	errGrowth        = fmt.Errorf("the tokenizer's normalizer makes a text more than %d times longer", maxGrowth)
 )
@@ -54,8 +56,11 @@ type model struct {
 	FuseUnk      bool   `json:"fuse_unk"`
 	ByteFallback bool   `json:"byte_fallback"`
 	IgnoreMerges bool   `json:"ignore_merges"`
+	MaxWordChars int    `json:"max_input_chars_per_word"`
+	UnkID        *int   `json:"unk_id"`
 
-	vocab  []string // by id
+	vocab  []string  // by id
+	scores []float64 // by id, in a Unigram model
 	merges [][2]string
 }
 
@@ -72,6 +77,7 @@ var layouts = []layout{
 	{[]string{"tokenizer.json"}, asWritten, func(c [][]byte) (*description, error) { return parseTokenizerJSON(view(c[0])) }},
 	{[]string{"tokenizer.model"}, llama, func(c [][]byte) (*description, error) { return parseSentencePiece(c[0]) }},
 	{[]string{"vocab.json", "merges.txt"}, gpt2, func(c [][]byte) (*description, error) { return parseVocabAndMerges(view(c[0]), view(c[1])) }},
+	{[]string{"vocab.txt"}, bert, func(c [][]byte) (*description, error) { return parseVocabText(view(c[0])) }},
 }
 
 // view gives a file's content, which nothing changes, as a string without copying its megabytes.
@@ -84,7 +90,7 @@ func findLayout(dir string) (layout, error) {
 			return l, nil
 		}
 	}
-	return layout{}, fault.Errorf("%s has no tokenizer: it needs tokenizer.json, tokenizer.model, or vocab.json with merges.txt; name a folder or repository that has one with %s", dir, fault.Option("tokenizer"))
+	return layout{}, fault.Errorf("%s has no tokenizer: it needs tokenizer.json, tokenizer.model, vocab.txt, or vocab.json with merges.txt; name a folder or repository that has one with %s", dir, fault.Option("tokenizer"))
 }
 
 // Check reports, without parsing them, whether dir has the files that Load needs.
@@ -134,11 +140,8 @@ func (l layout) load(contents [][]byte, config *config) (*Tokenizer, error) {
 	if err := d.model.check(); err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{special: map[int]bool{}, named: map[string]string{}, bos: -1, eos: -1}
-	if t.bpe, err = newBPE(&d.model); err != nil {
-		return nil, err
-	}
-	t.tokens = slices.Clone(t.bpe.vocab) // Added tokens may replace some.
+	t := &Tokenizer{vocab: newVocabulary(d.model.vocab), special: map[int]bool{}, named: map[string]string{}, bos: -1, eos: -1}
+	t.tokens = slices.Clone(t.vocab.tokens) // Added tokens may replace some.
 	family := config.family(l.family, d)
 	if family != asWritten {
 		// The file's own pipeline is about to be replaced, but one that isn't understood is still refused.
@@ -150,13 +153,16 @@ func (l layout) load(contents [][]byte, config *config) (*Tokenizer, error) {
 	if err := t.compile(d); err != nil {
 		return nil, err
 	}
+	if t.model, err = d.model.compile(t.vocab); err != nil {
+		return nil, err
+	}
 	if l.family == asWritten {
 		config.supersede(d.AddedTokens)
 	}
 	if err := t.addTokens(d.AddedTokens, config, family); err != nil {
 		return nil, err
 	}
-	if err := t.frame(config, l.family); err != nil {
+	if err := t.settleFrame(config, family, l.family); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -180,20 +186,41 @@ func parseVocabAndMerges(vocab, merges string) (*description, error) {
 	return &d, nil
 }
 
+// check refuses what can't be encoded with, and names the type of a model from an early file, which doesn't say.
 func (m *model) check() error {
 	switch {
-	case m.Type != "BPE" && m.Type != "": // Early files don't say.
+	case m.Type != "":
+	case m.scores != nil:
+		m.Type = "Unigram"
+	case m.MaxWordChars > 0:
+		m.Type = "WordPiece"
+	default:
+		m.Type = "BPE"
+	}
+	switch {
+	case m.Type != "BPE" && m.Type != "WordPiece" && m.Type != "Unigram":
 		return unsupported("tokenizer model", m.Type)
+	case len(m.vocab) == 0:
+		return unusable("it has no " + m.Type + " vocabulary")
+	case m.Type != "BPE":
 	case m.Dropout != 0:
 		return unsupported("BPE setting", "dropout")
 	case m.Prefix != "":
 		return unsupported("BPE setting", "continuing_subword_prefix")
 	case m.Suffix != "":
 		return unsupported("BPE setting", "end_of_word_suffix")
-	case len(m.vocab) == 0:
-		return unusable("it has no BPE vocabulary")
 	}
 	return nil
+}
+
+func (m *model) compile(v *vocabulary) (wordEncoder, error) {
+	switch m.Type {
+	case "WordPiece":
+		return newWordPiece(m, v)
+	case "Unigram":
+		return newUnigram(m, v)
+	}
+	return newBPE(m, v)
 }
 
 // compile sets the parts of the pipeline that d's components describe.
@@ -207,7 +234,7 @@ func (t *Tokenizer) compile(d *description) (err error) {
 	if t.splitters, err = compileSteps(d.PreTokenizer, compileSplitter); err != nil {
 		return err
 	}
-	if t.prefix, t.suffix, err = compileProcessor(d.PostProcessor); err != nil {
+	if t.frame, err = compileProcessor(d.PostProcessor); err != nil {
 		return err
 	}
 	t.decoder, err = compileDecoder(d.Decoder)

@@ -17,7 +17,7 @@ type edit func(name, content string) string
 func edited(t *testing.T, style string, edits ...edit) string {
 	t.Helper()
 	dir := t.TempDir()
-	for _, name := range []string{"config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"} {
+	for _, name := range []string{"config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"} {
 		data, _ := os.ReadFile(filepath.Join("testdata", style, name)) // No style has them all.
 		content := string(data)
 		for _, edit := range edits {
@@ -62,7 +62,7 @@ func TestFilesAsWindowsSavesThem(t *testing.T) {
 		}
 		return "\ufeff" + strings.NewReplacer("\n", "\r\n", `},"`, "},\r\n\t\"").Replace(content) + "\r\n"
 	}
-	for _, style := range []string{"opt", "llama3", "qwen2", "sentencepiece"} {
+	for _, style := range []string{"opt", "llama3", "qwen2", "sentencepiece", "bert_cased"} {
 		behavesAs(t, edited(t, style, windows), style)
 	}
 }
@@ -137,17 +137,24 @@ func TestRefusals(t *testing.T) {
 		{"gpt2", write(main, "version https://git-lfs.github.com/spec/v1\n"), "LFS pointer"},
 		{"gpt2", change(main, half), "tokenizer.json: line 1: the file is cut short"},
 		{"gpt2", write(main, "{}"), "no BPE vocabulary"},
-		{"gpt2", write(main, `{"model": {"type": "Unigram", "vocab": [["a", 0.0]]}}`), `model "Unigram" is not supported`},
+		{"gpt2", write(main, `{"model": {"type": "WordLevel", "vocab": {"a": 0}}}`), `model "WordLevel" is not supported`},
+		{"unigram", swap(main, `"unk_id":3`, `"unk_id":null`), "no unk_id"},
+		{"unigram", swap(main, `["<s>",0.0]`, `["<s>",null]`), `"<s>" with the score null`},
+		{"unigram", swap(main, `["<s>"`+",0", `["`+strings.Repeat("a", 129)+`",0`), "limit of 128 characters"},
+		{"bert_cased", swap("vocab.txt", "[UNK]", "[unk]"), `unknown token "[UNK]"`},
+		{"bert_cased", swap("vocab.txt", "[CLS]", "[cls]"), "to be added to every prompt"},
+		{"bert_cased", swap("vocab.txt", "[PAD]", "\xff"), "not UTF-8"},
 		{"gpt2", write(main, `{"normalizer": `+strings.Repeat("[", 1<<20)), "nest deeper than the limit of 32"},
 		{"gpt2", write(main, `{"normalizer": [`+strings.Repeat("0,", 1<<20)+`0]}`), "more than the limit"},
-		{"gpt2", swap(main, `"normalizer":null`, `"normalizer":{"type":"Precompiled"}`), `normalizer "Precompiled"`},
+		{"gpt2", swap(main, `"normalizer":null`, `"normalizer":{"type":"Precompiled"}`), "precompiled_charsmap of its normalizer is damaged"},
+		{"gpt2", swap(main, `"normalizer":null`, `"normalizer":{"type":"Nmt"}`), `normalizer "Nmt"`},
 		{"llama3", swap(main, `"type":"Split"`, `"type":"UnicodeScripts"`), `pre-tokenizer "UnicodeScripts"`},
 		{"llama3", swap(main, `"Isolated"`, `"Sideways"`), `behavior "Sideways"`},
 		{"llama3", swap(main, `"Regex":"`, `"Regex":"(`), "pattern is not supported"},
 		{"llama3", swap(main, `{1,3}`, `{1,3}+`), `syntax "{1,3}+"`},
 		{"llama3", swap(main, `"Regex":"`, `"Regex":"[a-z&&[^l]]|`), `syntax "&&"`},
 		{"llama3", swap(main, `"Regex":"`, `"Regex":"[a[bc]]|`), `syntax "["`},
-		{"llama3", swap(main, `"TemplateProcessing"`, `"BertProcessing"`), `post-processor "BertProcessing"`},
+		{"llama3", swap(main, `"TemplateProcessing"`, `"Unheard"`), `post-processor "Unheard"`},
 		{"llama3", swap(main, `"ids":[640]`, `"ids":[9999]`), "9999 is to be added"},
 		{"llama3", swap(main, `"type":"Split"`, `"type":"ByteLevel"`), "ByteLevel, repeated"},
 		{"phi3", swap(main, `"prepend":"`, `"prepend":"`+strings.Repeat("a", 999)), "16 times longer"},

@@ -20,6 +20,7 @@ type expected struct {
 	AnyIDs    bool
 	First     []string // transcripts
 	Digests   []string // of each batch of transcripts
+	Framed    string   // the digest of truncated texts and pairs, for an encoder
 }
 
 const batch = 100
@@ -27,6 +28,7 @@ const batch = 100
 var styles = []string{
 	"gpt2", "opt", "llama3", "qwen2", "sentencepiece", "llama2", "mistral", "phi3", "assorted_bytes", "assorted_characters",
 	"gemma_pieces", "gemma", "qwen3_5", "gpt_oss", "tekken", "gpt_neox", "olmo2", "glm",
+	"bert", "bert_cased", "wordpiece", "roberta", "xlm_roberta", "unigram",
 }
 
 func readJSON[T any](t testing.TB, path string) (v T) {
@@ -99,6 +101,23 @@ func compare(t *testing.T, tok *tokenizer.Tokenizer, want expected) {
 		if got := fmt.Sprintf("%.6x", sha256.Sum256([]byte(strings.Join(lines, "\n")))); got != digest {
 			t.Fatalf("the %d strings from seed %d have the digest %s, want %s", batch, i*batch, got, digest)
 		}
+	}
+	if want.Framed != "" {
+		compareFramed(t, tok, fragments, want.Framed)
+	}
+}
+
+func compareFramed(t *testing.T, tok *tokenizer.Tokenizer, fragments [][]string, want string) {
+	t.Helper()
+	var lines []string
+	for seed := range 3 * batch {
+		first, second := encode(t, tok, generate(fragments, seed), false), encode(t, tok, "a"+generate(fragments, seed+1), false)
+		cut := tokenizer.Truncation{Limit: 6 + seed%90, Left: seed%4 == 0}
+		ids, types := tok.FramePair(first, second, cut)
+		lines = append(lines, fmt.Sprint(tok.Frame(first, cut), ids, types))
+	}
+	if got := fmt.Sprintf("%.6x", sha256.Sum256([]byte(strings.Join(lines, "\n")))); got != want {
+		t.Errorf("truncated texts and pairs have the digest %s, want %s", got, want)
 	}
 }
 

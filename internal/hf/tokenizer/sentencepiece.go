@@ -58,7 +58,7 @@ func parseSentencePiece(data []byte) (*description, error) {
 	case len(pieces) == 0 || trainer == nil || normalizer == nil:
 		return nil, errNotSentencePiece
 	case trainer[trainerAlgorithm].number != algorithmBPE:
-		return nil, unusable("it is a Unigram, word or character model, and only BPE is supported")
+		return nil, unusable("it is a Unigram, word or character model, and only BPE is read from this file")
 	case trainer[trainerSuffixSpace].number != 0:
 		return nil, unsupported("setting", "treat_whitespace_as_suffix")
 	case len(normalizer[normalizerCharsmap].bytes) > 0:

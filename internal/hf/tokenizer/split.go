@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// A splitter, or pre-tokenizer, cuts text into the words that merges don't
+// A splitter, or pre-tokenizer, cuts text into the words that tokens don't
 // cross, and may respell them. first says that text opens the whole input.
 // Neither text nor any word is empty.
 type splitter func(text string, first bool, b *budget, emit func(word string) error) error
@@ -18,6 +18,10 @@ func compileSplitter(c *component) (splitter, error) {
 		return byteLevel(orDefault(c.AddPrefixSpace, true), orDefault(c.UseRegex, true)), nil
 	case "Metaspace":
 		return metaspace(c)
+	case "BertPreTokenizer":
+		return bertWords, nil
+	case "WhitespaceSplit":
+		return splitAt(scanRunes(unicode.IsSpace), "Removed", false)
 	case "Split":
 		scan, err := c.Pattern.compile()
 		if err != nil {

@@ -1,10 +1,10 @@
 // Package tokenizer turns text into token ids and back, as transformers'
-// AutoTokenizer does for byte-pair encodings.
+// AutoTokenizer does for byte-pair encodings, WordPiece and Unigram.
 //
 // Each layout of files is read into one description, that of tokenizer.json,
 // which is then compiled into a pipeline:
 //
-//	added tokens -> normalizers -> added tokens -> splitters -> merges
+//	added tokens -> normalizers -> added tokens -> splitters -> model
 //
 // A component that the pipeline lacks fails the load. It is never skipped.
 package tokenizer
@@ -31,9 +31,21 @@ type Tokenizer struct {
 	verbatim, normalized addedSet // matched before and after the normalizers
 	normalizers          []normalizer
 	splitters            []splitter
-	bpe                  *bpe
-	prefix, suffix       []int // what addSpecial puts around a text
-	decoder              decoder
+	vocab                *vocabulary // the model's, without added tokens
+	model                wordEncoder
+	frame
+	decoder decoder
+}
+
+// A wordEncoder is a tokenizer's model: it appends the ids of one word to ids.
+type wordEncoder interface {
+	encode(ids []int, word string, s *scratch) []int
+}
+
+// scratch is the memory that a wordEncoder reuses from word to word.
+type scratch struct {
+	merger merger
+	paths  []path
 }
 
 // Encode gives the ids of text. Special tokens spelled out in the text are
@@ -67,7 +79,7 @@ type encoder struct {
 	*Tokenizer
 	ids     []int
 	begun   bool // some of the text is already encoded
-	scratch merger
+	scratch scratch
 	budget  budget
 }
 
@@ -100,10 +112,10 @@ func (e *encoder) around(set *addedSet, text string, plain func(string) error) e
 	return nil
 }
 
-// split passes text down the splitters, and merges each word that comes out.
+// split passes text down the splitters, and encodes each word that comes out.
 func (e *encoder) split(splitters []splitter, text string) error {
 	if len(splitters) == 0 {
-		e.ids, e.begun = e.bpe.encode(e.ids, text, &e.scratch), true
+		e.ids, e.begun = e.model.encode(e.ids, text, &e.scratch), true
 		return nil
 	}
 	return splitters[0](text, !e.begun, &e.budget, func(word string) error {
