@@ -14,6 +14,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet/seating"
+	"github.com/hotseat/hotseat/internal/pool"
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
@@ -37,6 +38,7 @@ type Fleet struct {
 	ctx     context.Context // The parent of every worker's context. A caller's context ends only that caller's wait.
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	observe Observer // It is set before there is any app.
 
 	fallbacksNeeded sync.Map // From a list of devices to the index of the linkAttempt that worked on them.
 	sockets         sockets
@@ -66,6 +68,7 @@ func New(config Config) *Fleet {
 	f := &Fleet{
 		config:  config,
 		sockets: newSockets(),
+		observe: func(string, pool.Replica) func(context.Context) { return func(context.Context) {} },
 		log:     cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		state:   seating.New(seating.Config{Owner: strings.ToLower(rand.Text()[:10]), MinStay: config.MinStay, MaxWait: config.MaxWait}),
 		entries: map[string]*entry{},

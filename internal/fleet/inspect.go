@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
@@ -121,6 +122,14 @@ func (f *Fleet) Describe(name string) (*hf.Manifest, plan.Plan) {
 	}
 	return v.engine.manifest(), v.soloPlan
 }
+
+// An Observer is told of each replica before it takes requests, by the value that Peek gives for it. The
+// fleet calls ending once, and waits for it: after the replica's last request and before its stop, or
+// else after its death. The context is already done if the replica can't answer, or is to stop at once.
+type Observer func(app string, replica pool.Replica) (ending func(context.Context))
+
+// Observe sets the fleet's one Observer. It must be called before the fleet has any app.
+func (f *Fleet) Observe(observer Observer) { f.observe = observer }
 
 // Peek lists the replicas that take an app's requests now. It loads nothing, and
 // a request sent to them directly neither counts as use nor delays their eviction.

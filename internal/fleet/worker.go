@@ -117,8 +117,10 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 		return err
 	}
 	took, info := time.Since(began), replica.Info()
+	peeked := &comparableReplica{replica}
+	ending := f.observe(spec.App, peeked)
 	f.update(func() {
-		w.replica, e.loadTime, v.checked = &comparableReplica{replica}, took, true
+		w.replica, e.loadTime, v.checked = peeked, took, true
 		f.state.Ready(w.id, info.PID)
 	})
 	facts := []any{"app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond)}
@@ -129,10 +131,13 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 
 	select {
 	case <-replica.Done():
+		w.stop()
+		ending(w.ctx)
 		return cmp.Or(replica.Err(), errors.New("the replica exited"))
 	case <-w.ctx.Done():
 	}
 	began = time.Now()
+	ending(e.ctx)
 	replica.Stop()
 	f.mu.Lock()
 	defer f.mu.Unlock()

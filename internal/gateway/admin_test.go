@@ -97,7 +97,7 @@ func TestMetricsCoverEveryApp(t *testing.T) {
 
 	w := f.call("GET /metrics", "")
 	f.expect(w, 200, `# TYPE vllm:prompt_tokens_total counter
-vllm:prompt_tokens_total{app="one",engine="0",model_name="m"} 7
+vllm:prompt_tokens_total{app="one",engine="0",model_name="m"} 14
 vllm:prompt_tokens_total{app="two",engine="0",model_name="m"} 7
 vllm:prompt_tokens_total{app="two",engine="1",model_name="m"} 7
 `, `hotseat_loads_total{app="one"} 2`, `hotseat_replicas{app="two"} 2`, `hotseat_loads_total{app="unloaded"} 0`, "hotseat_device_booked_bytes")

@@ -44,6 +44,7 @@ type Config struct {
 type Gateway struct {
 	config  Config
 	own     *http.ServeMux // The routes that no prefix applies to.
+	ledger  *ledger
 	created int64
 
 	routes  atomic.Pointer[table] // Nil until started is closed.
@@ -61,7 +62,9 @@ type Gateway struct {
 func New(c Config) *Gateway {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	g := &Gateway{config: c, own: http.NewServeMux(), created: time.Now().Unix(), started: make(chan struct{})}
-	g.own.Handle("GET /metrics", &metrics{fleet: c.Fleet, log: c.Log, droppedLines: c.DroppedLines})
+	g.ledger = &ledger{fleet: c.Fleet, apps: map[string]*account{}}
+	c.Fleet.Observe(g.ledger.follow)
+	g.own.Handle("GET /metrics", &metrics{fleet: c.Fleet, ledger: g.ledger, log: c.Log, droppedLines: c.DroppedLines})
 	g.own.HandleFunc("GET /version", g.version)
 	g.own.Handle("GET /ui", ui.Handler())
 	g.own.Handle("GET /ui/", ui.Handler())
@@ -152,6 +155,7 @@ func (g *Gateway) publish(applied, added []config.App) {
 	if previous := g.routes.Load(); previous != nil {
 		next.inherit(previous)
 	}
+	g.ledger.keep(next.groups[""])
 	if g.routes.Swap(next) == nil {
 		close(g.started)
 	}

@@ -19,11 +19,12 @@ import (
 // fewer, larger chunks. The handler takes the deltas, and must call close.
 type generation struct {
 	*generationSpec
-	server  *server
-	header  http.Header // The request's.
-	prompts []prompt
-	arrived time.Time
-	release func() // Gives back its part of the budget.
+	server   *server
+	header   http.Header // The request's.
+	prompts  []prompt
+	siblings []siblings // By prompt.
+	arrived  time.Time
+	release  func() // Gives back its part of the budget.
 
 	ctx       context.Context // Ends with the request, or with the first sequence that fails.
 	cancel    context.CancelCauseFunc
@@ -73,6 +74,7 @@ func (s *server) start(r *http.Request, spec *generationSpec) (*generation, erro
 		generationSpec: spec, server: s, header: r.Header, prompts: prompts, arrived: arrived, release: release,
 		wake:       make(chan struct{}, 1),
 		pending:    make([]*delta, len(sequences)),
+		siblings:   make([]siblings, len(prompts)),
 		unfinished: len(sequences),
 	}
 	for _, p := range prompts {
@@ -100,6 +102,7 @@ func (g *generation) follow(index int, seq sequence) {
 	defer seq.Cancel()
 	p := g.promptOf(index)
 	watch := g.server.metrics.watch(g.arrived, p, g.Choices())
+	watch.siblings = &g.siblings[index/g.Choices()]
 	var decoder *decoder // It is made on need, since most of a large request's sequences are waiting.
 	d, held := &delta{index: index, size: p.replyBytes, first: true}, 0
 	for {

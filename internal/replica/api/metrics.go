@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,7 +15,7 @@ import (
 )
 
 // metrics has vLLM's names and labels, so that its dashboards work. As there,
-// each choice counts as a request.
+// each choice counts as a request, except in n and longest, which count prompts.
 type metrics struct {
 	registry *prometheus.Registry
 	finished *prometheus.CounterVec
@@ -22,6 +23,7 @@ type metrics struct {
 	firstToken, interToken, perToken, total  prometheus.Histogram
 	queue, prefill, decode, inference        prometheus.Histogram
 	promptTokens, outputTokens, n, maxTokens prometheus.Histogram
+	longest                                  prometheus.Histogram
 }
 
 // The ways to end, besides the two of openai.FinishReason.
@@ -57,6 +59,7 @@ func newMetrics(model string, stats func() engine.Stats) *metrics {
 	m.total = histogram("e2e_request_latency_seconds", "From a request's arrival to its last token.", secondsBuckets)
 	m.promptTokens = histogram("request_prompt_tokens", "Tokens in a request's prompt.", countBuckets)
 	m.outputTokens = histogram("request_generation_tokens", "Tokens generated for a request.", countBuckets)
+	m.longest = histogram("request_max_num_generation_tokens", "Tokens generated for the longest of a request's n choices.", countBuckets)
 	m.n = histogram("request_params_n", "A request's n.", countBuckets[:5])
 	m.maxTokens = histogram("request_params_max_tokens", "The most tokens that a request allowed.", countBuckets)
 
@@ -112,25 +115,42 @@ type watch struct {
 	arrived, started time.Time
 	first, last      time.Time // Of its tokens.
 	tokens           int
+	n                int
+	siblings         *siblings // It may be nil if n is 1.
+}
+
+// siblings is what the choices of one prompt have in common. They finish on goroutines of their own.
+type siblings struct {
+	mu                sync.Mutex
+	finished, longest int
+}
+
+// finish notes a choice's length, and gives the longest so far and how many have finished.
+func (s *siblings) finish(tokens int) (longest, finished int) {
+	if s == nil {
+		return tokens, 1
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.longest, s.finished = max(s.longest, tokens), s.finished+1
+	return s.longest, s.finished
 }
 
 func (m *metrics) watch(arrived time.Time, p prompt, n int) *watch {
 	m.promptTokens.Observe(float64(len(p.ids)))
 	m.maxTokens.Observe(float64(p.maxTokens))
-	m.n.Observe(float64(n))
-	return &watch{metrics: m, arrived: arrived}
+	return &watch{metrics: m, arrived: arrived, n: n}
 }
 
 // advance records an update. Tokens that came together share the wait for them.
 func (w *watch) advance(tokens int, finish openai.FinishReason) {
-	m, now := w.metrics, time.Now()
+	m, now, gaps := w.metrics, time.Now(), tokens
 	if w.first.IsZero() {
-		w.started, w.first = cmp.Or(w.started, now), now
+		w.started, w.first, w.last, gaps = cmp.Or(w.started, now), now, now, tokens-1
 		m.firstToken.Observe(now.Sub(w.arrived).Seconds())
-	} else {
-		for range tokens {
-			m.interToken.Observe(now.Sub(w.last).Seconds() / float64(tokens))
-		}
+	}
+	for range gaps {
+		m.interToken.Observe(now.Sub(w.last).Seconds() / float64(gaps))
 	}
 	w.last, w.tokens = now, w.tokens+tokens
 	if finish == "" {
@@ -143,6 +163,10 @@ func (w *watch) advance(tokens int, finish openai.FinishReason) {
 	m.inference.Observe(now.Sub(w.started).Seconds())
 	m.decode.Observe(now.Sub(w.first).Seconds())
 	m.outputTokens.Observe(float64(w.tokens))
+	if longest, finished := w.siblings.finish(w.tokens); finished == w.n {
+		m.longest.Observe(float64(longest))
+		m.n.Observe(float64(w.n))
+	}
 	if w.tokens > 1 {
 		m.perToken.Observe(now.Sub(w.first).Seconds() / float64(w.tokens-1))
 	}
