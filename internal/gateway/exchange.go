@@ -42,11 +42,12 @@ func setID(w http.ResponseWriter, chosen string) {
 // exchange is one request to an app, and what the log will say of it.
 type exchange struct {
 	*peer
-	request *http.Request
-	app     *target
-	model   string // As the request names it.
-	route   string
-	began   time.Time
+	request  *http.Request
+	app      *target
+	model    string // As the request names it.
+	route    string
+	began    time.Time
+	verbatim bool // The route is a guest's own, so the request and the reply pass as they are.
 
 	status  int
 	failure *openai.Error // Why it didn't end well, whether the replica or the gateway said so.
@@ -101,7 +102,7 @@ func (g *Gateway) logExchange(x *exchange) {
 		x.status = x.failure.Status
 	}
 	level, message, attrs := slog.LevelInfo, "request", []slog.Attr{
-		slog.String("app", x.app.Name), slog.String("route", x.route), slog.Int("status", x.status),
+		slog.String("app", x.app.Name), slog.String("route", fmt.Sprintf("%.200s", x.route)), slog.Int("status", x.status),
 		slog.Float64("seconds", time.Since(x.began).Round(100*time.Microsecond).Seconds()),
 		slog.String("client", x.request.RemoteAddr), slog.String("request_id", x.Header().Get(idHeader)),
 	}

@@ -206,10 +206,13 @@ func (g *Gateway) serveGroup(w http.ResponseWriter, r *http.Request, prefix, rou
 	}
 	apps := t.groups[prefix]
 	if apps == nil || route == "" {
-		return noRoute(r)
+		return g.offerToGuests(w, r, t, noRoute(r))
 	}
 	if id, ok := strings.CutPrefix(route, "/v1/models"); ok {
 		return g.models(newPeer(w), r, apps, strings.TrimPrefix(id, "/"))
+	}
+	if err := needMethod(w, r, forwarded[route]); err != nil {
+		return g.offerToGuests(w, r, t, err)
 	}
 	return g.proxy(w, r, apps, route)
 }

@@ -69,7 +69,7 @@ func (g *Gateway) allowOrigin(w http.ResponseWriter, r *http.Request) bool {
 		w.Header().Set("Access-Control-Expose-Headers", "Retry-After, "+idHeader)
 		return true
 	}
-	w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
+	w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE") // The last three are for guests' routes.
 	w.Header().Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
 	w.Header().Set("Access-Control-Max-Age", "600")
 	w.WriteHeader(http.StatusNoContent)

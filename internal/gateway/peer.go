@@ -32,6 +32,7 @@ type peer struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	begun   bool      // The status has been written.
+	broken  bool      // The reply was cut short, and its format is unknown, so nothing may be added to it.
 	renewed time.Time // When the write deadline was last moved.
 
 	// An error must fit into a stream that has begun.
@@ -123,6 +124,9 @@ func (p *peer) fail(route string, f *openai.Error) {
 		return
 	}
 
+	if p.broken {
+		panic(http.ErrAbortHandler)
+	}
 	var end bytes.Buffer
 	write := func(before string, v any, after string) {
 		end.WriteString(before)

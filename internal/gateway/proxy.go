@@ -20,9 +20,6 @@ import (
 // proxy has one of the apps answer a request. It returns an error only if it
 // hasn't begun to reply.
 func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, apps *group, route string) error {
-	if err := needMethod(w, r, forwarded[route]); err != nil {
-		return err
-	}
 	peer := newPeer(w)
 	body, err := g.hold(r, peer.reader(r))
 	if err != nil {
@@ -36,18 +33,22 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, apps *group, rou
 	if err != nil {
 		return err
 	}
+	g.carryOut(&exchange{peer: peer, request: r, app: app, model: model, route: route, began: time.Now()}, body)
+	return nil
+}
 
-	app.ongoing.Add(1)
-	defer app.ongoing.Add(-1)
-	x := &exchange{peer: peer, request: r, app: app, model: model, route: route, began: time.Now()}
-	if err = g.forward(x, body); err != nil {
+// carryOut has the exchange's app answer, or else answers with the failure.
+func (g *Gateway) carryOut(x *exchange, body *body) {
+	x.app.ongoing.Add(1)
+	defer x.app.ongoing.Add(-1)
+	err := g.forward(x, body)
+	if err != nil {
 		x.failure = failure(err)
 	}
 	g.logExchange(x)
 	if err != nil {
-		peer.fail(route, x.failure)
+		x.fail(x.route, x.failure)
 	}
-	return nil
 }
 
 // choose gives the app for a request, and the model that the request names.
@@ -68,8 +69,10 @@ func (g *Gateway) choose(apps *group, r *http.Request, body []byte) (app *target
 		}
 		return nil, "", err
 	}
-	return apps.pick(candidates, func(app string) int { return len(g.config.Fleet.Peek(app)) }), model, nil
+	return apps.pick(candidates, g.replicas), model, nil
 }
+
+func (g *Gateway) replicas(app string) int { return len(g.config.Fleet.Peek(app)) }
 
 // awaitModel returns once an app's former model takes no more requests, or fails if the app has gone back to it.
 func (g *Gateway) awaitModel(ctx context.Context, app *target) error {
@@ -108,13 +111,17 @@ func (g *Gateway) forward(x *exchange, body *body) (err error) {
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, x.request.Method, "http://replica"+x.route, nil)
+	request, err := http.NewRequestWithContext(ctx, x.request.Method, "http://replica", nil)
 	if err != nil {
 		return err
 	}
+	request.URL.Path = x.route
 	body.attach(request)
-	// None of the client's headers but its id go further, so its key doesn't.
-	request.Header.Set("Content-Type", "application/json")
+	if x.verbatim {
+		x.copyRequest(request)
+	} else { // None of the client's headers but its id go further, so its key doesn't.
+		request.Header.Set("Content-Type", "application/json")
+	}
 	request.Header.Set(openai.GatewayIDHeader, x.Header().Get(idHeader))
 	if x.request.Header.Get(idHeader) != "" {
 		request.Header.Set(idHeader, x.Header().Get(idHeader))
@@ -124,6 +131,9 @@ func (g *Gateway) forward(x *exchange, body *body) (err error) {
 		return err
 	}
 	defer response.Body.Close()
+	if x.verbatim {
+		return x.answerVerbatim(response, g.config.RootPath)
+	}
 	return x.answer(response)
 }
 

@@ -69,6 +69,7 @@ type group struct {
 	apps   []*target
 	names  []string             // Those that /v1/models lists, in order.
 	byName map[string][]*target // Those, and each model's folder or id; "" is for a request that names none.
+	guests *group               // Those of the apps that are guests, or nil if none is.
 	turn   atomic.Uint32        // Rotates the choice between apps that are equally busy.
 }
 
@@ -118,6 +119,9 @@ func newTable(apps []config.App, f *fleet.Fleet) *table {
 	t := &table{groups: map[string]*group{}}
 	for prefix, apps := range members {
 		t.groups[prefix] = newGroup(apps)
+		if guests := slices.DeleteFunc(slices.Clone(apps), func(app *target) bool { return !app.isGuest() }); len(guests) > 0 {
+			t.groups[prefix].guests = newGroup(guests)
+		}
 	}
 	return t
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +33,7 @@ const (
 type server struct {
 	port  int
 	key   string
-	model json.RawMessage // The one name that the guest is sure to know.
+	model string // The one name that the guest is sure to know.
 
 	address   string
 	transport *http.Transport
@@ -47,17 +47,17 @@ func newServer(model string) (*server, error) {
 		return nil, fmt.Errorf("finding a port for the guest engine: %w", err)
 	}
 	defer listener.Close()
-	s := &server{port: listener.Addr().(*net.TCPAddr).Port, address: listener.Addr().String(), key: rand.Text()}
-	s.model, _ = json.Marshal(model) // Marshalling a string can't fail.
+	s := &server{port: listener.Addr().(*net.TCPAddr).Port, address: listener.Addr().String(), key: rand.Text(), model: model}
 
 	// A guest may close an idle connection just as a request takes it, and a POST can't be sent twice.
 	s.transport = &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 	s.proxy = httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { s.redirect(r.Out) },
-		Transport:     s.transport,
-		FlushInterval: -1,
-		ErrorHandler:  s.dropped,
-		ErrorLog:      log.New(io.Discard, "", 0), // The replica's output must hold only what the guest prints.
+		Rewrite:        func(r *httputil.ProxyRequest) { s.redirect(r.Out) },
+		ModifyResponse: s.hideAddress,
+		Transport:      s.transport,
+		FlushInterval:  -1,
+		ErrorHandler:   s.dropped,
+		ErrorLog:       log.New(io.Discard, "", 0), // The replica's output must hold only what the guest prints.
 	}
 	return s, nil
 }
@@ -67,17 +67,20 @@ func (s *server) redirect(r *http.Request) {
 	r.Header.Set("Authorization", "Bearer "+s.key)
 }
 
+// hideAddress turns a redirect to the guest's own port, which no client can use, into a path.
+func (s *server) hideAddress(r *http.Response) error {
+	if path, ok := strings.CutPrefix(r.Header.Get("Location"), "http://"+s.address+"/"); ok {
+		r.Header.Set("Location", "/"+path)
+	}
+	return nil
+}
+
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body) // The gateway has bounded it.
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
-	// A client may call the model by its app's name, or by none. Malformed JSON goes through, for the guest to refuse.
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(body, &fields) == nil && fields != nil && !bytes.Equal(fields["model"], s.model) {
-		fields["model"] = s.model
-		body, _ = json.Marshal(fields) // What has just been parsed can be marshalled.
-	}
+	body = rename(r, body, s.model)
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 	s.proxy.ServeHTTP(w, r)
 }
