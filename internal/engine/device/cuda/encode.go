@@ -152,13 +152,13 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 		}
 		return addresses
 	}
-	copy(out, bytesOf([]stepHeader{{int32(len(e.tokens)), int32(len(e.outputs)), place(e.sections()), results}}))
+	copy(out, byValue(stepHeader{int32(len(e.tokens)), int32(len(e.outputs)), place(e.sections()), results}))
 	for group := range e.pagings {
 		p := &e.pagings[group]
-		copy(out[pagingOffset(group):], bytesOf([]pagingHeader{{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}}))
+		copy(out[pagingOffset(group):], byValue(pagingHeader{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}))
 	}
 	k := &e.chunking
-	copy(out[chunkingOffset(len(e.pagings)):], bytesOf([]chunkingHeader{{int32(len(k.decodes)), int32(len(k.prefills)), place(k.sections())}}))
+	copy(out[chunkingOffset(len(e.pagings)):], byValue(chunkingHeader{int32(len(k.decodes)), int32(len(k.prefills)), place(k.sections())}))
 }
 
 // shape is the counts that a step's kernels are launched for. Steps of one shape can replay one graph.

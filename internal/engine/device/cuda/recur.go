@@ -76,13 +76,13 @@ func (o *ops) Recur(out, qkvz, rates device.Buffer, r device.Recurrence) {
 	o.flushSum()
 	c, to, from, perHead, s := o.card, out.(*buffer), qkvz.(*buffer), rates.(*buffer), r.States.(*states)
 	stateBytes, rows, group := rules.StateBytes(s.State), o.rows(from), s.ValueHeads/s.KeyHeads
-	layer := bytesOf([]delta{{
+	layer := byValue(delta{
 		out: to.at, qkvz: from.at, rates: perHead.at,
 		taps: addressOf(r.Taps), norm: addressOf(r.Norm.Weight), decayLog: addressOf(r.DecayLog), decayBias: addressOf(r.DecayBias),
 		states: s.at.Plus(stateBytes / s.Layers * r.Layer), stateBytes: int64(stateBytes),
 		outStride: int32(to.stride), stride: int32(from.stride), ratesStride: int32(perHead.stride),
 		keyHeads: int32(s.KeyHeads), valueHeads: int32(s.ValueHeads), group: int32(group), epsilon: r.Norm.Epsilon,
-	}})
+	})
 	k, header, threads := &c.encoder.chunking, c.headers.Plus(chunkingOffset(len(c.group.limits))), s.ValueDim/16*warp
 	if len(k.prefills) == 0 { // In a graph, the blocks of rows that are only padding do nothing.
 		c.launchWith(header, s.decode, nvidia.Grid{X: rows * s.ValueHeads, Threads: threads}, layer)
@@ -90,7 +90,7 @@ func (o *ops) Recur(out, qkvz, rates device.Buffer, r device.Recurrence) {
 	}
 	unitsBytes, solvedBytes := rules.PreparedBytes(s.State, rows)
 	scratch := c.scratchFor(layout.Recurrence, unitsBytes+solvedBytes)
-	prepared := bytesOf([]deltaPrepared{{scratch, scratch.Plus(unitsBytes), int32(rows)}})
+	prepared := byValue(deltaPrepared{scratch, scratch.Plus(unitsBytes), int32(rows)})
 	c.launchWith(header, s.prepare, nvidia.Grid{X: len(k.tiles) * s.KeyHeads, Threads: (2 + group) * warp}, layer, prepared)
 	c.launchWith(header, s.scan, nvidia.Grid{X: (len(k.prefills) + len(k.decodes)) * s.ValueHeads, Threads: threads}, layer, prepared)
 }
