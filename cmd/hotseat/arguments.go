@@ -15,17 +15,6 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 )
 
-// shortFlags gives the name of each of vLLM's short flags.
-var shortFlags = map[string]string{
-	"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size", "-ep": "enable-expert-parallel",
-	"-dcp": "decode-context-parallel-size", "-pcp": "prefill-context-parallel-size", "-n": "nnodes", "-r": "node-rank",
-	"-dpn": "data-parallel-rank", "-dpr": "data-parallel-start-rank", "-dpl": "data-parallel-size-local",
-	"-dpa": "data-parallel-address", "-dpp": "data-parallel-rpc-port", "-dpb": "data-parallel-backend",
-	"-dph": "data-parallel-hybrid-lb", "-dpe": "data-parallel-external-lb", "-dpm": "data-parallel-multi-port-external-lb",
-	"-cc": "compilation-config", "-sc": "speculative-config", "-ac": "attention-config", "-dc": "diffusion-config",
-	"-q": "quantization", "-O": "optimization-level", "-asc": "api-server-count",
-}
-
 // spellOut rewrites vLLM's short flags, most of which POSIX would read as several flags each.
 func spellOut(args []string) []string {
 	args = slices.Clone(args)
@@ -34,7 +23,7 @@ func spellOut(args []string) []string {
 			break
 		}
 		end := strings.IndexAny(arg+"=", "=.0123456789") // As in -tp=2, -cc.mode and -tp2.
-		switch name, rest := shortFlags[arg[:end]], arg[end:]; {
+		switch name, rest := options.ShortFlags[arg[:end]], arg[end:]; {
 		case name == "":
 		case name == "optimization-level" && strings.HasPrefix(rest, "."): // Older releases had -O in place of -cc.
 			args[i] = "--compilation-config" + rest
@@ -93,7 +82,7 @@ func adviseFlag(cmd *cobra.Command, name string) string {
 	if cmd.Flags().Lookup(name) != nil { // It had one dash too few.
 		return fmt.Sprintf("did you mean --%s?", name)
 	}
-	name = cmp.Or(shortFlags["-"+name], name)
+	name = cmp.Or(options.ShortFlags["-"+name], name)
 	var known []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { known = append(known, f.Name) })
 	if near := options.Nearest(name, known); near != "" {

@@ -72,6 +72,9 @@ func (b *broker) run(ctx context.Context, c *activeCall) error {
 	switch {
 	case c.Op == "open":
 		return b.open(ctx, c)
+	case c.Op == "options":
+		c.emit(options.Describe(), 0)
+		return nil
 	case c.Op == "close":
 		if m != nil {
 			m.Close()
@@ -101,6 +104,8 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 		return m.reload(ctx, c)
 	case "reset":
 		return m.ResetPrefixCache(ctx)
+	case "metrics":
+		return m.metrics(ctx, c)
 	case "info":
 		if err := m.reloading.Acquire(ctx, 1); err != nil { // Python keeps the result, so it must not be about to change.
 			return err

@@ -8,8 +8,10 @@ outputs = llm.generate(["Hello, my name is"], SamplingParams(max_tokens=64))
 
 from ._args import AsyncEngineArgs, EngineArgs
 from ._async_llm import AsyncLLM, AsyncLLMEngine
+from ._flags import FlexibleArgumentParser
 from ._inputs import TextPrompt, TokensPrompt
 from ._llm import LLM
+from ._metrics import Counter, Gauge, Histogram, Metric, Vector
 from ._outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from ._sampling import RequestOutputKind, SamplingParams
 from ._structured import GuidedDecodingParams, StructuredOutputsParams
@@ -36,13 +38,18 @@ __all__ = [
     "BusyError",
     "ClosedError",
     "CompletionOutput",
+    "Counter",
     "EngineArgs",
     "EngineDeadError",
+    "FlexibleArgumentParser",
+    "Gauge",
     "GuidedDecodingParams",
+    "Histogram",
     "Holder",
     "HotseatError",
     "LoadError",
     "Logprob",
+    "Metric",
     "NeverFitsError",
     "OptionError",
     "RequestError",
@@ -54,4 +61,5 @@ __all__ = [
     "Tokenizer",
     "TokensPrompt",
     "ToolCall",
+    "Vector",
 ]

@@ -142,6 +142,13 @@ class AsyncLLMEngine:
     def is_running(self) -> bool:
         return not self.errored
 
+    async def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        """As `LLM.reset_prefix_cache`."""
+        await self._call("reset")
+        return True
+
     async def resize(
         self, tensor_parallel_size: int | None = None, num_replicas: int | None = None
     ) -> None:

@@ -8,10 +8,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from . import _inputs
+from . import _inputs, _metrics
 from ._child import Message
 from ._display import PromptBar
 from ._inputs import Conversation, Prompt, PromptType
+from ._metrics import Metric
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
 from ._sampling import SamplingParams, to_request
@@ -134,6 +135,20 @@ class LLM:
     def get_default_sampling_params(self) -> SamplingParams:
         """Gives the defaults from the model's generation_config.json."""
         return SamplingParams(**self._model.info["default_sampling_params"])
+
+    def get_metrics(self) -> list[Metric]:
+        """Gives each running replica's metrics, from its start. A model that is asleep has none."""
+        return [_metrics.parse(series) for series in self._model.call("metrics")["series"]]
+
+    def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        """Keeps later calls from reusing what earlier ones computed, and gives True.
+
+        Calls under way go on undisturbed, so the arguments have no effect.
+        """
+        self._model.call("reset")
+        return True
 
     def resize(
         self, tensor_parallel_size: int | None = None, num_replicas: int | None = None

@@ -31,7 +31,7 @@ class Model:
     ) -> None:
         if not isinstance(model, str | os.PathLike) or not model:
             raise OptionError(f"model must be a folder or a Hugging Face id, not {model!r}")
-        given = _args.without_defaults(options)
+        given = _args.without_defaults(_args.flattened(options))
         self.name = os.fspath(model)
         self.served_name = given.pop("served_model_name", self.name)
         self.bars = bool(given.pop("use_tqdm_on_load", True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from ._child import Message
@@ -136,6 +137,9 @@ class EngineView:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.tokenizer = Tokenizer(model)
+        # Scripts free a model of vLLM's by deleting or shutting down these.
+        self.model_executor = SimpleNamespace(driver_worker=None, shutdown=model.close)
+        self.engine_core = SimpleNamespace(shutdown=model.close)
 
     @property
     def model_config(self) -> ModelConfig:
