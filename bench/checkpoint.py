@@ -1,59 +1,47 @@
 """Writes a checkpoint of a well-known shape with random weights, for benchmarks.
 
-    python bench/checkpoint.py llama-3-8b /tmp/llama-3-8b
+    python bench/checkpoint.py gpt-oss-20b /tmp/gpt-oss-20b
     python bench/checkpoint.py llama-3-8b /tmp/llama-3-8b-int4 --format int4
     python bench/checkpoint.py llama-3-8b /tmp/llama-3-8b-{format} --format bf16 fp8-channel awq
 
-Every format holds the same model, rounded to nearest.
+Every format holds the same model, rounded to nearest. Each layer is made, on a GPU if there is
+one, and written to a file of its own, so only a few layers are ever in memory.
 """
 
 import argparse
+import copy
+import dataclasses
 import itertools
 import json
 import re
 import string
+import zlib
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
-from huggingface_hub import save_torch_state_dict
-from packers import FORMATS, Format, Tensors
+import transformers
+from packers import FORMATS, MXFP4_EXPERTS, Format, Json, Tensors, leaving, mxfp4_expert
+from shapes import ROUTERS, SHAPES, Shape, plain_values, spreading_values
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
-
-def decoder(layers: int, hidden: int, ffn: int, heads: int, kv_heads: int) -> dict[str, Any]:
-    return {
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": ffn,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "max_position_embeddings": 8192,
-        "rope_theta": 500000.0,
-    }
-
-
-LLAMA_3 = {"model_type": "llama", "vocab_size": 128256, "rms_norm_eps": 1e-5}
-SHAPES: dict[str, dict[str, Any]] = {
-    "llama-3-8b": LLAMA_3 | decoder(32, 4096, 14336, 32, 8),
-    "llama-3.2-1b": LLAMA_3 | decoder(16, 2048, 8192, 32, 8) | {"tie_word_embeddings": True},
-    "qwen2.5-7b": {"model_type": "qwen2", "vocab_size": 152064} | decoder(28, 3584, 18944, 28, 4),
-    "qwen2.5-14b": {"model_type": "qwen2", "vocab_size": 152064} | decoder(48, 5120, 13824, 40, 8),
-    "opt-13b": {
-        "model_type": "opt",
-        "vocab_size": 50272,
-        "num_hidden_layers": 40,
-        "hidden_size": 5120,
-        "word_embed_proj_dim": 5120,
-        "ffn_dim": 20480,
-        "num_attention_heads": 40,
-    },
+FUSED = re.compile(r"\b(([qkv]|gate|up)_proj|in_proj_(qkv|z))")  # What engines join in one matrix.
+UNQUANTIZED = re.compile(r"visual|vision|in_proj_[ab]\b|conv1d|shared_expert_gate")
+LAYER = re.compile(r".*\.layers\.\d+\.")
+EXPERTS_AT_ONCE = 8  # Packing takes several copies of so many in float32.
+STAGING_BYTES = 64 << 20
+TYPE_NAMES = {
+    torch.float32: "F32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.float8_e4m3fn: "F8_E4M3",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int8: "I8",
+    torch.uint8: "U8",
 }
-
-SHARD_SIZE = "5GB"
-FUSED = re.compile(r"\b([qkv]|gate|up)_proj")  # What engines join in one matrix.
 
 WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
@@ -78,41 +66,186 @@ def make_tokenizer(size: int) -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|end|>")
 
 
-def quantize(model: Any, form: Format, head: bool) -> Tensors:
-    """Give the tensors of a checkpoint, in host memory."""
-    weights = {
-        name: module.weight.data
-        for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and (head or name != "lm_head")
-    }
-    peaks: Tensors = {}
-    for name, weight in weights.items():
-        matrix, peak = FUSED.sub("", name), weight.abs().max()
-        peaks[matrix] = peak.maximum(peaks.get(matrix, peak))
+def save(tensors: Tensors, path: Path, device: str) -> None:
+    """Write a safetensors file through a small buffer, without holding up other threads."""
+    header: Json = {"__metadata__": {"format": "pt"}}
+    parts, offset = [], 0
+    for name in sorted(tensors, key=lambda name: -tensors[name].element_size()):  # For alignment.
+        tensor = tensors[name]
+        span = [offset, offset := offset + tensor.nbytes]
+        header[name] = {
+            "dtype": TYPE_NAMES[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": span,
+        }
+        parts.append(tensor.to(device).contiguous().view(-1).view(torch.uint8))
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    staging = torch.empty(STAGING_BYTES, dtype=torch.uint8, pin_memory=device != "cpu")
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for chunk in torch.cat(parts).split(STAGING_BYTES):
+            file.write(staging[: len(chunk)].copy_(chunk).numpy())
 
+
+def one_by_one(name: str, stack: torch.Tensor, form: Format | None) -> Tensors:
+    """Store each expert of a stack as linear layers of its own."""
+    layer, _, kind = name.rpartition(".")
+    stacks = (
+        dict(zip(("gate", "up"), stack.chunk(2, 1), strict=True))
+        if "gate" in kind
+        else {"down": stack}
+    )
+    peaks = stack.abs().amax((1, 2))
     tensors: Tensors = {}
-    for name, parameter in model.named_parameters():  # A tied head is not among them.
-        layer, _, kind = name.rpartition(".")
-        parts = {kind: parameter.data.to(form.dtype)}
-        if layer in weights and kind == "weight":
-            parts = form.pack(parts[kind], peaks[FUSED.sub("", layer)])
-        tensors |= {f"{layer}.{part}": t.contiguous().cpu() for part, t in parts.items()}
+    for role, weights in stacks.items():
+        parts = {"weight": weights}
+        if form:
+            parts = torch.vmap(form.pack, chunk_size=EXPERTS_AT_ONCE)(weights, peaks)
+        for part, values in parts.items():
+            tensors |= {f"{layer}.{i}.{role}_proj.{part}": t for i, t in enumerate(values)}
     return tensors
 
 
-def write(model: Any, folder: Path, name: str, head: bool) -> None:
-    if name == "bf16":
-        model.save_pretrained(folder, max_shard_size=SHARD_SIZE)
-        return
-    form = FORMATS[name]
-    model.generation_config.save_pretrained(folder)
-    config = model.config.to_diff_dict() | {
-        "architectures": [type(model).__name__],
-        "dtype": str(form.dtype).removeprefix("torch."),
-        "quantization_config": form.config(head),
-    }
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    save_torch_state_dict(quantize(model, form, head), folder, max_shard_size=SHARD_SIZE)
+class Checkpoint:
+    """A model of some shape. transformers lists its tensors, and never holds their values."""
+
+    def __init__(self, shape: Shape, quantize_head: bool) -> None:
+        self.like_hub, self.quantize_head = shape.like_hub, quantize_head
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.keys = copy.deepcopy(shape.config)
+        text = self.keys.get("text_config", self.keys)
+        text["eos_token_id"] = text["vocab_size"] - 1
+        if quantize_head:
+            self.keys["tie_word_embeddings"] = text["tie_word_embeddings"] = False
+
+        config = transformers.AutoConfig.for_model(**copy.deepcopy(self.keys))
+        auto = transformers.AutoModelForCausalLM
+        if "vision_config" in self.keys:
+            auto = transformers.AutoModelForImageTextToText
+        with torch.device("meta"):
+            model = auto.from_config(config)
+        if not shape.like_hub:
+            self.keys = config.to_diff_dict()
+        self.keys["architectures"] = [type(model).__name__]
+        self.text = config.get_text_config()
+
+        self.sizes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+        if config.tie_word_embeddings:
+            del self.sizes["lm_head.weight"]
+        layers = {
+            name
+            for name, layer in model.named_modules()
+            if isinstance(layer, (torch.nn.Linear, torch.nn.Conv1d))
+            or f"{name}.weight".endswith(ROUTERS)
+        }
+        self.kept = {
+            name
+            for name in layers
+            if UNQUANTIZED.search(name) or f"{name}.weight".endswith(ROUTERS)
+        }
+        self.quantized = layers - self.kept - (set() if quantize_head else {"lm_head"})
+
+    def files(self) -> list[list[str]]:
+        """Give the names of the tensors of each file: a layer, a tower, or one of the rest."""
+        files = defaultdict(list)
+        for name in self.sizes:
+            layer = LAYER.match(name)
+            files[
+                "tower" if re.search("visual|vision", name) else layer[0] if layer else name
+            ].append(name)
+        return list(files.values())
+
+    def values(self, name: str) -> torch.Tensor:
+        generator = torch.Generator(self.device).manual_seed(zlib.crc32(name.encode()))
+        noise = torch.randn(
+            self.sizes[name], generator=generator, device=self.device, dtype=torch.bfloat16
+        )
+        return (
+            spreading_values(name, noise, self.text) if self.like_hub else plain_values(name, noise)
+        )
+
+    def store(self, weights: Tensors, format_name: str) -> Tensors:
+        """Give what a file has for some of the model's tensors."""
+        form, kind = FORMATS.get(format_name), self.text.model_type
+        peaks: Tensors = {}
+        for name, weight in weights.items():
+            if form and name.removesuffix(".weight") in self.quantized:
+                matrix, peak = FUSED.sub("", name), weight.abs().max()
+                peaks[matrix] = peak.maximum(peaks.get(matrix, peak))
+
+        tensors: Tensors = {}
+        for name, weight in weights.items():
+            layer, weight = name.removesuffix(".weight"), weight.to(stored_type(format_name))
+            is_stack = name.endswith("_proj")
+            if kind == "gpt_oss" and form and is_stack:
+                parts = torch.vmap(mxfp4_expert, chunk_size=EXPERTS_AT_ONCE)(weight.mT.contiguous())
+                tensors |= {f"{name}_{part}": t for part, t in parts.items()}
+            elif is_stack and (form or kind == "qwen3_moe"):  # Qwen3 is older than stacks.
+                tensors |= one_by_one(name, weight, form)
+            elif form and layer in self.quantized and kind != "gpt_oss":
+                parts = form.pack(weight, peaks[FUSED.sub("", name)])
+                tensors |= {f"{layer}.{part}": t for part, t in parts.items()}
+            else:
+                tensors[name] = weight
+        return tensors
+
+    def config(self, format_name: str) -> Json:
+        config = self.keys | {"dtype": str(stored_type(format_name)).removeprefix("torch.")}
+        if form := FORMATS.get(format_name):
+            described = leaving(form.config(self.quantize_head), sorted(self.kept))
+            config["quantization_config"] = (
+                MXFP4_EXPERTS if self.text.model_type == "gpt_oss" else described
+            )
+        return config
+
+    def write(self, folders: dict[str, Path]) -> None:
+        """Write the model in each format, to that format's folder."""
+        files = self.files()
+        owners: dict[str, dict[str, str]] = {format_name: {} for format_name in folders}
+        sizes: dict[str, list[int]] = {format_name: [] for format_name in folders}
+
+        def write_file(number: int, names: list[str]) -> None:
+            file = f"model-{number:05}-of-{len(files):05}.safetensors"
+            weights = {name: self.values(name) for name in names}
+            for format_name, folder in folders.items():
+                tensors = self.store(weights, format_name)
+                save(tensors, folder / file, self.device)
+                owners[format_name].update(dict.fromkeys(tensors, file))
+                sizes[format_name].append(sum(tensor.nbytes for tensor in tensors.values()))
+
+        for folder in folders.values():
+            folder.mkdir(parents=True, exist_ok=True)
+        # With a GPU the time goes on copying and writing, which overlap well.
+        with ThreadPoolExecutor(1 if self.device == "cpu" else 8) as pool:
+            writes = pool.map(write_file, itertools.count(1), files)
+            tokenizer = make_tokenizer(self.text.vocab_size)
+            list(writes)
+        for format_name, folder in folders.items():
+            tokenizer.save_pretrained(folder)
+            index = {
+                "metadata": {"total_size": sum(sizes[format_name])},
+                "weight_map": owners[format_name],
+            }
+            for file, content in {
+                "config.json": self.config(format_name),
+                "generation_config.json": {"eos_token_id": self.text.eos_token_id},
+                "model.safetensors.index.json": index,
+            }.items():
+                (folder / file).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
+
+
+def stored_type(format_name: str) -> torch.dtype:
+    return FORMATS[format_name].dtype if format_name in FORMATS else torch.bfloat16
+
+
+def fewer_layers(shape: Shape, count: int) -> Shape:
+    config = copy.deepcopy(shape.config)
+    text = config.get("text_config", config)
+    text["num_hidden_layers"] = min(count, text["num_hidden_layers"])
+    if "layer_types" in text:  # The last are kept, as Gemma 4 must end with full attention.
+        text["layer_types"] = text["layer_types"][-count:]
+    return dataclasses.replace(shape, config=config)
 
 
 def main() -> None:
@@ -121,35 +254,27 @@ def main() -> None:
     )
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("folder", help="{format} stands for the format's name")
-    parser.add_argument("--format", nargs="+", choices=["bf16", *FORMATS], default=["bf16"])
+    parser.add_argument(
+        "--format", nargs="+", choices=["bf16", *FORMATS], help="by default, the shape's usual one"
+    )
     parser.add_argument("--quantize-head", action="store_true", help="untie and quantize lm_head")
+    parser.add_argument("--layers", type=int, help="write only so many, for a quick trial")
     args = parser.parse_args()
-    folders = {name: Path(args.folder.replace("{format}", name)) for name in args.format}
+    shape = SHAPES[args.shape]
+    folders = {
+        name: Path(args.folder.replace("{format}", name)) for name in args.format or [shape.format]
+    }
     if len(set(folders.values())) < len(folders):
         parser.error("several formats need {format} in the folder's name")
     if args.quantize_head and {"fp8-tensor", "fp8-block"} & set(folders):
         parser.error("fp8-tensor and fp8-block use the method fp8, which never quantizes the head")
-
-    torch.manual_seed(0)
-    shape = SHAPES[args.shape] | ({"tie_word_embeddings": False} if args.quantize_head else {})
-    config = AutoConfig.for_model(**shape, eos_token_id=shape["vocab_size"] - 1)
-    on_gpu = torch.cuda.is_available()
-    with torch.device("cuda" if on_gpu else "cpu"):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    for parameter in model.parameters():
-        if parameter.ndim == 1:  # Norms start as ones and biases as zeros, which hides mistakes.
-            parameter.data += 0.1 * torch.randn_like(parameter)
-
-    # With a GPU the time goes on copying and writing, which overlap well.
-    with ThreadPoolExecutor(4 if on_gpu else 1) as pool:
-        writes = [
-            pool.submit(write, model, folder, name, args.quantize_head)
-            for name, folder in folders.items()
-        ]
-        tokenizer = make_tokenizer(config.vocab_size)
-        for written, folder in zip(writes, folders.values(), strict=True):
-            tokenizer.save_pretrained(folder)
-            written.result()
+    if args.shape == "gpt-oss-20b" and (args.quantize_head or set(folders) - {"bf16", "mxfp4"}):
+        parser.error("gpt-oss comes only in bf16, or with its experts in mxfp4")
+    if args.layers is not None:
+        if args.layers < 1:
+            parser.error("--layers must be at least 1")
+        shape = fewer_layers(shape, args.layers)
+    Checkpoint(shape, args.quantize_head).write(folders)
 
 
 if __name__ == "__main__":
