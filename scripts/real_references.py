@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
-GREEDY_TOKENS = 64
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 STORY = (
     "The lighthouse at Kerrow Point had 214 steps, and its keeper counted them every night. "
@@ -41,11 +41,11 @@ def prompt_logprobs(network: Any, ids: torch.Tensor) -> torch.Tensor:
     return logprobs.gather(1, ids[0, 1:, None])[:, 0]
 
 
-def greedy(network: Any, ids: torch.Tensor) -> list[int]:
+def greedy(network: Any, ids: torch.Tensor, count: int) -> list[int]:
     """Decode by hand, since generate() would apply the model's own settings and stop tokens."""
     tokens: list[int] = []
     cache = None
-    for _ in range(GREEDY_TOKENS):
+    for _ in range(count):
         output = network(ids, past_key_values=cache, use_cache=True)
         ids, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
         tokens.append(int(ids))
@@ -53,11 +53,12 @@ def greedy(network: Any, ids: torch.Tensor) -> list[int]:
 
 
 @torch.inference_mode()
-def record(name: str, model: str, text: str) -> dict[str, Any]:
+def record(name: str, model: str, text: str, ranks: list[int], count: int = 64) -> dict[str, Any]:
+    """Score a text and continue it by `count` tokens, for a test at each number of ranks."""
     prompt = AutoTokenizer.from_pretrained(model)(text).input_ids
     ids = torch.tensor([prompt])
     network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-    exact, tokens = prompt_logprobs(network, ids), greedy(network, ids)
+    exact, tokens = prompt_logprobs(network, ids), greedy(network, ids, count)
     errors = {}
     for dtype in ("bfloat16", "float16"):
         network = AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
@@ -66,6 +67,7 @@ def record(name: str, model: str, text: str) -> dict[str, Any]:
         "Name": name,
         "Model": model,
         "Text": text,
+        "Ranks": ranks,
         "Prompt": prompt,
         "prompt_logprobs": [round(x, 5) for x in exact.tolist()],
         "Greedy": tokens,
@@ -75,9 +77,10 @@ def record(name: str, model: str, text: str) -> dict[str, Any]:
 
 def main() -> None:
     references = [
-        record("smollm2", SMOL, STORY),
-        record("smollm2-long", SMOL, ledger(100)),
-        record("gpt2", GPT2, STORY),
+        record("smollm2", SMOL, STORY, [1, 2, 3, 4]),
+        record("smollm2-long", SMOL, ledger(100), [2]),  # Enough to try distant positions.
+        record("gpt2", GPT2, STORY, [1, 2, 3, 4]),
+        record("granite-moe", GRANITE, STORY.partition(" On 9 March")[0], [2], 16),
     ]
     print("[\n" + ",\n".join(json.dumps(r) for r in references) + "\n]")
 

@@ -35,6 +35,7 @@ func TestRealModelsMatchTransformers(t *testing.T) {
 	var references []struct {
 		hftest.Reference
 		Model, Text string
+		Ranks       []int
 	}
 	must(t, json.Unmarshal(realReferences, &references))
 	for _, reference := range references {
@@ -45,11 +46,7 @@ func TestRealModelsMatchTransformers(t *testing.T) {
 			if got, err := text.Encode(reference.Text, true); err != nil || !slices.Equal(got, reference.Prompt) {
 				t.Errorf("the prompt's ids are %v (%v), want %v", got, err, reference.Prompt)
 			}
-			if len(reference.Prompt) > 1000 {
-				checkReference(t, reference.Reference, 2) // Enough to try distant positions.
-			} else {
-				checkReference(t, reference.Reference, 1, 2, 3, 4)
-			}
+			checkReference(t, reference.Reference, reference.Ranks...)
 		})
 	}
 }
