@@ -88,6 +88,11 @@ type Options struct {
 	MaxNumSeqs int
 	// MaxNumBatchedTokens is the most tokens in one step.
 	MaxNumBatchedTokens int
+	// SchedulingPolicy is "fcfs" for the order of arrival, or "priority" to go by [SamplingParams.Priority].
+	SchedulingPolicy string
+	// LogprobsMode says what a [Logprob] holds: "raw_logprobs" from the model's own logits, "processed_logprobs"
+	// after the penalties, the temperature and the filters, or "raw_logits" or "processed_logits".
+	LogprobsMode string
 	// Seed seeds the calls that bring no seed of their own.
 	Seed int64
 	// DisablePrefixCaching stops prompts from reusing the KV cache of a shared prefix.
@@ -135,6 +140,7 @@ func (o Options) plainFields() options.Options {
 		ToolCallParser: o.ToolCallParser, ReasoningParser: o.ReasoningParser,
 		ToolStrictLevel: o.ToolStrictLevel, ExcludeToolsWhenToolChoiceNone: o.ExcludeToolsWhenToolChoiceNone,
 		GenerationConfig: o.GenerationConfig, SkipTokenizerInit: o.SkipTokenizerInit, DataParallelSize: o.DataParallelSize,
+		SchedulingPolicy: o.SchedulingPolicy, LogprobsMode: o.LogprobsMode,
 		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,
 		DisablePrefixCaching: o.DisablePrefixCaching, EnforceEager: o.EnforceEager,

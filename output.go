@@ -37,7 +37,7 @@ type Output struct {
 	NumCachedTokens int
 }
 
-// Logprob is the likelihood of one token at one position, before any penalty or temperature.
+// Logprob is the likelihood of one token at one position. Unless [Options.LogprobsMode] says otherwise, it is before any penalty or temperature.
 type Logprob struct {
 	TokenID      int
 	DecodedToken string // A part of a character shows as U+FFFD.

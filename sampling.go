@@ -68,6 +68,9 @@ type SamplingParams struct {
 	// PromptLogprobs asks the same for each token of the prompt.
 	PromptLogprobs *int
 
+	// Priority puts a call ahead of those with a greater one, if [Options.SchedulingPolicy] is "priority".
+	Priority int
+
 	// The rest are read only in a chat.
 
 	// Tools are the functions that the model may call.
@@ -130,7 +133,7 @@ func stated[T int | float64](value T) *T {
 
 func (s SamplingParams) wire() openai.Params {
 	p := openai.Params{
-		N: stated(s.N), MinTokens: s.MinTokens, ClipMaxTokens: true,
+		N: stated(s.N), MinTokens: s.MinTokens, ClipMaxTokens: true, Priority: s.Priority,
 		Temperature: s.Temperature, TopP: s.TopP, TopK: s.TopK, MinP: s.MinP, Seed: s.Seed,
 		RepetitionPenalty: s.RepetitionPenalty, PresencePenalty: stated(s.PresencePenalty), FrequencyPenalty: stated(s.FrequencyPenalty),
 		Stop: s.Stop, IncludeStopStrInOutput: s.IncludeStopStrInOutput, StopTokenIDs: s.StopTokenIDs, IgnoreEOS: s.IgnoreEOS,

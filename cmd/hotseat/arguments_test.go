@@ -27,7 +27,7 @@ func read(t *testing.T, words ...string) (r reading) {
 	root := newRoot()
 	cmd, _, _ := root.Find(words[:1])
 	var notes strings.Builder
-	cmd.Flags().SetOutput(&notes)
+	root.SetErr(&notes)
 	ctx, rest, err := readCommandLine(context.Background(), root, words)
 	cmd.SetContext(ctx)
 	var spelled []string

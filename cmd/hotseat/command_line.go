@@ -45,6 +45,7 @@ func readCommandLine(ctx context.Context, root *cobra.Command, args []string) (c
 		return ctx, spellOut(args), nil
 	}
 	cmd.InitDefaultHelpFlag()
+	cmd.Flags().SetOutput(cmd.ErrOrStderr()) // The flags' notes go there.
 	line := &commandLine{cmd: cmd}
 	line.read(args[1:])
 	if line.has("help") {

@@ -26,6 +26,8 @@ func completeFlags(cmd *cobra.Command) {
 		"kv-cache-dtype":               {"auto", "fp8"},
 		"dtype":                        {"auto", "bfloat16", "float16", "float32"},
 		"load-format":                  {"auto", "safetensors", "pt", "dummy"},
+		"scheduling-policy":            {"fcfs", "priority"},
+		"logprobs-mode":                {"raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits"},
 		"quantization":                 {"fp8"},
 		"log-format":                   {"text", "json"},
 		"log-level":                    {"debug", "info", "warning", "error"},

@@ -81,7 +81,6 @@ func detachLog(cmd *cobra.Command) *logqueue.Writer {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	queue := logqueue.New(os.Stderr)
 	cmd.Root().SetErr(queue)
-	cmd.Flags().SetOutput(queue)
 	return queue
 }
 

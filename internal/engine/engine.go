@@ -53,9 +53,10 @@ type Stats struct {
 // Engine is a running model. It is safe for concurrent use: callers touch only
 // the inbox and their streams, and the loop's goroutine owns the rest.
 type Engine struct {
-	limits Limits
-	seed   uint64
-	inbox  inbox
+	limits     Limits
+	seed       uint64
+	byPriority bool
+	inbox      inbox
 
 	stop context.CancelCauseFunc
 	done chan struct{} // Closed when no request will progress again.
@@ -73,10 +74,11 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		return nil, err
 	}
 	e := &Engine{
-		limits: LimitsOf(&config.Manifest.Config, config.Plan.MaxModelLen),
-		seed:   uint64(config.Options.Seed),
-		inbox:  inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
-		done:   make(chan struct{}),
+		limits:     LimitsOf(&config.Manifest.Config, config.Plan.MaxModelLen),
+		seed:       uint64(config.Options.Seed),
+		byPriority: config.Options.SchedulingPolicy == "priority",
+		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
+		done:       make(chan struct{}),
 	}
 	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.postStats()
@@ -111,6 +113,9 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 		states[i] = newRequestState(&requests[i], e.limits.Vocab, e.limits.Context)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
 		states[i].stream, states[i].maskTime = streams[i], shared
+		if e.byPriority {
+			states[i].seq.Priority = requests[0].Priority
+		}
 	}
 	err := e.inbox.add(states, func(i, id int) {
 		states[i].seq.ID, streams[i].id, states[i].seed = id, id, mix(e.seed, id)

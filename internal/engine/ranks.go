@@ -80,7 +80,8 @@ func load(ctx context.Context, config Config, open func(device.Config) (device.G
 func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config) (device.Group, error), weights *loader.Loader) error {
 	group, err := open(device.Config{
 		Plan: config.Plan, Local: r.local, Peers: config.Peers,
-		Eager: config.Options.EnforceEager, Env: config.Env, Report: config.Report,
+		Logprobs: device.LogprobsMode{Processed: config.Options.ProcessedLogprobs(), Logits: config.Options.GivesLogits()},
+		Eager:    config.Options.EnforceEager, Env: config.Env, Report: config.Report,
 		LoadTimeout: cmp.Or(config.Options.LoadStallTimeout, options.DefaultTimeout), StepTimeout: r.timeout,
 		Advanced: func() { r.watchdog.Reset() },
 	})

@@ -31,9 +31,12 @@ type Request struct {
 	Logprobs       *int
 	PromptLogprobs *int
 
+	// Priority counts only under the scheduling policy of that name: the lowest goes first. All of one Submit have its first request's.
+	Priority int
+
 	CacheSalt string // Requests share cached prefixes only if they share this.
 
-	// Pool asks for the prompt's vector in place of tokens. Only Prompt, TokenTypes and CacheSalt then count.
+	// Pool asks for the prompt's vector in place of tokens. Only Prompt, TokenTypes, Priority and CacheSalt then count.
 	Pool bool
 	// TokenTypes has one for each token of a pooled prompt, or is nil for zeros. A model with fewer than two types ignores it.
 	TokenTypes []int

@@ -20,6 +20,7 @@ type Params struct {
 	Model     string `json:"model,omitempty"`
 	RequestID string `json:"request_id,omitempty"`
 	N         *int   `json:"n,omitempty"`
+	Priority  int    `json:"priority,omitempty"` // The lowest goes first, under the scheduling policy of that name.
 
 	MaxTokens Limit `json:"max_tokens,omitzero"`
 	MinTokens int   `json:"min_tokens,omitempty"`

@@ -115,6 +115,10 @@ func newKeys() []key {
 			field(readCount, func(o *Options) *int { return &o.MaxNumSeqs })},
 		{"max_num_batched_tokens", "N", "most tokens in one step",
 			field(readCount, func(o *Options) *int { return &o.MaxNumBatchedTokens })},
+		text("scheduling_policy", "POLICY", "fcfs for the order of arrival, or priority to go by each request's, lowest first",
+			func(o *Options) *string { return &o.SchedulingPolicy }),
+		text("logprobs_mode", "MODE", "raw_logprobs, processed_logprobs for those that a token is drawn from, raw_logits or processed_logits",
+			func(o *Options) *string { return &o.LogprobsMode }),
 		{"seed", "N", "seed for requests that bring none",
 			field(readInt, func(o *Options) *int64 { return &o.Seed })},
 		{"enable_prefix_caching", toggle, "reuse the KV cache of shared prefixes (default on; --no-enable-prefix-caching turns it off)",
@@ -147,7 +151,5 @@ func newKeys() []key {
 		{"guided_decoding_disable_additional_properties", toggle, "",
 			field(readBool, func(o *Options) *bool { return &o.DisableAdditionalProperties })},
 		{"max_logprobs", scalar, "", checkMaxLogprobs},
-		refused("logprobs_mode", scalar, "remove it", "raw_logprobs"),
-		refused("scheduling_policy", scalar, "remove it", "fcfs"),
 	}, refusedKeys(), ignoredKeys())
 }

@@ -82,6 +82,10 @@ type Options struct {
 	MaxNumSeqs int
 	// MaxNumBatchedTokens is the most tokens in one step.
 	MaxNumBatchedTokens int
+	// SchedulingPolicy is fcfs for the order of arrival, or priority to go by each request's.
+	SchedulingPolicy string
+	// LogprobsMode is raw_logprobs, processed_logprobs, raw_logits or processed_logits.
+	LogprobsMode string
 	// Seed seeds the requests that bring no seed of their own.
 	Seed int64
 	// DisablePrefixCaching stops requests from reusing the KV cache of a shared prefix.

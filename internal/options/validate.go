@@ -28,6 +28,8 @@ func (o Options) Validate() error {
 		o.checkParsers(),
 		oneOf("tool_strict_level", o.ToolStrictLevel, "auto", "function", "parameter"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
+		oneOf("scheduling_policy", o.SchedulingPolicy, "fcfs", "priority"),
+		oneOf("logprobs_mode", o.LogprobsMode, "raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits"),
 		within("tensor_parallel_size", o.TensorParallelSize, Auto, math.MaxInt32, "1 or more, or auto"),
 		within("data_parallel_size", o.DataParallelSize, 0, 1024, "1 to 1024"),
 		o.checkGenerationOverrides(),
@@ -101,6 +103,12 @@ func (o Options) conflict() error {
 
 // FP8Cache reports whether the options ask for a KV cache of E4M3.
 func (o Options) FP8Cache() bool { return o.KVCacheDType == "fp8" || o.KVCacheDType == "fp8_e4m3" }
+
+// ProcessedLogprobs reports whether logprobs are to follow the penalties, the temperature and the filters.
+func (o Options) ProcessedLogprobs() bool { return strings.HasPrefix(o.LogprobsMode, "processed_") }
+
+// GivesLogits reports whether replies are to have logits in place of logprobs.
+func (o Options) GivesLogits() bool { return strings.HasSuffix(o.LogprobsMode, "_logits") }
 
 // OnRay reports whether the options ask for a Ray cluster, not this machine.
 func (o Options) OnRay() bool { return o.DistributedExecutorBackend == "ray" }

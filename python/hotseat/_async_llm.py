@@ -67,7 +67,8 @@ class AsyncLLMEngine:
         """Yields outputs as tokens come, in the form that `sampling_params.output_kind` asks for.
 
         Cancelling the task or closing the generator cancels the request. `prompt_token_ids` and
-        `inputs` are older spellings of `prompt`. The last three arguments have no effect.
+        `inputs` are older spellings of `prompt`. `priority` counts with
+        `scheduling_policy="priority"`. `trace_headers` and `data_parallel_rank` have no effect.
         """
         _inputs.refuse(lora_request=lora_request)
         if not isinstance(sampling_params, SamplingParams) or request_id is None:
@@ -78,7 +79,7 @@ class AsyncLLMEngine:
         kind = sampling_params.output_kind
         body = to_request(sampling_params, final_only=kind is RequestOutputKind.FINAL_ONLY)
         body |= _inputs.tokenization(tokenization_kwargs)
-        body |= {"prompt": [parsed.content], "cache_salt": parsed.cache_salt}
+        body |= {"prompt": [parsed.content], "cache_salt": parsed.cache_salt, "priority": priority}
         assembly = Assembly(request_id, prompt_text or parsed.text, sampling_params)
 
         stream = self._stream("/v1/completions", body, request_id, assembly, kind)

@@ -74,7 +74,8 @@ class LLM:
     ) -> list[RequestOutput]:
         """Continues each prompt as it is, all as one batch. The outputs are in the same order.
 
-        Ctrl-C cancels the call and leaves the model usable. `priority` has no effect.
+        Ctrl-C cancels the call and leaves the model usable. With `scheduling_policy="priority"`,
+        the prompts with the lowest `priority` go first.
         """
         _inputs.refuse(lora_request=lora_request)
         parsed = _inputs.parse_all(prompts if prompt_token_ids is None else prompt_token_ids)
@@ -83,7 +84,9 @@ class LLM:
             texts = [prompt.text for prompt in _inputs.parse_all(prompts)]
             _same_length("prompt_token_ids", parsed, len(texts))
         params = self._params_for_each(sampling_params, len(parsed))
-        streams = _completions(parsed, params, _inputs.tokenization(tokenization_kwargs))
+        priority = [0] * len(parsed) if priority is None else priority
+        _same_length("priority", priority, len(parsed))
+        streams = _completions(parsed, params, priority, _inputs.tokenization(tokenization_kwargs))
         return self._run(list(streams), texts, params, use_tqdm)
 
     def chat(
@@ -227,13 +230,18 @@ class LLM:
 
 
 def _completions(
-    prompts: Sequence[Prompt], params: Sequence[SamplingParams], common: Message
+    prompts: Sequence[Prompt],
+    params: Sequence[SamplingParams],
+    priorities: Sequence[int],
+    common: Message,
 ) -> Iterator[Message]:
     """Makes one stream of the neighbours that share their parameters. The broker may split it."""
-    runs = itertools.groupby(range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt))
-    for (p, salt), run in runs:
+    runs = itertools.groupby(
+        range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt, priorities[i])
+    )
+    for (p, salt, priority), run in runs:
         indexes = list(run)
-        body = to_request(p, final_only=True) | common | {"cache_salt": salt}
+        body = to_request(p, final_only=True) | common | {"cache_salt": salt, "priority": priority}
         yield {
             "path": "/v1/completions",
             "body": body,

@@ -54,9 +54,18 @@ type Output struct {
 	Masked bool
 
 	// Logprobs asks for the token's logprob and rank, and for the Top likeliest
-	// tokens, all from the logits as the model gave them.
+	// tokens, all as Config.Logprobs says.
 	Logprobs bool
 	Top      int
+}
+
+// LogprobsMode says what a Result's numbers are. The zero value gives logprobs, from the logits as the model gave them.
+type LogprobsMode struct {
+	// Processed takes the logits that the token was drawn from: after the mask and every step of Sampling,
+	// with -Inf for each token that was dropped. It changes nothing in an output that scores.
+	Processed bool
+	// Logits gives the logits themselves, and not their log-softmax.
+	Logits bool
 }
 
 // Sampling says how to choose a token. The steps apply in the order of the fields.

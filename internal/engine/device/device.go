@@ -23,6 +23,8 @@ type Config struct {
 	Local plan.Span
 	Peers Peers
 
+	Logprobs LogprobsMode
+
 	Eager  bool // Launch every operation by itself; replay nothing.
 	Env    environ.Env
 	Report progress.Func

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,13 +21,16 @@ func (s *Scheduler) audit() error {
 	if len(slots) != s.config.MaxSeqs || len(slices.Compact(slots)) != s.config.MaxSeqs {
 		return fmt.Errorf("the slots, free and held, are %v", slots)
 	}
+	if !slices.IsSortedFunc(s.running, func(a, b *Seq) int { return a.Priority - b.Priority }) {
+		return errors.New("the running sequences are out of order")
+	}
 	for e := s.waiting.Front(); e != nil; e = e.Next() {
 		if q := e.Value.(*Seq); q.state != waiting {
 			return fmt.Errorf("sequence %d is queued in state %d", q.ID, q.state)
 		}
-		last := e.Next() == nil || roundOf(e.Next()) > roundOf(e)
-		if !last && roundOf(e.Next()) != roundOf(e) || last != (s.waiting.lastOf[roundOf(e)] == e) {
-			return fmt.Errorf("round %d is out of order, or its end is lost", roundOf(e))
+		last := e.Next() == nil || turnOf(e).before(turnOf(e.Next()))
+		if !last && turnOf(e.Next()) != turnOf(e) || last != (s.waiting.lastOf[turnOf(e)] == e) {
+			return fmt.Errorf("turn %v is out of order, or its end is lost", turnOf(e))
 		}
 	}
 	for group := range s.caches {

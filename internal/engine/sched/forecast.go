@@ -36,15 +36,20 @@ func (f *forecast) learn(q *Seq) {
 
 // reset makes the forecast of these sequences.
 func (f *forecast) reset(sequences []*Seq) {
+	f.empty(sequences)
+	for _, q := range sequences {
+		f.add(q)
+	}
+}
+
+// empty makes a forecast of no sequence, with the room that there would be if these left.
+func (f *forecast) empty(sequences []*Seq) {
 	for group, c := range f.caches {
 		d := &f.groups[group]
 		d.room, d.wanted = c.free, d.wanted[:0]
 		for _, q := range sequences {
 			d.room += len(q.tables[group].Blocks) - q.borrowed[group]
 		}
-	}
-	for _, q := range sequences {
-		f.add(q)
 	}
 }
 

@@ -2,42 +2,66 @@ package sched
 
 import "container/list"
 
-// queue is the waiting sequences, in the order in which they may start: by round, and
-// within a round by arrival. A preempted sequence is in round 0, ahead of all the others.
+// queue is the waiting sequences, in the order in which they may start: by turn, and within a turn by arrival.
 type queue struct {
-	list.List                       // Of *Seq.
-	lastOf    map[int]*list.Element // Each round's last, so that a newcomer needn't pass a long list one by one.
-	current   int                   // The latest round from which a sequence has started.
+	list.List                        // Of *Seq.
+	lastOf    map[turn]*list.Element // Each turn's last, so that a newcomer needn't pass a long list one by one.
+	current   int                    // The latest round from which a sequence has started.
 }
 
-// add queues one request's sequences: so many in each round, beginning with the next.
+// A turn is one round at one priority. A preempted sequence is in round 0, ahead of all the others of its priority.
+type turn struct{ priority, round int }
+
+func turnOf(e *list.Element) turn { return e.Value.(*Seq).turn() }
+
+func (q *Seq) turn() turn { return turn{q.Priority, q.round} }
+
+func (t turn) before(other turn) bool {
+	return t.priority < other.priority || t.priority == other.priority && t.round < other.round
+}
+
+// add queues one request's sequences, which share a priority: so many in each round, beginning with the next.
 func (w *queue) add(request []*Seq, perRound int) {
-	var before *list.Element
+	var ahead *list.Element
 	for i, q := range request {
 		q.round = w.current + 1 + i/perRound
-		for next := w.after(before); next != nil && roundOf(next) <= q.round; next = w.after(before) {
-			before = w.lastOf[roundOf(next)]
-		}
-		if before == nil {
-			q.queued = w.PushFront(q)
-		} else {
-			q.queued = w.InsertAfter(q, before)
-		}
-		w.lastOf[q.round], before = q.queued, q.queued
+		w.insert(q, w.lastBefore(turn{q.Priority, q.round + 1}, ahead))
+		w.lastOf[q.turn()], ahead = q.queued, q.queued
 	}
 }
 
-// addFirst puts a preempted sequence at the front.
+// addFirst puts a preempted sequence at the front of those of its priority.
 func (w *queue) addFirst(q *Seq) {
-	if q.round, q.queued = 0, w.PushFront(q); w.lastOf[0] == nil {
-		w.lastOf[0] = q.queued
+	q.round = 0
+	if w.insert(q, w.lastBefore(q.turn(), nil)); w.lastOf[q.turn()] == nil {
+		w.lastOf[q.turn()] = q.queued
+	}
+}
+
+// lastBefore gives the last element of the turns before t, or nil if there is none. It is no earlier than from.
+func (w *queue) lastBefore(t turn, from *list.Element) *list.Element {
+	if last := w.Back(); last != nil && turnOf(last).before(t) {
+		return last
+	}
+	for next := w.after(from); next != nil && turnOf(next).before(t); next = w.after(from) {
+		from = w.lastOf[turnOf(next)]
+	}
+	return from
+}
+
+// insert puts a sequence behind an element, or at the front if that is nil.
+func (w *queue) insert(q *Seq, ahead *list.Element) {
+	if ahead == nil {
+		q.queued = w.PushFront(q)
+	} else {
+		q.queued = w.InsertAfter(q, ahead)
 	}
 }
 
 func (w *queue) remove(q *Seq) {
-	if prev := q.queued.Prev(); w.lastOf[q.round] == q.queued {
-		if w.lastOf[q.round] = prev; prev == nil || roundOf(prev) != q.round {
-			delete(w.lastOf, q.round)
+	if t, prev := q.turn(), q.queued.Prev(); w.lastOf[t] == q.queued {
+		if w.lastOf[t] = prev; prev == nil || turnOf(prev) != t {
+			delete(w.lastOf, t)
 		}
 	}
 	w.Remove(q.queued)
@@ -50,5 +74,3 @@ func (w *queue) after(e *list.Element) *list.Element {
 	}
 	return e.Next()
 }
-
-func roundOf(e *list.Element) int { return e.Value.(*Seq).round }

@@ -66,13 +66,13 @@ type Stats struct {
 	PrefixQueries, PrefixHits int64 // Prompt tokens looked for in the cache, and found.
 }
 
-// Scheduler serves requests in order of arrival, but large ones take turns with the rest. One goroutine owns it.
+// Scheduler serves requests by priority and then in order of arrival, but large ones take turns with the rest. One goroutine owns it.
 type Scheduler struct {
 	config  Config
 	caches  []*cache // By group.
 	states  *cache   // Nil unless the model is recurrent.
 	slots   []int    // The free ones.
-	running []*Seq   // Oldest first. Plan drops any that no longer run.
+	running []*Seq   // The most urgent first, and then the oldest. Plan drops any that no longer run.
 	waiting queue
 	future  forecast
 	totals  Stats
@@ -87,7 +87,7 @@ type Scheduler struct {
 
 // New gives a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, waiting: queue{lastOf: map[int]*list.Element{}}, filling: map[digest]bool{}}
+	s := &Scheduler{config: config, waiting: queue{lastOf: map[turn]*list.Element{}}, filling: map[digest]bool{}}
 	for _, c := range config.Caches {
 		s.caches = append(s.caches, newCache(c.Blocks, c.Window))
 	}
@@ -101,7 +101,7 @@ func New(config Config) *Scheduler {
 	return s
 }
 
-// Add queues the sequences of one request. Each must need a score or a token.
+// Add queues the sequences of one request. They share a priority, and each must need a score or a token.
 //
 // Requests take turns in rounds, beginning with the next one. A turn is a quarter
 // of a batch, so a small request stays whole, and a long list keeps nobody waiting for all of it.
@@ -157,9 +157,13 @@ func (s *Scheduler) Plan() []Chunk {
 		s.endAtLimit(q)
 	}
 	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
+	for _, q := range s.running {
+		s.slide(q)
+	}
+	s.makeWay()
 	decoding := 0
 	for _, q := range s.running {
-		if s.slide(q); q.computed >= q.prompt && q.target()-q.computed == 1 {
+		if q.computed >= q.prompt && q.target()-q.computed == 1 {
 			decoding++
 		}
 	}
@@ -189,7 +193,7 @@ func (s *Scheduler) endAtLimit(q *Seq) {
 }
 
 // advance gives each running sequence its next chunk, and takes the blocks for
-// that from the youngest if it must.
+// that from the last if it must.
 func (s *Scheduler) advance() {
 	for i := 0; i < len(s.running) && s.tokens > 0 && s.outputs > 0; {
 		q := s.running[i]
@@ -199,8 +203,7 @@ func (s *Scheduler) advance() {
 		}
 		chunk := s.nextChunk(q)
 		if !s.hasBlocksFor(chunk) {
-			s.restart(len(s.running) - 1)
-			s.totals.Preemptions++
+			s.preemptLast()
 			continue
 		}
 		s.commit(chunk)
@@ -245,7 +248,8 @@ func (s *Scheduler) admit() {
 // start gives a waiting sequence a slot, a state, and the blocks that lookUp found for it. It returns the state to start from.
 func (s *Scheduler) start(q *Seq, found hit) (from int) {
 	s.waiting.remove(q)
-	s.running, s.waiting.current = append(s.running, q), max(s.waiting.current, q.round)
+	s.addRunning(q)
+	s.waiting.current = max(s.waiting.current, q.round)
 	last := len(s.slots) - 1
 	q.state, q.slot, s.slots = running, s.slots[last], s.slots[:last]
 	for group, c := range s.caches {

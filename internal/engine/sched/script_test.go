@@ -13,7 +13,7 @@ import (
 // TestScripts runs the files in testdata, whose commands are:
 //
 //	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [headroom=] [long-after=] [no-prefix-cache]
-//	add id= prompt= new= [first=] [turn=] [salt=] [score] [count=]   the prompt counts up from first, and jumps at position turn
+//	add id= prompt= new= [first=] [turn=] [salt=] [score] [priority=] [count=]   the prompt counts up from first, and jumps at position turn
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
 //	reset   empties the prefix cache
@@ -51,7 +51,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 	case "add":
 		request := make([]*Seq, arg("count", 1))
 		for i := range request {
-			q := &Seq{ID: arg("id", 0) + i, Tokens: count(arg("first", 0), arg("prompt", 0)), Score: d.HasArg("score")}
+			q := &Seq{ID: arg("id", 0) + i, Tokens: count(arg("first", 0), arg("prompt", 0)), Score: d.HasArg("score"), Priority: arg("priority", 0)}
 			for at := arg("turn", len(q.Tokens)); at < len(q.Tokens); at++ {
 				q.Tokens[at] += 1000 * q.ID
 			}

@@ -14,7 +14,8 @@ type Seq struct {
 	Score  bool   // Each token of the prompt but the first needs a score.
 	Salt   string // Sequences share blocks only if they share this.
 
-	Certain bool // No token can end it before Limit.
+	Priority int  // The lowest goes first.
+	Certain  bool // No token can end it before Limit.
 
 	state    state
 	prompt   int // The prompt's length.

@@ -222,9 +222,9 @@ func (s *simulation) alone(q *Seq) []int {
 func TestRandomWorkloads(t *testing.T) {
 	var preemptions, hits int64
 	var copied, tails int
-	for seed := range uint64(800) {
+	for seed := range uint64(1000) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1)
+			s := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1, 1+int(seed/800)*2)
 			preemptions, hits = preemptions+s.Stats().Preemptions, hits+s.Stats().PrefixHits
 			copied, tails = copied+s.copied, tails+s.tails
 		})
@@ -234,7 +234,7 @@ func TestRandomWorkloads(t *testing.T) {
 	}
 }
 
-func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool) *simulation {
+func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities int) *simulation {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
 		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
@@ -265,6 +265,9 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool) *simulation {
 			before := len(seqs)
 			for range 1 + r.IntN(2)*r.IntN(5) {
 				seqs = append(seqs, randomSeq(r, seqs, longest))
+			}
+			for _, q := range seqs[before:] {
+				q.Priority = -before % priorities
 			}
 			s.Add(seqs[before:]...)
 		case action == 5 && len(seqs) > 0:

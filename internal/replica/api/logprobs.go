@@ -1,6 +1,7 @@
 package api
 
 import (
+	"math"
 	"strconv"
 	"strings"
 
@@ -14,11 +15,15 @@ import (
 // leastLogprob stands for an impossible token, as in OpenAI's API: JSON has no infinity.
 const leastLogprob = -9999
 
-func finite(logprob float32) float64 {
-	if logprob > leastLogprob { // False for NaN too.
-		return float64(min(logprob, 0))
+// finite gives a number for a reply. Rounding may leave a logprob just above 0, where only a logit can be.
+func (g *generation) finite(logprob float32) float64 {
+	switch {
+	case !(logprob > leastLogprob): // So is NaN.
+		return leastLogprob
+	case g.server.text.options.GivesLogits():
+		return float64(min(logprob, math.MaxFloat32))
 	}
-	return leastLogprob
+	return float64(min(logprob, 0))
 }
 
 // alternatives gives the n likeliest. The engine may have been asked for more, for another form.
@@ -34,10 +39,10 @@ func (g *generation) label(id int) string {
 
 func (g *generation) appendScores(all []openai.Scores, results []device.Result, n int) []openai.Scores {
 	for _, r := range results {
-		scores := openai.Scores{{ID: r.Token, Logprob: finite(r.Logprob), Rank: r.Rank, DecodedToken: g.label(r.Token)}}
+		scores := openai.Scores{{ID: r.Token, Logprob: g.finite(r.Logprob), Rank: r.Rank, DecodedToken: g.label(r.Token)}}
 		for i, c := range alternatives(r, n) {
 			if c.Token != r.Token {
-				scores = append(scores, openai.Score{ID: c.Token, Logprob: finite(c.Logprob), Rank: i + 1, DecodedToken: g.label(c.Token)})
+				scores = append(scores, openai.Score{ID: c.Token, Logprob: g.finite(c.Logprob), Rank: i + 1, DecodedToken: g.label(c.Token)})
 			}
 		}
 		all = append(all, scores)
@@ -57,7 +62,7 @@ func (g *generation) addPromptLogprobs(out *openai.CompletionLogprobs, p prompt,
 func (g *generation) addLogprobs(out *openai.CompletionLogprobs, scores []device.Result, offsets []int, start int) {
 	for i, r := range scores {
 		out.Tokens = append(out.Tokens, g.label(r.Token))
-		out.TokenLogprobs = append(out.TokenLogprobs, new(finite(r.Logprob)))
+		out.TokenLogprobs = append(out.TokenLogprobs, new(g.finite(r.Logprob)))
 		out.TopLogprobs = append(out.TopLogprobs, g.topByLabel(r))
 		out.TextOffset = append(out.TextOffset, start+offsets[i])
 	}
@@ -66,11 +71,11 @@ func (g *generation) addLogprobs(out *openai.CompletionLogprobs, scores []device
 // topByLabel holds a token and its alternatives. Of two with one label the
 // likelier stays, since harnesses take the greatest value to be the greedy choice's.
 func (g *generation) topByLabel(r device.Result) map[string]float64 {
-	top := map[string]float64{g.label(r.Token): finite(r.Logprob)}
+	top := map[string]float64{g.label(r.Token): g.finite(r.Logprob)}
 	for _, c := range alternatives(r, *g.top) {
 		label := g.label(c.Token)
-		if known, ok := top[label]; !ok || finite(c.Logprob) > known {
-			top[label] = finite(c.Logprob)
+		if known, ok := top[label]; !ok || g.finite(c.Logprob) > known {
+			top[label] = g.finite(c.Logprob)
 		}
 	}
 	return top
@@ -89,7 +94,7 @@ func (g *generation) chatTokens(scores []device.Result) []openai.ChatToken {
 }
 
 func (g *generation) chatToken(id int, logprob float32) openai.ChatToken {
-	token := openai.ChatToken{Token: g.label(id), Logprob: finite(logprob), Bytes: []int{}}
+	token := openai.ChatToken{Token: g.label(id), Logprob: g.finite(logprob), Bytes: []int{}}
 	for _, b := range g.server.text.tokenizer.Bytes(id) {
 		token.Bytes = append(token.Bytes, int(b))
 	}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"math"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/hf"
@@ -34,6 +35,22 @@ func TestARequestWinsOverReturnTokensAsTokenIDs(t *testing.T) {
 	const request = `{"prompt": "x", "max_tokens": 1, "logprobs": 0`
 	s.expect(completions, request+`}`, `{"choices": [{"text": "a", "logprobs": {"tokens": ["token_id:97"]}}]}`)
 	s.expect(completions, request+`, "return_tokens_as_token_ids": false}`, `{"choices": [{"logprobs": {"tokens": ["a"]}}]}`)
+}
+
+func TestPriorityReachesTheEngineFromEveryRoute(t *testing.T) {
+	const messages = `"messages": [{"role": "user", "content": "x"}], "max_tokens": 1`
+	for path, fields := range map[string]string{completions: `"prompt": "x"`, "/v1/chat/completions": messages, "/v1/messages": messages, "/v1/responses": `"input": "x"`} {
+		p := saying("a", hftest.EOS)
+		scripted(t, p).expect(path, `{"priority": -7, `+fields+`}`, `{}`)
+		equal(t, path, p.requests[0].Priority, -7)
+	}
+}
+
+func TestOnlyALogitMayBeAboveZero(t *testing.T) {
+	for mode, want := range map[string]float64{"processed_logprobs": 0, "raw_logits": 2.5} {
+		g := generation{server: &server{text: &Text{options: options.Options{LogprobsMode: mode}}}}
+		equal(t, mode, []float64{g.finite(2.5), g.finite(float32(math.Inf(-1)))}, []float64{want, leastLogprob})
+	}
 }
 
 func TestTheUsersDefaultsAndTokenCap(t *testing.T) {

@@ -59,6 +59,7 @@ func (s *server) request(spec *generationSpec) engine.Request {
 		Allowed:        spec.AllowedTokenIDs,
 		Logprobs:       larger(spec.top, spec.OutputLogprobs),
 		PromptLogprobs: larger(spec.promptTop, spec.PromptLogprobs),
+		Priority:       spec.Priority,
 		CacheSalt:      spec.CacheSalt,
 	}
 	if !spec.IgnoreEOS || spec.language != nil {

@@ -47,6 +47,7 @@ type group struct {
 	world    *collective.Group
 	ranks    []*rank
 	memory   arena
+	logprobs device.LogprobsMode
 	advanced func() // May be nil.
 
 	executor
@@ -77,6 +78,7 @@ func Open(config device.Config) (device.Group, error) {
 		rules:    layout.CPU{DType: config.Plan.DType},
 		kernels:  kernels,
 		world:    collective.New(local, world, config.Peers),
+		logprobs: config.Logprobs,
 		advanced: config.Advanced,
 		queued:   make(chan *step, inFlight),
 		finished: make(chan *step, inFlight),

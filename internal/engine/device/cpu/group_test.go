@@ -151,11 +151,12 @@ func TestLogitsThatAreNotNumbersStillGiveAToken(t *testing.T) {
 		for _, pattern := range [][]float32{{nan}, {inf}, {-inf}, {nan, 1}, {1, nan}, {1, inf}} {
 			for _, s := range []device.Sampling{{}, {Temperature: 1, TopP: 1}, {Temperature: 1e-45, TopK: 3, TopP: 0.5, MinP: 0.1, Draw: 0.9}} {
 				logits := slices.Repeat(pattern, 700)
-				result := device.Result{Token: choose(set, slices.Clone(logits), &s)}
+				token, _ := choose(set, slices.Clone(logits), &s)
+				result := device.Result{Token: token}
 				if result.Token < 0 || result.Token >= len(logits) {
 					t.Fatalf("%s, logits %v, %+v: token %d", set.Name, pattern, s, result.Token)
 				}
-				if describe(set, &result, logits, 5); len(result.Top) != 5 {
+				if describe(set, &result, logits, 5, device.LogprobsMode{}); len(result.Top) != 5 {
 					t.Errorf("%s, logits %v: %d alternatives, want 5", set.Name, pattern, len(result.Top))
 				}
 			}

@@ -33,25 +33,69 @@ func (r *rank) Sample(logits device.Buffer, shares []layout.Span) {
 func (g *group) answer(w *worker, i int) {
 	out, result := &g.step.Outputs[i], &g.step.results[i]
 	*result = device.Result{Token: out.Target, Top: result.Top[:0]}
+	var kept int
 	if !out.Score {
-		logits, s := g.logits(w, i), &out.Sampling
-		for _, bias := range s.Bias {
-			logits[bias.Token] += bias.Value
-		}
-		if s.Penalized() {
-			g.slots.penalize(logits, out.Slot, s)
-		}
-		if out.Masked {
-			result.Token = chooseAmong(g.kernels, logits, s, g.mask(i))
-		} else {
-			result.Token = choose(g.kernels, logits, s)
-		}
-		if g.slots.last[out.Slot] = result.Token; s.Penalized() {
-			g.slots.count(out.Slot, result.Token)
-		}
+		result.Token, kept = g.sample(w, i)
 	}
-	if out.Logprobs {
-		describe(g.kernels, result, g.logits(w, i), out.Top)
+	switch {
+	case out.Logprobs && g.logprobs.Processed && !out.Score:
+		logits := g.adjusted(w, i)
+		process(g.kernels, logits, &out.Sampling, kept, result.Token)
+		describe(g.kernels, result, logits, out.Top, g.logprobs)
+	case out.Logprobs:
+		describe(g.kernels, result, g.logits(w, i), out.Top, g.logprobs)
+	}
+	if out.Score {
+		return
+	}
+	if g.slots.last[out.Slot] = result.Token; out.Sampling.Penalized() {
+		g.slots.count(out.Slot, result.Token)
+	}
+}
+
+// sample picks the token of output i. A masked output gets one of its mask's, even if none of their logits is a number.
+// For processed logprobs, it also counts the likeliest tokens that the rules kept, where 0 means all.
+func (g *group) sample(w *worker, i int) (token, kept int) {
+	out, row := &g.step.Outputs[i], g.adjusted(w, i)
+	token, threshold := choose(g.kernels, row, &out.Sampling)
+	if kept = out.Sampling.TopK; threshold > 0 && out.Logprobs && g.logprobs.Processed {
+		kept = g.kernels.CountAbove(row, threshold)
+	}
+	if !out.Masked {
+		return token, kept
+	}
+	if mask := g.mask(i); !mask.Has(token) {
+		word := max(slices.IndexFunc(mask, func(word uint32) bool { return word != 0 }), 0)
+		token = min(32*word+bits.TrailingZeros32(mask[word]), len(row)-1)
+	}
+	return token, kept
+}
+
+// adjusted gives the logits of output i after its bias, its penalties and its mask.
+func (g *group) adjusted(w *worker, i int) []float32 {
+	out, logits := &g.step.Outputs[i], g.logits(w, i)
+	for _, bias := range out.Sampling.Bias {
+		logits[bias.Token] += bias.Value
+	}
+	if out.Sampling.Penalized() {
+		g.slots.penalize(logits, out.Slot, &out.Sampling)
+	}
+	if out.Masked {
+		applyMask(logits, g.mask(i))
+	}
+	return logits
+}
+
+// process turns adjusted logits into those that a token was drawn from, when the rules kept so many of the likeliest.
+func process(k *kernel.Set, logits []float32, s *device.Sampling, kept, token int) {
+	if s.Temperature == 0 {
+		return
+	}
+	drawn := logits[token] // Rounding may have ranked its weight otherwise than its logit.
+	keepLikeliest(k, logits, kept, k.Max(logits))
+	logits[token] = drawn
+	for i := range logits {
+		logits[i] /= s.Temperature
 	}
 }
 
@@ -72,10 +116,14 @@ func (g *group) mask(i int) device.Mask {
 }
 
 // describe adds the logprobs to a result. It overwrites logits.
-func describe(k *kernel.Set, result *device.Result, logits []float32, top int) {
+func describe(k *kernel.Set, result *device.Result, logits []float32, top int, mode device.LogprobsMode) {
 	logit, peak := logits[result.Token], k.Max(logits)
 	result.Rank = 1 + k.CountAbove(logits, logit)
 	result.Top = likeliest(k, result.Top, logits, top)
+	if mode.Logits {
+		result.Logprob = logit
+		return
+	}
 	logSum := float32(math.Log(exponentiate(k, logits, peak, 1)))
 	result.Logprob = logit - peak - logSum
 	for i := range result.Top {
@@ -105,22 +153,29 @@ func likeliest(k *kernel.Set, best []device.Candidate, logits []float32, n int) 
 	return best
 }
 
-// choose picks a token, even if no logit is a number. It overwrites logits.
-func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
+// keepLikeliest drops all but the n likeliest tokens and those tied with them. An n of 0 keeps all.
+func keepLikeliest(k *kernel.Set, logits []float32, n int, peak float32) {
+	if n <= 0 || n >= len(logits) {
+		return
+	}
+	// The least logit with fewer than n above it is the nth.
+	nth := bisect(minusInfinity, peak, func(threshold float32) bool { return k.CountAbove(logits, threshold) < n })
+	for i, logit := range logits {
+		if logit < nth {
+			logits[i] = minusInfinity
+		}
+	}
+}
+
+// choose picks a token, even if no logit is a number. Above temperature 0 it turns
+// logits into weights, and draws from those above the threshold that it gives.
+func choose(k *kernel.Set, logits []float32, s *device.Sampling) (token int, threshold float32) {
 	var room [1]device.Candidate
 	best := likeliest(k, room[:0], logits, 1)[0]
 	if s.Temperature == 0 {
-		return best.Token
+		return best.Token, 0
 	}
-	if 0 < s.TopK && s.TopK < len(logits) {
-		// The least logit with fewer than k above it is the kth.
-		kth := bisect(minusInfinity, best.Logprob, func(threshold float32) bool { return k.CountAbove(logits, threshold) < s.TopK })
-		for i, logit := range logits {
-			if logit < kth {
-				logits[i] = minusInfinity
-			}
-		}
-	}
+	keepLikeliest(k, logits, s.TopK, best.Logprob)
 	// The likeliest token's weight is now exactly 1.
 	exponentiate(k, logits, best.Logprob, min(1/s.Temperature, math.MaxFloat32))
 	weights, threshold := logits, max(below(min(s.MinP, 1)), 0)
@@ -129,16 +184,16 @@ func choose(k *kernel.Set, logits []float32, s *device.Sampling) int {
 		threshold = max(threshold, below(bisect(threshold, 1, func(threshold float32) bool { return mass(k, weights, threshold) < share })))
 	}
 	if token, ok := draw(k, weights, threshold, float64(s.Draw)*mass(k, weights, threshold)); ok {
-		return token
+		return token, threshold
 	}
-	return best.Token
+	return best.Token, threshold
 }
 
 // allForbidden is the logits of a mask's word that allows no token.
 var allForbidden = slices.Repeat([]float32{minusInfinity}, 32)
 
-// chooseAmong picks one of a mask's tokens, even if none of their logits is a number. It overwrites logits.
-func chooseAmong(k *kernel.Set, logits []float32, s *device.Sampling, mask device.Mask) int {
+// applyMask drops the tokens that a mask forbids.
+func applyMask(logits []float32, mask device.Mask) {
 	for i, word := range mask {
 		some := logits[32*i : min(32*i+32, len(logits))]
 		if word == 0 { // As most are, outside free text.
@@ -149,12 +204,6 @@ func chooseAmong(k *kernel.Set, logits []float32, s *device.Sampling, mask devic
 			some[bits.TrailingZeros32(forbidden)] = minusInfinity
 		}
 	}
-	token := choose(k, logits, s)
-	if !mask.Has(token) {
-		word := max(slices.IndexFunc(mask, func(word uint32) bool { return word != 0 }), 0)
-		token = min(32*word+bits.TrailingZeros32(mask[word]), len(logits)-1)
-	}
-	return token
 }
 
 // draw finds the first weight above threshold at which their running sum exceeds target.

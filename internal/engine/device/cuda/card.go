@@ -68,6 +68,10 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	c.sets = map[setKey]any{}
 	c.byFormat = map[variant]*formatKernels{}
 	c.startLoading(c.variant, c.modules(c.variant))
+	if mode := c.group.config.Logprobs; mode.Processed || mode.Logits {
+		v, m := c.modeModule(c.variant, mode)
+		c.startLoading(v, []module{m})
+	}
 
 	if err := c.context.Do(c.allocate); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/dtype"
+	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -73,6 +74,17 @@ func TestKernelsCompile(t *testing.T) {
 			for _, m := range modules {
 				checkCompiles(t, compiler, v, m, c.arch)
 			}
+		})
+	}
+}
+
+func TestLogprobsModeKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	for arch, mode := range map[int]device.LogprobsMode{80: {Logits: true}, 90: {Processed: true}, 120: {Processed: true, Logits: true}} {
+		t.Run(fmt.Sprint(arch), func(t *testing.T) {
+			t.Parallel()
+			v, m := new(kernels).modeModule(compiler.variantFor(arch, 0, dtype.BFloat16), mode)
+			checkCompiles(t, compiler, v, m, arch)
 		})
 	}
 }

@@ -1,8 +1,11 @@
 package cuda
 
 import (
+	"fmt"
+
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
 
@@ -38,6 +41,7 @@ type kernels struct {
 	swiglu                             *nvidia.Kernel // Only on Hopper.
 	bestOfShare, packShare, commit     *nvidia.Kernel
 	setHistory, sample, sampleMasked   *nvidia.Kernel
+	sampleInMode                       *nvidia.Kernel // Only with a LogprobsMode other than the default.
 }
 
 // module is a file of kernels, and where each is kept once it is loaded.
@@ -68,6 +72,12 @@ func (k *kernels) modules(v variant) []module {
 		modules = append(modules, module{"hopper_swiglu.cu", swigluShared, named{"swiglu": &k.swiglu}})
 	}
 	return modules
+}
+
+// modeModule gives the file that samples in a mode of logprobs other than the default, and its variant.
+func (k *kernels) modeModule(v variant, mode device.LogprobsMode) (variant, module) {
+	v.defines = fmt.Sprintf("PROCESSED=%t LOGITS=%t", mode.Processed, mode.Logits)
+	return v, module{"sample_mode.cu", 0, named{"sampleInMode": &k.sampleInMode}}
 }
 
 // load compiles or recalls the files, side by side, and loads them.

@@ -34,7 +34,9 @@ func (o *ops) sample() {
 // this card's range of the whole rows, and their answers go to results.
 func (c *card) launchSample(logits, results nvidia.Address, wholeRows layout.Span) {
 	kernel := c.sample
-	if c.shape.masked {
+	if c.sampleInMode != nil {
+		kernel = c.sampleInMode
+	} else if c.shape.masked {
 		kernel = c.sampleMasked
 	}
 	c.launch(kernel, nvidia.Grid{X: c.shape.rows[layout.PerOutput], Threads: sampleThreads}, logits, layout.Padded(c.vocab()), c.vocab(),

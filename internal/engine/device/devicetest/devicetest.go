@@ -50,6 +50,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 				t.Run("Rescale", s.rescale)
 				t.Run("Sample", s.sample)
 				t.Run("Sample-masks", s.masks)
+				t.Run("Logprobs-modes", s.modes)
 				t.Run("Pending-masks", s.pendingMasks)
 			}
 			if dt == dtype.Float32 {
@@ -116,6 +117,7 @@ type shape struct {
 	ranks  int
 
 	fp8Cache bool
+	logprobs device.LogprobsMode
 
 	tokens, context, blocks int // Each has a default.
 

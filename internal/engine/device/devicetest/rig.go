@@ -21,6 +21,7 @@ type rig struct {
 	random *rand.Rand
 	model  model
 	layers []arch.Attention
+	mode   device.LogprobsMode
 	plan   plan.Plan
 	group  device.Group
 	ranks  []device.Rank
@@ -41,7 +42,7 @@ var greedy = device.Sampling{Repetition: 1, TopP: 1}
 
 func (s suite) newRig(t *testing.T, c shape) *rig {
 	t.Helper()
-	r := &rig{suite: s, t: t, random: rand.New(rand.NewPCG(1, 2)), model: c.model, layers: c.layers, failed: map[string]int{}}
+	r := &rig{suite: s, t: t, random: rand.New(rand.NewPCG(1, 2)), model: c.model, layers: c.layers, mode: c.logprobs, failed: map[string]int{}}
 	r.plan = plan.Plan{
 		DType:       s.dtype,
 		FP8Cache:    c.fp8Cache,
@@ -62,7 +63,7 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 		c.adjust(&r.plan, r.rules())
 	}
 	var err error
-	r.group, err = s.open(device.Config{Plan: r.plan, Local: plan.Span{Len: c.ranks}, Env: s.Env})
+	r.group, err = s.open(device.Config{Plan: r.plan, Local: plan.Span{Len: c.ranks}, Logprobs: c.logprobs, Env: s.Env})
 	r.must(err)
 	t.Cleanup(func() {
 		if err := r.group.Close(); err != nil {

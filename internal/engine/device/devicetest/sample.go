@@ -189,25 +189,31 @@ func (r *rig) sampleStep(batch *device.Batch, of []*sampler, logprobs bool) {
 			if err := odds[i].allow(result.Token, out.Sampling.Draw); err != nil {
 				r.fail(op, batch, "output %d: %v", i, err)
 			}
-			if s.Penalized() {
-				s.counts[result.Token]++
-			}
 		}
-		if err := s.checkLogprobs(out, result); err != nil {
-			r.fail("Sample's logprobs", batch, "output %d: %v", i, err)
+		if err := s.checkLogprobs(odds[i], r.mode, out, result); err != nil {
+			r.fail("The logprobs of "+op, batch, "output %d: %v", i, err)
+		}
+		if !out.Score && s.Penalized() {
+			s.counts[result.Token]++
 		}
 	}
 }
 
-func (s *sampler) checkLogprobs(out device.Output, got device.Result) error {
+func (s *sampler) checkLogprobs(o odds, mode device.LogprobsMode, out device.Output, got device.Result) error {
 	if !out.Logprobs {
 		return nil
+	}
+	if mode.Processed && !out.Score {
+		return s.checkProcessed(o, mode, out, got)
 	}
 	total, rank := 0.0, 1
 	for _, logit := range s.logits {
 		if total += math.Exp(float64(logit)); logit > s.logits[got.Token] {
 			rank++
 		}
+	}
+	if mode.Logits {
+		total = 1
 	}
 	if got.Rank != rank {
 		return fmt.Errorf("token %d has rank %d, want %d", got.Token, got.Rank, rank)

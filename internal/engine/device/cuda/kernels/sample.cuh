@@ -168,13 +168,14 @@ template <class Weigh> INLINE int draw(const Row &row, Weigh weigh, float share)
   return drawn;
 }
 
-INLINE int choose(const Row &row, const Output &output) {
+// Unless it chooses greedily, it sets least to the least logit that the rules keep.
+INLINE int choose(const Row &row, const Output &output, float &least) {
   u64 best = row.best(~u64(0));
   float top = valueOf(best >> 32);
   if (output.temperature == 0 || !isfinite(top)) return idOf(best);
 
   float scale = LOG2_E / output.temperature;
-  float least = top + log2f(output.minP) / scale; // Every rule comes down to a least logit.
+  least = top + log2f(output.minP) / scale;
   auto odds = [&](float x) { return x >= least ? fastExp2((x - top) * scale) : 0; };
   if (output.topK > 0 && output.topK < row.vocab)
     least = fmaxf(least, threshold(row, [](float) { return 1u; }, [&](u64 n) { return min(u64(output.topK), n) - 1; }));
@@ -185,13 +186,31 @@ INLINE int choose(const Row &row, const Output &output) {
   return draw(row, [&](float x) { return __float2ull_rn(odds(x) * 0x1p32f); }, output.draw);
 }
 
-INLINE void report(const Row &row, int token, int alternatives, Result &result) {
+// Chooses as choose does from a row with these logits, and leaves in them those that the token was drawn from.
+// The penalties are applied once and stored, so that rounding can't put a token on both sides of the least.
+INLINE int chooseAndProcess(float *logits, Row row, const Output &output) {
+  for (int id = threadIdx.x; id < row.vocab; id += THREADS)
+    logits[id] = row.allowed(id) & 1 ? row.adjust(logits[id], row.seen ? row.seen[id] : 0) : MINUS_INFINITY;
+  row.seen = nullptr;
+  __syncthreads();
+  float least = MINUS_INFINITY;
+  int token = choose(row, output, least);
+  __syncthreads();
+  if (output.temperature != 0)
+    for (int id = threadIdx.x; id < row.vocab; id += THREADS)
+      logits[id] = logits[id] >= least ? logits[id] / output.temperature : MINUS_INFINITY;
+  return token;
+}
+
+// With AS_LOGITS, it reports the logits themselves in place of logprobs.
+template <bool AS_LOGITS> INLINE void report(const Row &row, int token, int alternatives, Result &result) {
   u64 best = row.best(~u64(0));
   float top = valueOf(best >> 32), chosen = row.logits[token], sum = 0;
   int likelier = 0;
   row.each([&](int, float x) { sum += fastExp2((x - top) * LOG2_E), likelier += x > chosen; });
   float logSum = logf(acrossBlock(sum, 0.f, Plus()));
   likelier = acrossBlock(likelier, 0, Plus());
+  if (AS_LOGITS) top = logSum = 0;
   if (threadIdx.x == 0) result.chosen.logprob = chosen - top - logSum, result.rank = likelier + 1;
   for (int i = 0; i < alternatives; i++) {
     if (i > 0) best = row.best(best);
@@ -218,7 +237,7 @@ INLINE void remember(const Output &output, int token, Seen *seen, int *lastSampl
 
 // Answers each output from its row of logits. With several cards, cardResults is where this one leaves its
 // results for commit, and the rows are those of the outputs whose whole is in [first, first + count).
-template <bool MASKED>
+template <bool MASKED, bool AS_PROCESSED = false, bool AS_LOGITS = false>
 INLINE void answer(const Step *step, float *logits, int stride, int vocab, Seen *histories, const unsigned *masks,
                    int *lastSampled, Result *cardResults, int first, int count) {
   awaitInputs();
@@ -232,7 +251,7 @@ INLINE void answer(const Step *step, float *logits, int stride, int vocab, Seen 
   int token = output.target;
   if (token < 0) {
     Seen *seen = historyOf(output, histories, stride);
-    // Each bias trades places with the logit that it changes, which logprobs need back.
+    // Each bias trades places with the logit that it changes, which raw logprobs need back.
     Bias *biases = step->biases + output.firstBias;
     for (int i = threadIdx.x; i < output.biases; i += THREADS) {
       float plain = logits[biases[i].token];
@@ -240,11 +259,17 @@ INLINE void answer(const Step *step, float *logits, int stride, int vocab, Seen 
     }
     __syncthreads();
     const unsigned *mask = MASKED ? maskOf(output, masks, vocab) : nullptr;
-    token = choose(Row{logits, vocab, seen, output.repetition, output.frequency, output.presence, mask}, output);
-    for (int i = threadIdx.x; i < output.biases; i += THREADS) logits[biases[i].token] = biases[i].value;
+    Row adjusted{logits, vocab, seen, output.repetition, output.frequency, output.presence, mask};
+    if (AS_PROCESSED && output.top >= 0) {
+      token = chooseAndProcess(logits, adjusted, output);
+    } else {
+      float least;
+      token = choose(adjusted, output, least);
+      for (int i = threadIdx.x; i < output.biases; i += THREADS) logits[biases[i].token] = biases[i].value;
+    }
     if (threadIdx.x == 0 && !cardResults) remember(output, token, seen, lastSampled);
     __syncthreads();
   }
   if (threadIdx.x == 0) result.chosen.token = token;
-  if (output.top >= 0) report(Row{logits, vocab}, token, output.top, result);
+  if (output.top >= 0) report<AS_LOGITS>(Row{logits, vocab}, token, output.top, result);
 }
