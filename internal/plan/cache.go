@@ -158,11 +158,15 @@ func (p planner) mixesCaches() bool {
 
 // batchShare is the bytes that a batch's windows and states should have on a rank, beyond the least
 // that they can run in. They should have as many as one context's full attention, if they can use them.
+// But a window gets no more tokens than the context has, so that it never makes that shorter than full attention would.
 func (p planner) batchShare(b layout.Batch, context int) int64 {
 	const modestBatch = 64 // Room for more isn't worth a shorter context, unless it was asked for.
 	b.Seqs = cmp.Or(p.opts.MaxNumSeqs, min(b.Seqs, modestBatch))
 	r := p.batchRange(b, context)
 	r.least.States, _ = p.statesFor(max(p.opts.MaxNumSeqs, 1))
+	for i, c := range r.most.Caches {
+		r.most.Caches[i].Blocks = min(c.Blocks, layout.BlocksFor(context))
+	}
 	least, most := p.mostCacheBytes(r.least.withoutFull()), p.mostCacheBytes(r.most.withoutFull())
 	return max(min(p.mostCacheBytes(r.least)-least, most)-least, 0)
 }

@@ -191,16 +191,17 @@ func (p planner) chooseContext(empty []Device) int {
 	if p.opts.MaxModelLen > 0 {
 		return p.opts.MaxModelLen
 	}
-	if p.mixesCaches() {
-		p.limit = math.MaxInt64 // A batch that the limit had cut would leave its share to the context.
-	}
 	short, _ := p.fit(empty, p.shortestContext())
-	pinned := p
+	uncut, pinned := short, p
+	if unlimited := p; p.mixesCaches() {
+		unlimited.limit = math.MaxInt64 // A batch that the limit had cut would leave its share to the context.
+		uncut, _ = unlimited.fit(empty, p.shortestContext())
+	}
 	if pinned.opts.MaxNumBatchedTokens = short.MaxTokens; !p.recurrent() {
 		pinned.opts.MaxNumSeqs = short.MaxSeqs
 	}
 	return max(p.shortestContext(), p.longest(func(context int) bool {
-		pinned.setAside = p.batchShare(short.Batch(), context)
+		pinned.setAside = p.batchShare(uncut.Batch(), context)
 		return pinned.fits(empty, context)
 	}))
 }

@@ -165,6 +165,32 @@ func TestStatesCountAsKV(t *testing.T) {
 	}
 }
 
+// A window only ever saves memory, so it mustn't cost a model any of its default context.
+func TestWindowsNeverShortenTheDefaultContext(t *testing.T) {
+	const layers, positions = 32, 1 << 20
+	context := func(opts options.Options, devices string, within int64, windows ...int) int {
+		p, err := MakeWithin(llama(layers, 4096, 14336, 32, 8, 32000, positions, dtype.BFloat16, windows...), opts, parseDevices(devices), within)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return p.MaxModelLen
+	}
+	for _, devices := range []string{"cuda:0 24GiB", "cuda:0 80GiB", "cpu 32GiB"} {
+		for _, opts := range []options.Options{{}, {MaxNumSeqs: 256}, {KVCacheMemoryBytes: 4 * bytesize.GiB}} {
+			for _, within := range []int64{0, bytesize.TiB} {
+				// A second group has block tables of its own, which take the room of a few blocks.
+				least := context(opts, devices, within, 0) * 99 / 100
+				for _, windows := range [][]int{{0, 0, 0, 4096}, {0, 32768}, {128, 128, 128, 0}} {
+					if got := context(opts, devices, within, windows...); got < least {
+						t.Errorf("%s, %d seqs, a cache of %d, within %d: windows of %v give a context of %d, want %d or more",
+							devices, opts.MaxNumSeqs, opts.KVCacheMemoryBytes, within, windows, got, least)
+					}
+				}
+			}
+		}
+	}
+}
+
 func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
 	for _, test := range []struct {
 		devices      string
