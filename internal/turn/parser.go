@@ -25,6 +25,10 @@ type Parser struct {
 	answered bool   // The content has begun.
 	thinking bool   // The text so far ends inside the reasoning.
 
+	// These are for a turn that is a series of messages. Each is indexed by Content and Reasoning.
+	spoken [2]bool // The kind has had some text.
+	parted [2]bool // That text's message has ended, so any more begins a new line.
+
 	// These are for a response template.
 	given  int           // How much of the text is the prompt's.
 	joined map[Kind]bool // The kinds that have had a region.
@@ -84,6 +88,7 @@ func (p *Parser) turn() {
 		case !p.answered && p.accept(reasoning.close...): // Some models close what they never opened.
 			p.markup()
 		case p.accept(reasoning.frames...):
+			p.parted = p.spoken
 		case !p.tryCalls(Content):
 			p.say(Content, p.next())
 		}
@@ -107,6 +112,9 @@ func (p *Parser) reasoning() {
 			p.say(Reasoning, p.next())
 		}
 	}
+	if format.frames != nil {
+		p.parted = p.spoken
+	}
 	if p.calls == calls {
 		p.endReasoning()
 	}
@@ -129,6 +137,10 @@ func (p *Parser) say(kind Kind, text ...byte) {
 	for _, b := range text {
 		switch {
 		case !isSpace(b):
+			if p.parted[kind] {
+				p.space = append(p.space[:0], '\n')
+			}
+			p.spoken[kind], p.parted[kind] = true, false
 			p.emit(kind, append(p.space, b)...)
 			p.space, p.trimming = p.space[:0], false
 			p.answered = p.answered || kind == Content

@@ -60,6 +60,19 @@ func TestHarmonyHasAPreambleBeforeItsCall(t *testing.T) {
 		message{Reasoning: "A", Content: "B", Calls: []string{"now {}"}})
 }
 
+// vLLM joins them so too.
+func TestHarmonysMessagesOfOneKindAreLines(t *testing.T) {
+	const next, analysis, preamble, final = "<|end|><|start|>assistant", "<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>", "<|channel|>final<|message|>"
+	for reply, want := range map[string]message{
+		analysis + "A" + next + preamble + "B" + next + final + "C":                           {Reasoning: "A", Content: "B\nC"},
+		analysis + "A" + next + preamble + "B\n" + next + analysis + "C" + next + final + "D": {Reasoning: "A\nC", Content: "B\nD"},
+		analysis + "A" + next + analysis + "B" + next + final + "C<|return|>":                 {Reasoning: "A\nB", Content: "C"},
+		preamble + next + final + "A" + next + final:                                          {Content: "A"},
+	} {
+		check(t, syntaxOf("openai", "openai_gptoss"), reply, want)
+	}
+}
+
 func TestACallEndsTheReasoningButItsMarkerAloneDoesNot(t *testing.T) {
 	check(t, syntaxOf("qwen3_coder", "qwen3"), "<think>Use <tool_call> tags.\n<tool_call><function=now></function></tool_call>",
 		message{Reasoning: "Use <tool_call> tags.", Calls: []string{"now {}"}})
