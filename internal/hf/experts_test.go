@@ -179,6 +179,22 @@ func TestAStacksExpertsMayShareAScalar(t *testing.T) {
 	same(t, places, []int{1, 3})
 }
 
+// ModelOpt quantizes gpt-oss's stacks as other matrices, and then transposes them back. The down projections are square, so
+// nothing but the packing tells.
+func TestTransposedNVFP4StacksAreRefused(t *testing.T) {
+	for _, name := range []string{"experts.gate_up_proj", "experts.down_proj"} {
+		transpose := func(t *hftest.Tensor) { t.Shape = []int64{t.Shape[0], t.Shape[2], t.Shape[1]} }
+		m := hftest.Model{Arch: "gpt_oss", Hidden: 64, Heads: 4, KVHeads: 2, FFN: 64, Experts: 4, Vocab: 264}
+		m.Edit = func(tensors []hftest.Tensor) []hftest.Tensor {
+			return changing(name, transpose)(changing(name+"_scale", transpose)(tensors))
+		}
+		dir, _ := quanttest.Named("ModelOpt NVFP4").Write(t, m)
+		if _, err := hf.Open(t.Context(), hf.Source{Model: dir}, nil); err == nil || !strings.Contains(err.Error(), name+" has the shape") {
+			t.Errorf("got %v, want a refusal of the shape of %s", err, name)
+		}
+	}
+}
+
 func TestAnExpertThatCalibrationNeverChoseHasNoInputScale(t *testing.T) {
 	m := mixture
 	m.Edit = without("experts.0.up_proj.input_scale")
