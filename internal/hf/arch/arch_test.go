@@ -110,7 +110,7 @@ func TestWindows(t *testing.T) {
 		`"model_type": "mistral"`:                         {4096, 4096, 4096},
 		`"model_type": "mistral", "sliding_window": null`: {0, 0, 0},
 		`"model_type": "phi3", "sliding_window": 2047`:    {2047, 2047, 2047},
-		`"model_type": "phi3", "sliding_window": 7, "layer_types": ["full_attention", "full_attention", "full_attention"]`: {7, 7, 7},
+		`"model_type": "phi3", "sliding_window": 7, "layer_types": ["full_attention", "sliding_attention", "full_attention"]`: {0, 7, 0},
 		`"model_type": "gemma2"`:                                                                                {4096, 0, 4096},
 		`"model_type": "gemma3_text", "sliding_window_pattern": 2`:                                              {4096, 0, 4096},
 		`"model_type": "gemma4_text", "vocab_size_per_layer_input": 100`:                                        {512, 512, 0},

@@ -24,7 +24,7 @@ var (
 		}),
 		read: func(k *keys, c *Config) {
 			s := readPartial(k, c, 1)
-			s.Attention.Window = k.window()
+			s.Windows = k.windows(s.Depth, everyLayer)
 			c.Layers = s.Layers()
 		},
 	}
