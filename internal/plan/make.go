@@ -108,6 +108,8 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 	asked, err := dtype.Parse(opts.DType)
 	if err == nil { // Otherwise it is auto.
 		p.dtype = asked
+	} else if p.dtype == dtype.Float16 && model.OverflowsFloat16 {
+		p.dtype = dtype.BFloat16
 	}
 	if p.kind == CUDA && p.dtype == dtype.Float32 {
 		if asked == dtype.Float32 {
@@ -280,8 +282,13 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 	if p.recurrent() {
 		notes = append(notes, p.statesNote(plan))
 	}
-	if _, err := dtype.Parse(p.opts.DType); err != nil && p.model.DType == dtype.Float32 && p.dtype != dtype.Float32 {
+	switch _, err := dtype.Parse(p.opts.DType); {
+	case err != nil && p.model.DType == dtype.Float32 && p.dtype != dtype.Float32:
 		notes = append(notes, fmt.Sprintf("the weights are float32, and run as %s on a GPU", p.dtype))
+	case err != nil && p.model.DType == dtype.Float16 && p.dtype != dtype.Float16:
+		notes = append(notes, fmt.Sprintf("the weights are float16, and run as %s, since this family's activations overflow float16", p.dtype))
+	case p.dtype == dtype.Float16 && p.model.OverflowsFloat16:
+		notes = append(notes, "dtype is float16, which this family's activations overflow, so replies may be nonsense: use bfloat16")
 	}
 	if plan.Caches.Blocks() < alone.Caches.Blocks() || plan.States < alone.States {
 		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Cache(), alone.Cache()))

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -187,6 +188,33 @@ func TestWindowsNeverShortenTheDefaultContext(t *testing.T) {
 					}
 				}
 			}
+		}
+	}
+}
+
+// Quantizers often save Gemma 2 and 3 as float16.
+func TestFloat16IsNeverChosenForAFamilyThatOverflowsIt(t *testing.T) {
+	for _, test := range []struct {
+		family, asked string
+		want          dtype.Type
+		note          string
+	}{
+		{"gemma2", "auto", dtype.BFloat16, "run as bfloat16"},
+		{"gemma3_text", "", dtype.BFloat16, "run as bfloat16"},
+		{"gemma3_text", "float16", dtype.Float16, "use bfloat16"},
+		{"gemma3_text", "bfloat16", dtype.BFloat16, ""},
+		{"llama", "auto", dtype.Float16, ""},
+	} {
+		var values map[string]json.RawMessage
+		_ = json.Unmarshal(fmt.Appendf(nil, `{"model_type": %q, "dtype": "float16", "num_hidden_layers": 2, "hidden_size": 64,
+			"intermediate_size": 64, "num_attention_heads": 4, "vocab_size": 64}`, test.family), &values)
+		model, err := arch.Parse(values)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, err := Make(&model, options.Options{DType: test.asked}, parseDevices("cuda:0 80GiB"))
+		if notes := strings.Join(p.Notes, "\n"); err != nil || p.DType != test.want || !strings.Contains(notes, test.note) || test.note == "" && notes != "" {
+			t.Errorf("%+v: got %s with the notes %q, %v", test, p.DType, notes, err)
 		}
 	}
 }

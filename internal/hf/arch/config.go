@@ -11,6 +11,9 @@ type Config struct {
 	Name  string     // The architecture, such as LlamaForCausalLM.
 	DType dtype.Type // What config.json says the weights are; zero if it doesn't.
 
+	// OverflowsFloat16 says that the family's trained models have activations beyond float16's range.
+	OverflowsFloat16 bool `json:",omitempty"`
+
 	// Towers names the encoders that a multimodal checkpoint has beside this, its text model: "vision" or "audio". They don't run.
 	Towers []string `json:",omitempty"`
 

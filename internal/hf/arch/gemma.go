@@ -17,7 +17,7 @@ var (
 			a.Scale, a.SoftCap = k.queryScale(), k.scalarOrZero("attn_logit_softcapping")
 			a.Rotary, s.Windows = readRotary(k, c, a.HeadDim, 0), k.windows(s.Depth, allButEvery(2))
 			k.only("use_bidirectional_attention", false)
-			c.Layers = s.Layers()
+			c.Layers, c.OverflowsFloat16 = s.Layers(), true
 		},
 	}
 
@@ -35,7 +35,7 @@ var (
 			if c.LogitCap != 0 && c.Towers != nil {
 				k.ignored("final_logit_softcapping is set")
 			}
-			c.Layers = s.Layers()
+			c.Layers, c.OverflowsFloat16 = s.Layers(), true
 			types := k.layerTypes(s.Depth, slidingAttention, allButEvery(k.size("sliding_window_pattern", 6)))
 			readLayerAttention(k, c, types, k.positive("rope_theta", 1e6), k.positive("rope_local_base_freq", 1e4))
 		},
