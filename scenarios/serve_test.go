@@ -65,7 +65,8 @@ func TestServeRefusesMistakes(t *testing.T) {
 	t.Parallel()
 	s, model := newSandbox(t), smallModel(t, 1)
 	for want, args := range map[string][]string{
-		"name a model":            {},
+		"name a model":            {""},
+		"need a model":            {"--served-model-name", "c"},
 		"named twice":             {model, model},
 		"one config file":         {model, "apps.yaml"},
 		"absent.yaml":             {"absent.yaml"},

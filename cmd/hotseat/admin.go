@@ -8,22 +8,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway"
 	"github.com/hotseat/hotseat/internal/openai"
 )
-
-func newLoadCommand() *cobra.Command {
-	return adminCommand("load", "Load an app of a running server, and wait until it is ready", nil)
-}
 
 func newUnloadCommand() *cobra.Command {
 	cmd := adminCommand("unload", "Drain an app of a running server and free its devices, until its next request", nil)
@@ -67,32 +65,52 @@ func adminCommand(action, short string, body any) *cobra.Command {
 		Args:              takes(1, 1, "the name of one app"),
 		ValidArgsFunction: onlyFirst(server.completeApp),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// An app may be named . or .., as its folder was.
-			route := "/admin/apps/" + strings.ReplaceAll(url.PathEscape(args[0]), ".", "%2E") + "/" + action
 			var app fleet.AppStatus
-			if err := server.call(cmd.Context(), http.MethodPost, route, body, &app); err != nil {
+			if err := server.call(cmd.Context(), http.MethodPost, appRoute(args[0], action), body, &app); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), whereabouts(app))
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&server.url, "url", "", "the server's `URL` (default HOTSEAT_URL, or http://127.0.0.1:8000)")
-	cmd.Flags().StringVar(&server.key, "api-key", "", "the server's `KEY` (default HOTSEAT_API_KEY or VLLM_API_KEY)")
+	server.register(cmd.Flags())
 	return cmd
+}
+
+// appRoute is the route of an action on an app, which may be named . or .., as its folder was.
+func appRoute(app, action string) string {
+	return "/admin/apps/" + strings.ReplaceAll(url.PathEscape(app), ".", "%2E") + "/" + action
 }
 
 // adminClient is a running server, as the flags name it.
 type adminClient struct{ url, key string }
 
-// call sends body as JSON, and decodes the reply into result.
-func (c *adminClient) call(ctx context.Context, method, route string, body, result any) error {
-	env := environ.Current()
-	base := cmp.Or(c.url, env.Get("HOTSEAT_URL"), "127.0.0.1:8000")
+func (c *adminClient) register(flags *pflag.FlagSet) {
+	flags.StringVar(&c.url, "url", "", "the server's `URL` (default HOTSEAT_URL, or http://127.0.0.1:8000)")
+	flags.StringVar(&c.key, "api-key", "", "the server's `KEY` (default HOTSEAT_API_KEY or VLLM_API_KEY)")
+}
+
+func (c *adminClient) baseURL() string {
+	base := cmp.Or(c.url, environ.Current().Get("HOTSEAT_URL"), "127.0.0.1:8000")
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
-	base = strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1") // As OpenAI's clients are given it.
+	return strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1") // As OpenAI's clients are given it.
+}
+
+// isLocal reports whether the server's address is this machine's, so that it likely sees the same files.
+func (c *adminClient) isLocal() bool {
+	u, err := url.Parse(c.baseURL())
+	if err != nil {
+		return false
+	}
+	ip := net.ParseIP(u.Hostname())
+	return u.Hostname() == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+}
+
+// call sends body as JSON, and decodes the reply into result.
+func (c *adminClient) call(ctx context.Context, method, route string, body, result any) error {
+	base := c.baseURL()
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return err
@@ -101,7 +119,7 @@ func (c *adminClient) call(ctx context.Context, method, route string, body, resu
 	if err != nil {
 		return err
 	}
-	if key := cmp.Or(c.key, apiKey(env)); key != "" {
+	if key := cmp.Or(c.key, apiKey(environ.Current())); key != "" {
 		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	response, err := http.DefaultClient.Do(request)
@@ -123,12 +141,17 @@ func (c *adminClient) call(ctx context.Context, method, route string, body, resu
 	return json.Unmarshal(reply, result)
 }
 
-// whereabouts says, for example, "chat: ready on cuda:0,cuda:1 and cuda:2,cuda:3".
-func whereabouts(app fleet.AppStatus) string {
-	var places []string
+// placesOf gives the devices of each of an app's replicas.
+func placesOf(app fleet.AppStatus) (places []string) {
 	for _, replica := range app.Replicas {
 		places = append(places, strings.Join(replica.Devices, ","))
 	}
+	return places
+}
+
+// whereabouts says, for example, "chat: ready on cuda:0,cuda:1 and cuda:2,cuda:3".
+func whereabouts(app fleet.AppStatus) string {
+	places := placesOf(app)
 	if len(places) == 0 {
 		return fmt.Sprintf("%s: %s", app.Name, app.State)
 	}

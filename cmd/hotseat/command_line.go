@@ -31,10 +31,11 @@ type setting struct {
 
 // commandLine is one command's words, sorted out.
 type commandLine struct {
-	cmd       *cobra.Command
-	settings  []setting
-	arguments []string
-	faults    []error
+	cmd         *cobra.Command
+	settings    []setting
+	arguments   []string
+	afterDashes int // So many of the arguments came after --.
+	faults      []error
 }
 
 // readCommandLine sets the flags of the command that args name, and gives what is left for cobra.
@@ -52,6 +53,7 @@ func readCommandLine(ctx context.Context, root *cobra.Command, args []string) (c
 		return ctx, []string{args[0], "--help"}, nil
 	}
 	line.addConfigFile()
+	line.setAsideForGuest()
 	line.apply()
 	return context.WithValue(ctx, settingsKey{}, line.settings), slices.Concat(args[:1], []string{"--"}, line.arguments), errors.Join(line.faults...)
 }
@@ -81,7 +83,7 @@ func (l *commandLine) read(words []string) {
 		word, rest := words[0], words[1:]
 		switch {
 		case word == "--":
-			l.arguments, rest = append(l.arguments, rest...), nil
+			l.arguments, l.afterDashes, rest = append(l.arguments, rest...), len(rest), nil
 		case isFlag(word):
 			rest = l.readFlag(word, rest)
 		default:

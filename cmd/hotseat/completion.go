@@ -29,6 +29,7 @@ func completeFlags(cmd *cobra.Command) {
 		"scheduling-policy":            {"fcfs", "priority"},
 		"logprobs-mode":                {"raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits"},
 		"quantization":                 {"fp8"},
+		"engine":                       {"hotseat", "vllm", "llama-server"},
 		"log-format":                   {"text", "json"},
 		"log-level":                    {"debug", "info", "warning", "error"},
 	}
@@ -62,6 +63,11 @@ func completeModel(_ *cobra.Command, _ []string, typed string) ([]string, cobra.
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 	return nil, cobra.ShellCompDirectiveFilterDirs
+}
+
+// completeCached offers the ids in the Hub's cache, and no folders.
+func completeCached(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return atHand(typed, func(string) bool { return false }), cobra.ShellCompDirectiveNoFileComp
 }
 
 func completeModelOrConfig(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -23,7 +23,6 @@ func newPsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "ps",
 		Short:             "Show who holds which device, and how much",
-		SuggestFor:        []string{"list", "status"},
 		Args:              takes(0, 0, "none"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {

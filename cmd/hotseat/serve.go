@@ -21,17 +21,19 @@ import (
 func newServeCommand() *cobra.Command {
 	var flags serveFlags
 	cmd := &cobra.Command{
-		Use:   "serve MODEL... | CONFIG.yaml",
+		Use:   "serve [MODEL... | CONFIG.yaml]",
 		Short: "Serve models over the OpenAI API",
 		Long: `Serve models over the OpenAI API.
 
 One model is loaded at once and stays loaded, as with vllm serve. Each of several
 loads on its first request, and they take turns where they don't all fit. A config
 file is Ray Serve's; the flags are its apps' defaults, and SIGHUP applies it again.
-SIGHUP also reloads the models whose files have changed.`,
+SIGHUP also reloads the models whose files have changed. With no model, the server
+starts empty, ready for hotseat load.`,
 		Example: `  hotseat serve Qwen/Qwen3-8B -tp 2
   hotseat serve Qwen/Qwen3-8B Qwen/Qwen3-14B
-  hotseat serve apps.yaml`,
+  hotseat serve apps.yaml
+  hotseat serve mosaicml/mpt-7b --engine vllm`,
 		ValidArgsFunction: completeModelOrConfig,
 		PreRunE:           flags.check,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -62,7 +64,8 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 
 	apps := fleet.New(fleet.Config{Pool: pools.For, Log: log, MinStay: time.Duration(flags.minStay), MaxWait: time.Duration(flags.maxWait)})
 	g := gateway.New(gateway.Config{
-		Fleet: apps, Base: flags.base, Log: log, Report: report, Version: version, DroppedLines: watchDrops(cmd.ErrOrStderr(), log),
+		Fleet: apps, Base: flags.base, LoadBase: flags.loadBase(args),
+		Log: log, Report: report, Version: version, DroppedLines: watchDrops(cmd.ErrOrStderr(), log),
 		APIKeys: flags.keys(), AllowedOrigins: flags.origins, NoAccessLog: flags.noAccessLog,
 		RootPath: http.RootPath, RequestTimeout: http.RequestTimeout,
 	})
@@ -75,6 +78,9 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 			return err
 		}
 		log.Info("serving", "url", url, "apps", len(file.Apps))
+		if len(args) == 0 {
+			log.Info("note", "text", "there are no models yet: add one with hotseat load MODEL")
+		}
 		for {
 			select {
 			case <-hangups:

@@ -25,6 +25,7 @@ import (
 type serveFlags struct {
 	base          fleet.App // What every app starts as.
 	models, names []string
+	engine        engineFlag
 
 	host, port, rootPath string
 	keyFile, certFile    string
@@ -45,6 +46,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.host, "host", "", "`ADDRESS` to listen on; 0.0.0.0 lets other machines in (default 127.0.0.1)")
 	flags.StringVar(&f.port, "port", "", "`PORT` to listen on, or 0 for any free one (default 8000)")
 	flags.StringArrayVar(&f.names, "served-model-name", nil, "`NAME`s that clients use for the model (default MODEL)")
+	flags.Var(&f.engine, "engine", "vllm, llama-server or the path of one, to run the model as a guest that gets the other flags (default hotseat)")
 	flags.StringArrayVar(&f.apiKeys, "api-key", nil, "`KEY`s of which a request needs one (default HOTSEAT_API_KEY or VLLM_API_KEY)")
 	flags.StringVar(&f.certFile, "ssl-certfile", "", "PEM `FILE` of the certificate chain, to serve HTTPS")
 	flags.StringVar(&f.keyFile, "ssl-keyfile", "", "PEM `FILE` of its private key, if that is kept apart")
@@ -73,12 +75,16 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 
 func (f *serveFlags) validate(args []string) error {
 	switch {
-	case len(args) == 0 || slices.Contains(args, ""):
+	case len(args) == 0 && (len(f.names) > 0 || f.engine.program != ""):
+		return errors.New("--served-model-name and --engine need a model, as in: hotseat serve Qwen/Qwen3-8B")
+	case slices.Contains(args, ""): // As from an unset variable.
 		return errors.New("name a model, several, or a config file, as in: hotseat serve Qwen/Qwen3-8B")
 	case len(args) > 1 && slices.ContainsFunc(args, config.Named):
 		return errors.New("give one config file and nothing else, or only models")
 	case len(slices.Compact(slices.Sorted(slices.Values(args)))) < len(args):
 		return errors.New("a model is named twice: for more replicas of it, use hotseat resize or a config file")
+	case f.engine.program != "" && config.Named(args[0]):
+		return errors.New("--engine is for models: in a config file, set each app's args.engine")
 	case len(f.names) > 0 && (len(args) > 1 || config.Named(args[0])):
 		return errors.New("--served-model-name is for one model: with several, set args.served_model_name in a config file")
 	}
@@ -121,7 +127,7 @@ func (f *serveFlags) wanted(args []string) (*config.File, error) {
 	if err := f.validate(args); err != nil {
 		return nil, err
 	}
-	if config.Named(args[0]) {
+	if len(args) == 1 && config.Named(args[0]) {
 		return config.Read(args[0], f.base)
 	}
 	file := &config.File{}
@@ -134,9 +140,26 @@ func (f *serveFlags) wanted(args []string) (*config.File, error) {
 		if len(args) == 1 {
 			app.MinReplicas = 1
 		}
+		if err := f.engine.host(&app); err != nil {
+			return nil, err
+		}
 		file.Apps = append(file.Apps, app)
 	}
 	return file, nil
+}
+
+// loadBase is what a model from hotseat load starts as. The flags of a server that was
+// started with one model describe that model, so only those on where it runs carry over.
+func (f *serveFlags) loadBase(args []string) fleet.App {
+	app, o := f.base, f.base.Options
+	if len(args) == 1 && !config.Named(args[0]) {
+		app.Options = options.Options{
+			Devices: o.Devices, Wait: o.Wait, LoadStallTimeout: o.LoadStallTimeout, StepTimeout: o.StepTimeout,
+			DownloadDir: o.DownloadDir, HFToken: o.HFToken,
+			DistributedExecutorBackend: o.DistributedExecutorBackend, RayAddress: o.RayAddress, Executable: o.Executable,
+		}
+	}
+	return app
 }
 
 // http is the file's settings, with the flags over them and the defaults under.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+	"unicode"
 )
 
 // table lines up columns. Nothing shows until Flush.
@@ -17,6 +18,18 @@ func newTable(out io.Writer, headings ...any) table {
 		t.row(headings...)
 	}
 	return t
+}
+
+// firstLine shortens a reason to fit a cell. The commands' --json has all of it.
+func firstLine(text string) string {
+	line := text
+	if end := strings.IndexFunc(text, unicode.IsControl); end >= 0 {
+		line = text[:end]
+	}
+	if line = fmt.Sprintf("%.100s", line); line != text {
+		line += "..."
+	}
+	return line
 }
 
 func (t table) row(cells ...any) {

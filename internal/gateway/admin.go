@@ -56,6 +56,7 @@ func (g *Gateway) admin() http.Handler {
 	}
 	handle("GET /admin/status", func(*http.Request, []byte) (any, error) { return g.config.Fleet.Status(), nil })
 	handle("GET /admin/stats", func(r *http.Request, _ []byte) (any, error) { return g.stats(r.Context()), nil })
+	handle("POST /admin/load", g.loadModel)
 	handle("PUT /admin/apps/{name...}", g.putApp)
 	handle("DELETE /admin/apps/{name...}", g.deleteApp)
 	handle("POST /admin/apps/{action...}", g.act)

@@ -24,11 +24,12 @@ import (
 
 // Config is how a gateway behaves. Only Fleet is required.
 type Config struct {
-	Fleet   *fleet.Fleet // Its apps are changed only through the gateway.
-	Base    fleet.App    // What an app from the admin API starts as.
-	Log     *slog.Logger
-	Report  func(app string) progress.Func // Gives each app its Report.
-	Version string
+	Fleet    *fleet.Fleet // Its apps are changed only through the gateway.
+	Base     fleet.App    // What an app from the admin API starts as.
+	LoadBase fleet.App    // The same, for a model that /admin/load adds.
+	Log      *slog.Logger
+	Report   func(app string) progress.Func // Gives each app its Report.
+	Version  string
 
 	DroppedLines func() int64 // Counts the lines that Log has lost, for the metrics.
 
@@ -111,6 +112,17 @@ func (g *Gateway) Apply(ctx context.Context, apps []config.App) error {
 func (g *Gateway) Put(ctx context.Context, app config.App) error {
 	g.changing.Lock()
 	defer g.changing.Unlock()
+	return g.put(ctx, app)
+}
+
+// maxAdded bounds the apps that the admin API may add, since every change plans them all.
+const maxAdded = 1024
+
+// put needs changing held.
+func (g *Gateway) put(ctx context.Context, app config.App) error {
+	if len(without(g.added, app.Name)) >= maxAdded {
+		return openai.Errorf(http.StatusConflict, "%d apps have been added to this server, which is the limit: remove one with DELETE /admin/apps/NAME", maxAdded)
+	}
 	if err := clash(app, slices.Concat(g.applied, g.added)); err != nil {
 		return err
 	}
@@ -125,10 +137,15 @@ func (g *Gateway) Put(ctx context.Context, app config.App) error {
 // on its replicas run until they finish or ctx ends, and hold up no other change.
 func (g *Gateway) Remove(ctx context.Context, name string) error {
 	g.changing.Lock()
-	g.publish(without(g.applied, name), without(g.added, name))
-	wait := g.config.Fleet.Dismiss(name)
+	wait := g.dismiss(name)
 	g.changing.Unlock()
 	return wait(ctx)
+}
+
+// dismiss needs changing held.
+func (g *Gateway) dismiss(name string) (wait func(context.Context) error) {
+	g.publish(without(g.applied, name), without(g.added, name))
+	return g.config.Fleet.Dismiss(name)
 }
 
 // clash refuses an app whose prefix another has.

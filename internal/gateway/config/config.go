@@ -83,16 +83,39 @@ func ParseApp(name string, body []byte, base fleet.App) (app App, notes []string
 		return App{}, nil, fmt.Errorf("the body's name is %v, but the path's is %s", stated, name)
 	}
 	entry["name"] = name
-	var node yaml.Node
-	if err := node.Encode(entry); err != nil {
-		return App{}, nil, err
-	}
 	r := &reader{base: base, remote: true}
-	apps := readApplication(value{r: r}.child("", &node))
+	apps := readApplication(r.valueOf("", entry))
 	if err := r.err(); err != nil {
 		return App{}, nil, err
 	}
 	return apps[0], r.notes, nil
+}
+
+// ParseModel is ParseApp for only the args of an entry. The app loads on demand, and has the first of its served names.
+func ParseModel(body []byte, base fleet.App) (app App, notes []string, err error) {
+	var fields map[string]any
+	if err := openai.Unmarshal(body, &fields); err != nil {
+		return App{}, nil, err
+	}
+	r := &reader{base: base, remote: true}
+	app = App{App: base}
+	args := readEngineArgs(r.valueOf("the body", fields), &app)
+	app.Model = args.require("model").text()
+	readGuest(args, &app)
+	if app.Name = app.Model; len(app.Names) > 0 {
+		app.Name = app.Names[0]
+	}
+	finish(args.value, &app)
+	return app, r.notes, r.err()
+}
+
+// valueOf makes a document of what came from no file.
+func (r *reader) valueOf(key string, fields map[string]any) value {
+	var node yaml.Node
+	if err := node.Encode(fields); err != nil {
+		r.faults = append(r.faults, err)
+	}
+	return value{r: r}.child(key, &node)
 }
 
 func readHTTP(top object) HTTP {

@@ -28,6 +28,26 @@ var (
 		"distributed_executor_backend", "ray_address", "executable", "worker_use_ray", "engine_use_ray"}
 )
 
+// hostOnly begin the keys that a command line never passes on. With them, a guest would
+// use devices that aren't booked, or seem to guard or to open a port that is hotseat's.
+var hostOnly = []string{"pipeline_parallel_size", "prefill_context_parallel_size", "data_parallel_", "nnodes", "node_rank", "headless",
+	"device", "ssl_", "enable_ssl_refresh", "uds", "grpc"}
+
+// GoesToGuest reports whether the flag with this key is a guest's to read, where a command line names one.
+func GoesToGuest(key string) bool {
+	kept := slices.Contains(hostOptions, key) || slices.ContainsFunc(hostOnly, func(start string) bool { return strings.HasPrefix(key, start) })
+	return !kept && slices.Contains(options.Keys(), key)
+}
+
+// SetGuest gives an app the guest engine that args name, as if a config file had them. The app has its model and its hostOptions.
+func (app *App) SetGuest(args map[string]any) error {
+	r := &reader{base: app.App}
+	v := r.valueOf("args", args)
+	readGuest(v.anyKeys(), app)
+	finish(v, app)
+	return r.err()
+}
+
 // namesGuest reports whether args ask for another engine than the built-in one.
 func namesGuest(args object) bool {
 	return args.get("command").set() || cmp.Or(args.get("engine").text(), "hotseat") != "hotseat"
@@ -40,7 +60,7 @@ func readGuest(args object, app *App) {
 		switch v := args.get(key); {
 		case !v.set(), key == "engine" && !guest:
 		case args.r.remote:
-			v.fail("can be set only in the config file")
+			v.fail("can be set only in the config file or, as --engine, where the server is started: a request can't choose a program to run")
 		case !guest:
 			v.fail("is for a guest engine: set engine or command too")
 		}
@@ -187,7 +207,7 @@ func llamaArguments(app App, settings []value) []string {
 				arguments = append(arguments, "--jinja", "--chat-template", v.text())
 			}
 		default:
-			v.fail("has no counterpart in llama-server: remove it, and give that program's own flags in extra_args")
+			v.fail("has no counterpart in llama-server: remove it, and give that program's own flags in extra_args, or after -- on a command line")
 		}
 	}
 	return arguments

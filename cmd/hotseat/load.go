@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/gateway"
+	"github.com/hotseat/hotseat/internal/options"
+	"github.com/hotseat/hotseat/internal/progress"
+)
+
+// pollInterval is how often load asks the server how far it has got.
+const pollInterval = 500 * time.Millisecond
+
+// pathOptions are those that may name a file or a folder.
+var pathOptions = []string{"model", "tokenizer", "chat_template", "generation_config", "download_dir"}
+
+func newLoadCommand() *cobra.Command {
+	var server adminClient
+	var names []string
+	cmd := &cobra.Command{
+		Use:   "load APP | MODEL",
+		Short: "Load an app of a running server, or add a model to it, and wait until that is ready",
+		Long: `Load an app of a running server, and wait until it is ready.
+
+A model that the server doesn't have is first added as an app, with these flags.
+It takes turns with the others unless it is --pinned, and stays until the server
+stops. If it fails to load, it is removed again.`,
+		Example: "  hotseat load chat\n  hotseat load Qwen/Qwen3-8B -tp 2 --served-model-name qwen",
+		Args:    takes(1, 1, "one app or model"),
+		ValidArgsFunction: onlyFirst(func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			apps, _ := server.completeApp(cmd, args, typed)
+			models, directive := completeModel(cmd, args, typed)
+			if len(apps) > 0 {
+				directive = cobra.ShellCompDirectiveNoFileComp
+			}
+			return slices.Compact(slices.Sorted(slices.Values(append(apps, models...)))), directive
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			app, err := load(cmd, &server, args[0], names)
+			if err == nil {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), whereabouts(app))
+			}
+			return err
+		},
+	}
+	server.register(cmd.Flags())
+	cmd.Flags().StringArrayVar(&names, "served-model-name", nil, "`NAME`s that clients use for a new model; the first names its app (default MODEL)")
+	new(options.Options).Flags(cmd.Flags()) // They are checked here, and sent as they were given.
+	cmd.Flags().String("engine", "", "")    // It is known only so that the server can say why not.
+	for _, name := range []string{"engine", "executable", "ray-address"} {
+		cmd.Flags().Lookup(name).Hidden = true
+	}
+	return cmd
+}
+
+// load loads the app that target means, or else adds target as a model.
+func load(cmd *cobra.Command, server *adminClient, target string, names []string) (app fleet.AppStatus, _ error) {
+	ctx := cmd.Context()
+	var status fleet.Status
+	if err := server.call(ctx, http.MethodGet, "/admin/status", nil, &status); err != nil {
+		return app, err
+	}
+	args := map[string]any{"model": target}
+	for _, s := range givenSettings(cmd) {
+		if key, value := s.option(); key != "url" && key != "api_key" {
+			args[key] = value
+		}
+	}
+	if server.isLocal() {
+		makeAbsolute(args)
+	}
+
+	known := slices.IndexFunc(status.Apps, func(app fleet.AppStatus) bool { return app.Name == target })
+	if known < 0 {
+		known = slices.IndexFunc(status.Apps, func(app fleet.AppStatus) bool { return app.Model == target || app.Model == args["model"] })
+	}
+	report := newDisplay(cmd.ErrOrStderr())
+	if known >= 0 && len(args) == 1 {
+		name := status.Apps[known].Name
+		defer server.showProgress(ctx, name, report)()
+		return app, server.call(ctx, http.MethodPost, appRoute(name, "load"), nil, &app)
+	}
+
+	if len(names) == 0 {
+		names = []string{target}
+	}
+	args["served_model_name"] = names
+	defer server.showProgress(ctx, names[0], report)()
+	var added gateway.Change
+	err := server.call(ctx, http.MethodPost, "/admin/load", args, &added)
+	if err != nil && known < 0 && len(status.Apps) > 0 && ctx.Err() == nil { // It may be a slip for an app's name.
+		err = errors.Join(err, fmt.Errorf("there is no app named %q either: hotseat status lists them", target))
+	}
+	return added.AppStatus, err
+}
+
+// makeAbsolute spells out the values that are paths here, since the server has a directory of its own.
+func makeAbsolute(args map[string]any) {
+	for _, key := range pathOptions {
+		path, _ := args[key].(string)
+		if key == "generation_config" && (path == "auto" || path == "vllm") {
+			continue
+		}
+		if _, err := os.Stat(path); err == nil || key == "download_dir" && path != "" {
+			args[key], _ = filepath.Abs(path)
+		}
+	}
+}
+
+// showProgress reports an app's download, wait and load, until stop is called.
+func (c *adminClient) showProgress(ctx context.Context, name string, report progress.Func) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var poller sync.WaitGroup
+	poller.Go(func() {
+		for tick := time.Tick(pollInterval); ; {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+				return
+			}
+			var status fleet.Status
+			_ = c.call(ctx, http.MethodGet, "/admin/status", nil, &status) // The load's own request reports a failure.
+			for _, app := range status.Apps {
+				if app.Name == name && app.Progress != nil {
+					report(*app.Progress)
+				} else if app.Name == name && app.State == fleet.Waiting {
+					report(progress.Event{Stage: progress.Waiting, Text: app.Reason})
+				}
+			}
+		}
+	})
+	return func() {
+		cancel()
+		poller.Wait()
+		report(progress.Event{Stage: progress.Loading, Done: 1, Total: 1}) // A stage that is complete erases its bar.
+	}
+}
