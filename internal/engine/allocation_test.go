@@ -37,6 +37,12 @@ func TestPlannedBytesAreAllocated(t *testing.T) {
 			checkAllocation(t, open(t, hf.Source{Model: reference.Write(t), Quantization: reference.Quantization}), 1+i%3, reference.Prompt[:16])
 		})
 	}
+	for i, reference := range hftest.PooledReferences(t) {
+		t.Run(reference.Name, func(t *testing.T) {
+			parallelOnCPU(t)
+			checkAllocation(t, open(t, hf.Source{Model: reference.Dir}), 1+i%3, reference.Cases[3].Tokens)
+		})
+	}
 }
 
 func checkAllocation(t *testing.T, manifest *hf.Manifest, ranks int, prompt []int) {
@@ -52,7 +58,7 @@ func checkAllocation(t *testing.T, manifest *hf.Manifest, ranks int, prompt []in
 	})
 	must(t, err)
 	// Full steps of prefill, and then decoding, use all that a step can.
-	generate(t, e, slices.Repeat([]Request{{Prompt: prompt, MaxTokens: 3, PromptLogprobs: new(0)}}, 5)...)
+	generate(t, e, slices.Repeat([]Request{{Prompt: prompt, MaxTokens: 3, PromptLogprobs: new(0), Pool: manifest.Config.Headless}}, 5)...)
 	must(t, e.Close())
 	for i, rank := range group.Ranks() {
 		for category := range device.Categories {

@@ -9,6 +9,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/sched"
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -54,6 +55,7 @@ type Stats struct {
 // the inbox and their streams, and the loop's goroutine owns the rest.
 type Engine struct {
 	limits     Limits
+	pooling    *arch.Pooling
 	seed       uint64
 	byPriority bool
 	inbox      inbox
@@ -75,6 +77,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 	}
 	e := &Engine{
 		limits:     LimitsOf(&config.Manifest.Config, config.Plan.MaxModelLen),
+		pooling:    config.Manifest.Config.Pooling,
 		seed:       uint64(config.Options.Seed),
 		byPriority: config.Options.SchedulingPolicy == "priority",
 		inbox:      inbox{wake: make(chan struct{}, 1), open: map[int]*Stream{}},
@@ -93,11 +96,11 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 }
 
 func newScheduler(config Config) *sched.Scheduler {
-	p := config.Plan
+	p, model := config.Plan, &config.Manifest.Config
 	return sched.New(sched.Config{
 		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
-		Headroom: headroom, PrefixCache: !config.Options.DisablePrefixCaching,
-		LongAfter: config.Manifest.Config.LongAfter(),
+		Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
+		PrefixCache: !config.Options.DisablePrefixCaching && !model.TwoWay() && !(model.Headless && model.Averages()),
 	})
 }
 
@@ -110,7 +113,11 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 		if err := e.limits.Check(&requests[i]); err != nil {
 			return nil, err
 		}
-		states[i] = newRequestState(&requests[i], e.limits.Vocab, e.limits.Context)
+		if requests[i].Pool {
+			states[i] = newPooledState(&requests[i], e.limits, e.pooling.Kind)
+		} else {
+			states[i] = newRequestState(&requests[i], e.limits.Vocab, e.limits.Context)
+		}
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
 		states[i].stream, states[i].maskTime = streams[i], shared
 		if e.byPriority {

@@ -36,10 +36,11 @@ type step struct {
 	tables []layout.BlockTable // The batch's own copies, since the scheduler changes its tables while this step runs.
 }
 
-// news is what a step gave a request: a token, unless it wanted only scores.
+// news is what a step gave a request: a token, unless it wanted a vector or only scores.
 type news struct {
 	state  *requestState
 	token  device.Result
+	vector []float32
 	finish Finish
 }
 
@@ -114,6 +115,7 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	s.owners, s.tables = s.owners[:0], s.tables[:0]
 	b := &s.batch
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
+	b.TokenTypes = b.TokenTypes[:0]
 	for i := range chunks {
 		c := &chunks[i]
 		state, known, end := l.states[c.Seq.ID], c.Seq.Tokens, c.Start+c.Len
@@ -123,6 +125,9 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		b.Seqs = append(b.Seqs, device.Seq{
 			Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):], State: c.State,
 		})
+		if state.tokenTypes != nil {
+			b.TokenTypes = append(padTypes(b.TokenTypes, len(b.Tokens)), state.tokenTypes[c.Start:end]...)
+		}
 		if c.Start == len(known) {
 			b.Tokens = append(b.Tokens, device.Pending)
 		} else {
@@ -137,9 +142,14 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		for position := c.Scores.Start; position < c.Scores.Start+c.Scores.Len; position++ {
 			b.Outputs, s.owners = append(b.Outputs, state.scoreAt(position+1, position+toRow)), append(s.owners, state)
 		}
-		if c.Sample {
+		if c.Sample && state.pooling != "" {
+			b.Outputs, s.owners = append(b.Outputs, state.poolAt(end-1+toRow, c.Slot)), append(s.owners, state)
+		} else if c.Sample {
 			b.Outputs, s.owners = append(b.Outputs, state.sampleAt(end, end-1+toRow, c.Slot)), append(s.owners, state)
 		}
+	}
+	if len(b.TokenTypes) > 0 {
+		b.TokenTypes = padTypes(b.TokenTypes, len(b.Tokens))
 	}
 }
 
@@ -153,7 +163,11 @@ func (l *loop) record(s *step, results []device.Result) {
 			continue
 		}
 		result := results[i]
-		result.Top = append([]device.Candidate(nil), result.Top...) // The device will reuse its own.
+		if state.pooling != "" {
+			l.recordVector(state, result.Vector)
+			continue
+		}
+		result.Top, result.Vector = append([]device.Candidate(nil), result.Top...), nil // The device will reuse its own.
 		n := news{state: state, finish: Length}
 		if s.batch.Outputs[i].Score {
 			if state.scores = append(state.scores, result); len(state.scores) < state.seq.Limit-1 {
@@ -205,7 +219,9 @@ func (l *loop) fail(state *requestState, err error) {
 
 func (l *loop) deliver() {
 	for _, n := range l.news {
-		if n.state.seq.Limit > n.state.prompt {
+		if n.finish == Pooled {
+			n.state.stream.pushVector(n.vector)
+		} else if n.state.seq.Limit > n.state.prompt {
 			n.state.stream.push(n.finish, n.token)
 		} else {
 			n.state.stream.push(n.finish)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/sched"
+	"github.com/hotseat/hotseat/internal/hf/arch"
 )
 
 // A requestState is a request in the engine. It shares no memory with the Request, and
@@ -21,6 +22,9 @@ type requestState struct {
 	minTokens     int
 	earlyBias     []device.Bias
 	stop          []int // Sorted.
+
+	pooling    arch.PoolingKind // Empty unless it wants a vector.
+	tokenTypes []int            // Nil if all are 0.
 
 	constraints []Constraint // All apply to each token.
 	advanced    int          // How many tokens of the reply they have heard.

@@ -81,6 +81,15 @@ func (s *Stream) push(finish Finish, tokens ...device.Result) {
 	signal(s.wake)
 }
 
+func (s *Stream) pushVector(vector []float32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.unread.Vector, s.unread.Finish = vector, Pooled
+		signal(s.wake)
+	}
+}
+
 // fail ends the stream with an error, and reports whether it was still open.
 func (s *Stream) fail(err error) bool {
 	s.mu.Lock()

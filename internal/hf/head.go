@@ -16,11 +16,16 @@ import (
 // settleHead reconciles tie_word_embeddings with what is stored.
 func (b *binder) settleHead(ctx context.Context) error {
 	config := &b.manifest.Config
+	if config.Headless {
+		return nil
+	}
 	embedding, head := b.stored(arch.Param{Role: arch.Embedding}), b.stored(arch.Param{Role: arch.Head})
 	names := config.TensorNames(arch.Param{Role: arch.Head})
 	switch {
 	case slices.ContainsFunc(names, func(name string) bool { return b.quantizedTensor(name) != nil }):
 		config.TiedHead = false // A quantized head can't be the embedding.
+	case !config.TiedHead && head == nil && config.Pooling != nil:
+		config.Headless = true // An embedding model may keep the architecture's name, and drop its head.
 	case !config.TiedHead && head == nil && embedding != nil:
 		return fmt.Errorf(`%s has no %s, but its head isn't tied: if it should be the embedding, set "tie_word_embeddings": true in %s`, b.model.name, names[0], configFile)
 	case !config.TiedHead || head == nil:

@@ -31,6 +31,11 @@ func (n *naming) key(name string) string {
 	if name != "" && name[0] == '_' || strings.Contains(name, "._") || strings.Contains(name, "base_layer") {
 		name = strings.Join(slices.DeleteFunc(strings.Split(name, "."), func(word string) bool { return slices.Contains(innerWrappers, word) }), ".")
 	}
+	if module, old := strings.CutSuffix(name, "LayerNorm.gamma"); old { // The first BERT checkpoints have TensorFlow's names.
+		name = module + "LayerNorm.weight"
+	} else if module, old := strings.CutSuffix(name, "LayerNorm.beta"); old {
+		name = module + "LayerNorm.bias"
+	}
 	for {
 		word, rest, more := strings.Cut(name, ".")
 		if !more || !slices.Contains(outerWrappers, word) {

@@ -35,6 +35,10 @@ type Source struct {
 	StallTimeout      time.Duration // How long storage or the Hub may make no progress; a minute if zero.
 	Env               environ.Env
 
+	Runner       string // generate or pooling, or empty for whatever the model can do.
+	Convert      string // embed or classify, or empty for whichever the model is for.
+	PoolerConfig PoolerConfig
+
 	HFOverrides         string // A JSON object of keys to change in config.json, or empty.
 	GenerationConfig    string // auto (or empty), vllm to decline the model's sampling defaults, or a folder with others.
 	GenerationOverrides string // A JSON object of defaults to put over those, or empty.
@@ -45,7 +49,7 @@ const configFile = "config.json"
 
 // Describe gives enough of a manifest to plan with, or to refuse: Dir,
 // Revision and Config. It downloads no weights. Open may correct Config's
-// TiedHead and formats, and its DType where config.json states none.
+// TiedHead, Headless and formats, and its DType where config.json states none.
 //
 // Its error is a fault.BadModel, unless an option contradicts the model, the Hub or the machine failed, or ctx ended.
 func Describe(ctx context.Context, source Source, report progress.Func) (*Manifest, error) {
@@ -87,6 +91,7 @@ type opener struct {
 	naming
 	skipped     []string // What the config says that the checkpoint has besides the language model.
 	extraLayers int      // So many layers after the model's own predict further tokens, as in GLM.
+	unpooled    error    // Why a model that generates won't pool, though it has files that say how.
 	planning    bool     // Only the manifest's Config is wanted.
 }
 
@@ -98,7 +103,9 @@ func (o *opener) describe(ctx context.Context) error {
 	if err := o.readConfig(ctx, func(files []string) bool { return slices.Contains(files, configFile) }); err != nil {
 		return err
 	}
-	o.sayTextOnly(o.skipped)
+	if o.sayTextOnly(o.skipped); o.unpooled != nil {
+		o.say(progress.Warning, "%s will generate text, but not embed any: %v", o.model.name, o.unpooled)
+	}
 	config := &o.manifest.Config
 	if (config.DType == 0 || o.quantization.Method != "" && !o.onLoad) && o.source.LoadFormat != "dummy" {
 		// Only weights that are already here can say more.
@@ -184,6 +191,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	o.prefix, o.nested = o.manifest.Config.Prefix(), values["text_config"] != nil
+	if err := o.readPooling(ctx, values); err != nil {
+		return err
+	}
 	values = arch.TextConfig(values)
 	o.readSkipped(values)
 	if err := o.readQuantization(ctx, values); err != nil {

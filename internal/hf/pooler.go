@@ -11,7 +11,7 @@ type Pooler struct {
 	Activation PoolerActivation
 	Labels     []string `json:",omitempty"` // A classifier's, one for each value of the vector.
 
-	// SkipActivation is what a request means that doesn't say. The user's pooler_config sets it.
+	// SkipActivation leaves the activation out, unless a request asks for it.
 	SkipActivation bool `json:",omitempty"`
 
 	// Matryoshka says that an embedding's first values are an embedding too. If there are MatryoshkaDimensions, only so many are.
@@ -19,9 +19,8 @@ type Pooler struct {
 	MatryoshkaDimensions []int `json:",omitempty"`
 	Dimensions           int   `json:",omitempty"` // How many values a request gets that doesn't say, or 0 for all.
 
-	LowerCase     bool              `json:",omitempty"` // Text is lower-cased before it is tokenized.
-	Prompts       map[string]string `json:",omitempty"` // Prefixes for the text, by a name such as "query".
-	DefaultPrompt string            `json:",omitempty"` // The prefix itself, for a request that names none.
+	LowerCase     bool   `json:",omitempty"` // Text is lower-cased before it is tokenized.
+	DefaultPrompt string `json:",omitempty"` // It comes before every text.
 }
 
 // Task is what a pooled vector is for.

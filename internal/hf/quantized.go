@@ -64,8 +64,8 @@ func QuantizedOnLoad(config arch.Config) (*arch.Config, error) {
 	return &o.manifest.Config, o.quantizeOnLoad()
 }
 
-// likely guesses from the config alone whether a scheme was applied. Tools leave routers alone, but few say so.
-func likely(place *arch.Place, _ quant.Scheme) bool { return !isRouter(place) }
+// likely guesses from the config alone whether a scheme was applied. Tools leave routers and classifiers alone, but few say so.
+func likely(place *arch.Place, _ quant.Scheme) bool { return !isRouter(place) && !place.Pooled() }
 
 func isRouter(place *arch.Place) bool {
 	return place.Role == arch.Router || place.Role == arch.SharedRouter
@@ -111,7 +111,7 @@ func (o *opener) moduleOf(place *arch.Place) quant.Module {
 	switch {
 	case place.Transposed && !m.Expert:
 		m.Class = quant.Conv1D
-	case place.Role == arch.Embedding || place.Role == arch.Positions || place.Role == arch.InputEmbedding:
+	case place.Role == arch.Embedding || place.Role == arch.Positions || place.Role == arch.TokenTypes || place.Role == arch.InputEmbedding:
 		m.Class = quant.Embedding
 	}
 	return m

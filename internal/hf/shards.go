@@ -100,6 +100,9 @@ func (o *opener) readWeights(ctx context.Context) error {
 			}
 		}
 	}
+	if err := b.addModules(ctx); err != nil {
+		return err
+	}
 	if len(o.skipped) == 0 { // Otherwise Describe has said so.
 		o.sayTextOnly(slices.Sorted(slices.Values(b.passed)))
 	}

@@ -67,7 +67,11 @@ func (b *binder) skips(key string) bool {
 // derived ends the names of the tables and masks that older transformers saved, and that follow from the config.
 var derived = []string{
 	".inv_freq", ".cos_cached", ".sin_cached", ".attn.bias", ".attn.masked_bias", ".attention.bias", ".attention.masked_bias", "decoder.version",
+	"embeddings.position_ids", "embeddings.token_type_ids",
 }
+
+// otherHeads are the modules that a headless model may have been saved with, and needs no warning to run without.
+var otherHeads = []string{"cls", "lm_head", "embed_out", "pooler"}
 
 // checkUnused refuses a stray tensor in a layer or module that the model runs,
 // such as a bias or a scale: the output would be wrong without it. Others, such
@@ -77,6 +81,9 @@ func (b *binder) checkUnused() error {
 	var unused []string
 	for key, t := range b.tensors {
 		if t.used || idle[strings.TrimSuffix(key, path.Ext(key))] {
+			continue
+		}
+		if module, _, _ := strings.Cut(key, "."); b.manifest.Config.Headless && slices.Contains(otherHeads, module) {
 			continue
 		}
 		if !slices.ContainsFunc(derived, func(suffix string) bool { return strings.HasSuffix(key, suffix) }) {

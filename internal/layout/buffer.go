@@ -8,7 +8,7 @@ type Extent uint8
 // The extents.
 const (
 	PerToken  Extent = iota // Each of a step's tokens.
-	PerOutput               // Each token that is sampled after, or scored.
+	PerOutput               // Each token that is sampled after, scored, or pooled at.
 )
 
 // Precision says how exact a buffer must be.
@@ -36,8 +36,9 @@ type Buffer struct {
 	Extent    Extent
 	Precision Precision
 
-	role bufferRole   // It keeps apart buffers of one shape that are in use together.
-	cols [4]arch.Axis // Side by side. Those that aren't needed are zero.
+	role  bufferRole   // It keeps apart buffers of one shape that are in use together.
+	index int          // So does this, for a role that has several.
+	cols  [4]arch.Axis // Side by side. Those that aren't needed are zero.
 }
 
 type bufferRole uint8
@@ -49,6 +50,8 @@ const (
 	projectedInputs
 	embeddedInputs
 	logits
+	mean
+	pooled
 	projected
 	inner
 )
@@ -85,6 +88,18 @@ func (m *Model) EmbeddedInputs() Buffer {
 // Logits is [outputs, Vocab].
 func (m *Model) Logits() Buffer {
 	return Buffer{role: logits, Extent: PerOutput, Precision: Wide, cols: [4]arch.Axis{m.VocabAxis()}}
+}
+
+// Mean is the mean of each output's sequence, [outputs, Hidden]. Only a model that averages has it.
+func (m *Model) Mean() Buffer {
+	b := m.Residual(PerOutput)
+	b.role = mean
+	return b
+}
+
+// Pooled is the output of one of the pooling's layers, [outputs, Width].
+func (m *Model) Pooled(layer int) Buffer {
+	return Buffer{role: pooled, index: layer, Extent: PerOutput, Precision: Wide, cols: [4]arch.Axis{arch.WholeAxis(m.Pooling.Layers[layer].Width)}}
 }
 
 // Selected is the buffer for b's rows that have an output.

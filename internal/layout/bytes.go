@@ -32,11 +32,23 @@ type Widths struct {
 	Logits   int // The rank's share of Vocab.
 	Ranks    int // How many share it.
 
+	Headless bool `json:",omitempty"` // Nothing is sampled.
+	Pooled   int  `json:",omitempty"` // The vector that is emitted.
+	Averaged int  `json:",omitempty"` // A row that is averaged.
+
 	Quantized int // The input of a quantized matrix.
 	FP8Inputs int // The input of one whose format has FP8Inputs.
 
 	Experts ExpertWidths `json:",omitzero"`
 	State   State        `json:",omitzero"`
+}
+
+// Sampled is how many tokens there are to sample from.
+func (w Widths) Sampled() int {
+	if w.Headless {
+		return 0
+	}
+	return w.Vocab
 }
 
 // ExpertWidths is the greatest sizes of a rank's mixtures of experts.
@@ -68,13 +80,14 @@ const (
 	ExpertRows                // The experts' inputs and outputs, a row for each token and choice.
 	ExpertInner               // Their inner values.
 	Recurrence                // What a Delta layer works out between its input and its output.
+	Sums                      // For each slot, the sum of its sequence's rows so far.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
-		"routes", "expert rows", "expert inner values", "recurrence",
+		"routes", "expert rows", "expert inner values", "recurrence", "sums",
 	}[r]
 }
 
@@ -82,7 +95,7 @@ func (r Region) String() string {
 func MaskWords(vocab int) int { return ceilDiv(vocab, 32) }
 
 // masksBytes is the size of a mask for each sequence of a batch.
-func masksBytes(w Widths, b Batch) int { return 4 * b.Seqs * MaskWords(w.Vocab) }
+func masksBytes(w Widths, b Batch) int { return 4 * b.Seqs * MaskWords(w.Sampled()) }
 
 // Scratch is the bytes of each Region.
 type Scratch [Regions]int
@@ -103,6 +116,12 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 	f := Footprint{rules: rules, model: m, Widths: Widths{Vocab: m.Vocab, State: m.State(s)}}
 	f.Widths.Residual = max(m.Hidden, m.EmbedDim, m.LayerInputsAxis().Len())
 	f.Widths.Logits, f.Widths.Ranks = s.Values(m.VocabAxis()).Len, s.Ranks
+	if f.Widths.Headless, f.Widths.Pooled = m.Headless, m.PooledWidth(); m.Averages() {
+		f.Widths.Averaged = m.Hidden
+	}
+	for i := 0; m.Pooling != nil && i < len(m.Pooling.Layers)-1; i++ {
+		f.Widths.Residual = max(f.Widths.Residual, m.Pooling.Layers[i].Width)
+	}
 	for _, t := range m.tallies {
 		shape := t.Shape(s)
 		if f.Weights += int64(t.count * shape.Copies() * rules.MatrixBytes(shape)); shape.Use == Gated && shape.Count == 0 {

@@ -16,7 +16,11 @@ type CacheGroup struct {
 	Heads, KVHeads arch.Axis
 	Window         int // As in arch.Attention.
 	Layers         int
-	Variant        Variant // The greatest of its layers', and of those that borrow from them.
+
+	// A TwoWay group's sequences are whole in one step, so nothing is read again, and all its layers take turns in the room of one.
+	TwoWay bool
+
+	Variant Variant // The greatest of its layers', and of those that borrow from them.
 }
 
 // Variant says how far attention goes beyond Llama's, so that a device can prepare kernels that do no more. Each includes those before it.
@@ -46,6 +50,7 @@ type Cache struct {
 	Layers                  int
 	Heads, KVHeads, HeadDim int
 	Window                  int
+	TwoWay                  bool
 	Variant                 Variant
 
 	// FP8 is set if the cache holds E4M3, not the plan's dtype. It then has Scales, which are [Layers, KVHeads].
@@ -68,7 +73,7 @@ func (c Cache) ValueBytes(plain int) int {
 func (m *Model) Cache(group int, s Shard) Cache {
 	g := m.Caches[group]
 	c := Cache{
-		Group: group, Layers: g.Layers, Window: g.Window, Variant: g.Variant,
+		Group: group, Layers: g.Layers, Window: g.Window, TwoWay: g.TwoWay, Variant: g.Variant,
 		Heads: s.Units(g.Heads).Len, KVHeads: s.Units(g.KVHeads).Len, HeadDim: g.Heads.Width,
 	}
 	if c.FP8 = m.FP8Cache; c.FP8 {

@@ -90,8 +90,9 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 		Routes:     roundUp(4*(3*rows*e.Chosen+2*e.Count), CacheLine),
 		ExpertRows: rows * e.Chosen * (c.StagedStride(w.Residual, 4) + c.StagedStride(e.Inner, 4)),
 		Terms:      c.BufferBytes(rows, w.Residual, Wide),
-		Histories:  roundUp(2*b.Seqs*w.Vocab, CacheLine),
+		Histories:  roundUp(2*b.Seqs*w.Sampled(), CacheLine),
 		Recurrence: c.recurBytes(w.State, b),
+		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),
 		Masks:      roundUp(masksBytes(w, b), CacheLine),
 	}
 }

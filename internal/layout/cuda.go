@@ -125,10 +125,11 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Input:      c.BufferBytes(rows, w.Residual, Narrow),
 		Product:    c.BufferBytes(2*rows, w.Gated, Narrow),
 		Terms:      2 * c.BufferBytes(rows, w.Residual, Narrow), // Sums alternate between two.
-		Histories:  c.BufferBytes(b.Seqs, w.Vocab, Narrow),
+		Histories:  c.BufferBytes(b.Seqs, w.Sampled(), Narrow),
 		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
 		Masks:      roundUp(masksBytes(w, b), addressAlign),
 		Recurrence: c.recurBytes(w.State, b),
+		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),
 		Partials:   PartialsBytes,
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
@@ -146,7 +147,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		s[FP8Input] = roundUp(max(rows*Padded(w.FP8Inputs), pairs*Padded(e.Inner)), addressAlign)
 		s[FP8Scales] = c.BufferBytes(1, max(rows, pairs), Wide)
 	}
-	if w.Ranks > 1 {
+	if w.Ranks > 1 && !w.Headless {
 		// Of several cards, each samples at most half of the rows. The incoming area receives their
 		// shares. The outgoing area holds the rank's own share of every row, and then the rows put together.
 		half := c.BufferBytes(ceilDiv(b.Outputs, 2), w.Vocab, Wide)
@@ -172,7 +173,7 @@ func (r CUDA) Check(w Widths, caches ...Cache) error {
 	if w.Residual > maxResidual {
 		return fmt.Errorf("this model's hidden size is %d, and a GPU allows up to %d", w.Residual, maxResidual)
 	}
-	if w.Vocab > MaxVocab {
+	if w.Sampled() > MaxVocab {
 		return fmt.Errorf("this model has %d tokens, and a GPU allows up to %d", w.Vocab, MaxVocab)
 	}
 	if w.Quantized > maxQuantizedCols {

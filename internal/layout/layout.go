@@ -34,7 +34,7 @@ type Block struct {
 	Layer int
 
 	// Extent is what the rows of its input are. After the last mixer every
-	// cache is written, so only the rows with an output matter.
+	// cache is written, so only the rows with an output matter, unless the model averages them all.
 	Extent Extent
 	// Inner is the input of its output projection. A mixture of experts has none.
 	Inner Buffer
@@ -56,7 +56,8 @@ type Rotary struct {
 func New(config *arch.Config) *Model {
 	m := &Model{Config: config, Matrices: join(config.Tensors()), Blocks: make([][]Block, len(config.Layers))}
 	m.tallies = tallyShapes(m.Matrices)
-	m.Buffers = []Buffer{m.Residual(PerToken), m.Residual(PerOutput), m.Logits()}
+	m.Buffers = []Buffer{m.Residual(PerToken), m.Residual(PerOutput)}
+	m.addTail()
 	if config.EmbedDim != config.Hidden {
 		m.Buffers = append(m.Buffers, m.Embedded(PerToken), m.Embedded(PerOutput))
 	}
@@ -67,7 +68,7 @@ func New(config *arch.Config) *Model {
 		layer, extent := &config.Layers[i], PerToken
 		for _, block := range layer.Blocks() {
 			b := m.block(Block{Block: block, Layer: i, Extent: extent})
-			if m.Blocks[i] = append(m.Blocks[i], b); block == &layer.Mixer && i == len(config.Layers)-1 {
+			if m.Blocks[i] = append(m.Blocks[i], b); block == &layer.Mixer && i == len(config.Layers)-1 && !config.Averages() {
 				include(&m.Buffers, b.Inner.Selected())
 				extent = PerOutput
 			}
@@ -77,6 +78,21 @@ func New(config *arch.Config) *Model {
 		}
 	}
 	return m
+}
+
+// addTail adds the buffers of what follows the layers.
+func (m *Model) addTail() {
+	if !m.Headless {
+		m.Buffers = append(m.Buffers, m.Logits())
+	}
+	if m.Averages() {
+		m.Buffers = append(m.Buffers, m.Mean())
+	}
+	if m.Pooling != nil {
+		for i := range m.Pooling.Layers {
+			m.Buffers = append(m.Buffers, m.Pooled(i))
+		}
+	}
 }
 
 // block completes a block, and adds to the model whatever it needs that no earlier block has.
@@ -114,9 +130,13 @@ func (m *Model) addToCache(a *arch.Attention) (cache, layer int) {
 		lender := m.Blocks[a.Lender][0]
 		return lender.Cache, lender.CacheLayer
 	}
-	group := CacheGroup{Heads: a.QueryAxis(), KVHeads: a.KVAxis(), Window: a.Window}
-	cache = includeFunc(&m.Caches, group, func(g CacheGroup) bool { return g.Heads == group.Heads && g.Window == group.Window })
-	m.Caches[cache].Layers++
+	group := CacheGroup{Heads: a.QueryAxis(), KVHeads: a.KVAxis(), Window: a.Window, TwoWay: a.TwoWay}
+	cache = includeFunc(&m.Caches, group, func(g CacheGroup) bool {
+		return g.Heads == group.Heads && g.Window == group.Window && g.TwoWay == group.TwoWay
+	})
+	if !a.TwoWay || m.Caches[cache].Layers == 0 {
+		m.Caches[cache].Layers++
+	}
 	return cache, m.Caches[cache].Layers - 1
 }
 

@@ -2,7 +2,11 @@
 // YAML, Go and Python all fill the same struct, under vLLM's names.
 package options
 
-import "time"
+import (
+	"time"
+
+	"github.com/hotseat/hotseat/internal/hf"
+)
 
 // Auto leaves TensorParallelSize or MaxModelLen to the planner.
 const Auto = -1
@@ -50,6 +54,12 @@ type Options struct {
 	SkipTokenizerInit bool
 	// ReturnTokensAsTokenIDs writes the tokens of logprobs as token_id:N, unless a request says otherwise.
 	ReturnTokensAsTokenIDs bool
+	// Runner is generate, pooling, or empty for whatever the model can do.
+	Runner string
+	// Convert is embed, classify, or empty for whichever the model is for. Either implies pooling.
+	Convert string
+	// PoolerConfig says how to pool, over the model's own files.
+	PoolerConfig hf.PoolerConfig
 	// DType is auto, bfloat16, float16 or float32.
 	DType string
 	// Quantization is fp8 to quantize a 16-bit checkpoint as it loads. Any other value must name the checkpoint's own method.

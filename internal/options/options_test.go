@@ -133,6 +133,7 @@ func TestEveryFieldHasAKey(t *testing.T) {
 	}
 	_, _ = o.Set("default_chat_template_kwargs", `{"a": 1}`)
 	_, _ = o.Set("override_generation_config", `{"top_k": 1}`)
+	_, _ = o.Set("pooler_config", `{"dimensions": 1}`)
 	_, _ = o.Set("enable_prefix_caching", false)
 	note, _ := o.Set("structured_outputs_config", `{"backend": "guidance", "disable_any_whitespace": true, "disable_additional_properties": true}`)
 	if want := "structured_outputs_config.backend has no effect in hotseat"; note != want {

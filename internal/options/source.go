@@ -20,6 +20,9 @@ func (o Options) Source(model string, env environ.Env) hf.Source {
 		GenerationConfig:    o.GenerationConfig,
 		GenerationOverrides: o.OverrideGenerationConfig,
 		SkipTokenizer:       o.SkipTokenizerInit,
+		Runner:              o.Runner,
+		Convert:             o.Convert,
+		PoolerConfig:        o.PoolerConfig,
 		StallTimeout:        o.LoadStallTimeout,
 		Env:                 env,
 	}

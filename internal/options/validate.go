@@ -25,6 +25,8 @@ func (o Options) Validate() error {
 		o.checkQuantization(),
 		oneOf("load_format", o.LoadFormat, "auto", "safetensors", "pt", "dummy"),
 		oneOf("chat_template_content_format", o.ChatTemplateContentFormat, "auto", "string", "openai"),
+		oneOf("runner", o.Runner, "generate", "pooling"),
+		oneOf("convert", o.Convert, "embed", "classify"),
 		o.checkParsers(),
 		oneOf("tool_strict_level", o.ToolStrictLevel, "auto", "function", "parameter"),
 		oneOf("distributed_executor_backend", o.DistributedExecutorBackend, "ray", "mp", "uni"),
@@ -94,6 +96,8 @@ func (o Options) conflict() error {
 	case o.NumGPUs >= 1 && o.TensorParallelSize > 0 && o.TensorParallelSize != int(o.NumGPUs):
 		return fault.OptionErrorf("num_gpus", "num_gpus is %g but tensor_parallel_size is %d: they count the same devices, so make them equal or leave one out",
 			o.NumGPUs, o.TensorParallelSize)
+	case o.Runner == "generate" && o.Convert != "":
+		return fault.OptionErrorf("convert", "convert is %s, but runner is generate: leave one out", o.Convert)
 	case o.MaxNumBatchedTokens > 0 && o.MaxNumBatchedTokens < o.MaxNumSeqs:
 		return fault.OptionErrorf("max_num_batched_tokens", "max_num_batched_tokens is %d, below max_num_seqs of %d: each sequence needs a token in every step",
 			o.MaxNumBatchedTokens, o.MaxNumSeqs)

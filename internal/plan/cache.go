@@ -81,6 +81,10 @@ func (p planner) batchRange(b layout.Batch, context int) (r cacheRange) {
 		}
 		r.least.Caches = append(r.least.Caches, Cache{group.Window, min(whole, prefilling)})
 		r.most.Caches = append(r.most.Caches, Cache{group.Window, min(b.Seqs*whole, (b.Seqs-1)*other+prefilling, math.MaxInt32)})
+		if p.model.Headless {
+			most := &r.most.Caches[len(r.most.Caches)-1]
+			most.Blocks = min(most.Blocks, pooledBlocks(b, context))
+		}
 	}
 	r.least.States, r.most.States = p.statesFor(b.Seqs)
 	return r

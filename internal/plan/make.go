@@ -115,12 +115,17 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 		if asked == dtype.Float32 {
 			return planner{}, fault.OptionErrorf("dtype", "dtype float32 runs only on the CPU: use bfloat16 or float16, or %s", fault.Setting("devices", "cpu"))
 		}
-		p.dtype = dtype.BFloat16
+		if p.dtype = dtype.BFloat16; model.TwoWay() {
+			p.dtype = dtype.Float16 // An encoder's values stay small, and its vectors gain three bits.
+		}
 	}
 	if cached, err := dtype.Parse(opts.KVCacheDType); err == nil && cached != p.dtype {
 		return planner{}, fault.OptionErrorf("kv_cache_dtype", "kv_cache_dtype is %s, but the model runs in %s: use auto or fp8", cached, p.dtype)
 	}
-	p.model.FP8Cache = opts.FP8Cache()
+	if most := opts.MaxNumBatchedTokens; model.TwoWay() && most > 0 && most < p.shortestContext() {
+		return planner{}, fault.OptionErrorf("max_num_batched_tokens", "max_num_batched_tokens is %d, but an encoder takes each input in one step: use %d or more", most, p.shortestContext())
+	}
+	p.model.FP8Cache = opts.FP8Cache() && !model.TwoWay() // An encoder keeps nothing that would be worth rounding.
 	return p, nil
 }
 
@@ -185,13 +190,16 @@ func (p planner) shortestContext() int {
 	if p.opts.MaxModelLen > 0 {
 		return p.opts.MaxModelLen
 	}
-	return min(layout.BlockSize, p.model.MaxPositions)
+	return min(layout.BlockSize, p.usualContext())
 }
 
 // chooseContext gives the stated context, or else the longest that fits beside a full-sized batch.
 func (p planner) chooseContext(empty []Device) int {
 	if p.opts.MaxModelLen > 0 {
 		return p.opts.MaxModelLen
+	}
+	if p.model.TwoWay() { // Its batch grows with its context.
+		return max(p.shortestContext(), p.longestContext(empty))
 	}
 	short, _ := p.fit(empty, p.shortestContext())
 	uncut, pinned := short, p
@@ -214,10 +222,10 @@ func (p planner) longestContext(devices []Device) int {
 }
 
 func (p planner) longest(fits func(context int) bool) int {
-	if fits(p.model.MaxPositions) {
-		return p.model.MaxPositions
+	if fits(p.usualContext()) {
+		return p.usualContext()
 	}
-	return sort.Search(p.model.MaxPositions, func(n int) bool { return !fits(n + 1) })
+	return sort.Search(p.usualContext(), func(n int) bool { return !fits(n + 1) })
 }
 
 func (p planner) fits(devices []Device, context int) bool {
@@ -229,7 +237,7 @@ func (p planner) fits(devices []Device, context int) bool {
 // cache, in the first group of devices that can hold one.
 func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 	for _, group := range groups(devices, p.ranks) {
-		for _, b := range p.batches(group) {
+		for _, b := range p.batches(group, context) {
 			b = p.boundByStates(group, b, context)
 			if tried, roomy, fits := p.fill(p.seat(group, b, context), b, context); fits {
 				if plan, ok = tried, true; roomy {
@@ -245,7 +253,10 @@ func (p planner) fit(devices []Device, context int) (plan Plan, ok bool) {
 }
 
 // batches lists the batch sizes to try, largest first. Stated limits stay as they are.
-func (p planner) batches(devices []Device) []layout.Batch {
+func (p planner) batches(devices []Device, context int) []layout.Batch {
+	if p.model.TwoWay() {
+		return p.encoderBatches(context)
+	}
 	var batches []layout.Batch
 	add := func(seqs, tokens int) {
 		tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
@@ -274,7 +285,11 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 	}
 	if p.opts.MaxModelLen <= 0 && plan.MaxModelLen < p.model.MaxPositions {
 		why := "the longest that fits"
-		if p.mixesCaches() {
+		if plan.MaxModelLen == p.usualContext() {
+			why = "the length that the model's files give"
+		} else if p.model.TwoWay() && plan.MaxModelLen == p.opts.MaxNumBatchedTokens {
+			why = "the most that one step holds"
+		} else if p.mixesCaches() {
 			why = "the longest that leaves room for a batch"
 		}
 		notes = append(notes, fmt.Sprintf("max_model_len is %d, %s; the model allows %d", plan.MaxModelLen, why, p.model.MaxPositions))

@@ -105,7 +105,7 @@ func (p planner) busy(devices []Device, context int) *BusyError {
 // smallest gives the ranks, on the likeliest seats, with the least batch and KV cache that they can run in.
 func (p planner) smallest(devices []Device, context int) ([]Rank, cacheSize) {
 	group := slices.MaxFunc(groups(devices, p.ranks), func(a, b []Device) int { return len(a) - len(b) })
-	b := slices.MinFunc(p.batches(group), func(a, b layout.Batch) int { return a.Tokens + a.Seqs - b.Tokens - b.Seqs })
+	b := slices.MinFunc(p.batches(group, context), func(a, b layout.Batch) int { return a.Tokens + a.Seqs - b.Tokens - b.Seqs })
 	if p.recurrent() {
 		b = batchOf(max(p.opts.MaxNumSeqs, 1), b.Tokens)
 	}

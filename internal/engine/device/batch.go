@@ -11,10 +11,19 @@ const MaxTop = 20
 
 // Batch is one step's work. It holds only numbers, so it can cross machines.
 type Batch struct {
-	Tokens    []int // The new tokens of each of Seqs in turn.
-	Seqs      []Seq
-	Outputs   []Output
-	Histories []History // Applied before any of the Outputs is sampled.
+	Tokens     []int // The new tokens of each of Seqs in turn.
+	TokenTypes []int // One for each of Tokens, or none if all are 0.
+	Seqs       []Seq
+	Outputs    []Output
+	Histories  []History // Applied before any of the Outputs is sampled.
+}
+
+// TokenType gives the type of one of Tokens.
+func (b *Batch) TokenType(row int) int {
+	if len(b.TokenTypes) == 0 {
+		return 0
+	}
+	return b.TokenTypes[row]
 }
 
 // Masked counts the masked outputs.
@@ -40,6 +49,7 @@ type Seq struct {
 }
 
 // Output asks for a token to be sampled, or a known one scored, after one of the batch's tokens.
+// From a model that pools, it gets that token's vector too.
 type Output struct {
 	Row int // An index into Tokens.
 
@@ -108,12 +118,13 @@ type History struct {
 	Prompt, Output []int
 }
 
-// Result answers an Output. All but Token are set only if it asked for Logprobs.
+// Result answers an Output. Logprob, Rank and Top are set only if it asked for Logprobs.
 type Result struct {
 	Token   int
 	Logprob float32
 	Rank    int         // One more than the number of strictly likelier tokens.
 	Top     []Candidate // Likeliest first, and the lower id first of equals.
+	Vector  []float32   // From Emit.
 }
 
 // Candidate is a token that could have come next.

@@ -19,6 +19,9 @@ type Ops interface {
 	// AddPositions adds row position+offset of table to each row of x, which is Wide.
 	AddPositions(x Buffer, table Matrix, offset int)
 
+	// AddTokenTypes adds to each row of x, which is Wide, the row of table that its token's type names.
+	AddTokenTypes(x Buffer, table Matrix)
+
 	// Normalize replaces each row of x, which is Wide, with its norm.
 	Normalize(x Buffer, norm Norm)
 
@@ -34,7 +37,7 @@ type Ops interface {
 	// Attend runs one layer's attention. qkv is Narrow, and holds the rank's query heads, then
 	// whichever it has of key heads, value heads and gates. Queries, keys and values are
 	// normalized and rotated as a says, and keys and values join the cache. Then each token attends to its
-	// sequence up to itself. An FP8 cache rounds what joins it, so a token sees even its own key and value rounded.
+	// sequence up to itself or, if the cache is TwoWay, to the end of its Seq. An FP8 cache rounds what joins it, so a token sees even its own key and value rounded.
 	// out is Narrow, [tokens, heads*HeadDim]. qkv may be overwritten.
 	Attend(out, qkv Buffer, a Attention)
 
@@ -71,7 +74,14 @@ type Ops interface {
 	// Rescale multiplies x, which is Wide, by scale. If softCap isn't 0, each value v then becomes softCap·tanh(v/softCap).
 	Rescale(x Buffer, scale, softCap float32)
 
-	// Sample is the last operation of a step: it makes a Result of each row. shares is every
+	// Average adds each Seq's rows of x to a sum that its slot keeps, which starts afresh at position 0. It then sets each
+	// row of out to the mean of its output's sequence. That means something only at the last of a Seq's rows. Both are Wide.
+	Average(out, x Buffer)
+
+	// Emit makes each row of x, which is Wide and the same on every rank, the Vector of its output's Result.
+	Emit(x Buffer)
+
+	// Sample, if a step has it, is its last operation: it makes a Result of each row. shares is every
 	// rank's share of the vocabulary. logits is Wide, has the columns of this
 	// rank's, and may be overwritten.
 	Sample(logits Buffer, shares []layout.Span)

@@ -43,7 +43,14 @@ func New(m *layout.Model, shard layout.Shard, rank device.Rank) (*Decoder, []Par
 	for i := range m.Layers {
 		b.layer(i)
 	}
-	b.head()
+	finalNorm := b.norm(m.FinalNorm, arch.FinalNorm, 0)
+	if m.Pooling != nil {
+		b.pool()
+		finalNorm = device.Norm{}
+	}
+	if !m.Headless {
+		b.head(finalNorm)
+	}
 	return &b.Decoder, parts, nil
 }
 
@@ -68,6 +75,12 @@ func (b *builder) embed() {
 	}
 	if positions := b.matrix(arch.Positions, 0); positions != nil {
 		b.then(func(ops device.Ops) { ops.AddPositions(x, positions, m.PositionOffset) })
+	}
+	if types := b.matrix(arch.TokenTypes, 0); types != nil {
+		b.then(func(ops device.Ops) { ops.AddTokenTypes(x, types) })
+	}
+	if norm := b.norm(m.EmbeddingNorm, arch.EmbeddingNorm, 0); norm.Weight != nil {
+		b.then(func(ops device.Ops) { ops.Normalize(x, norm) })
 	}
 	if width := m.LayerInputs.Width; width > 0 {
 		b.then(project(b.buffers[m.ProjectedInputs()], x, b.projection(arch.InputProjection, 0, device.Norm{})))
@@ -107,9 +120,9 @@ func (b *builder) layer(i int) {
 }
 
 // head turns the residual of each output into a token.
-func (b *builder) head() {
+func (b *builder) head(norm device.Norm) {
 	m, x, logits := b.model, b.residual(layout.PerOutput), b.buffers[b.model.Logits()]
-	head := b.projection(arch.Head, 0, b.norm(m.FinalNorm, arch.FinalNorm, 0))
+	head := b.projection(arch.Head, 0, norm)
 	if m.TiedHead {
 		head.Weight = b.matrix(arch.Embedding, 0)
 	}

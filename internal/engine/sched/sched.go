@@ -37,6 +37,9 @@ type Config struct {
 	// before another starts, however soon it is expected to end.
 	Headroom int
 
+	// Whole says that no sequence may be cut into chunks, as under two-way attention. Each must then fit in MaxTokens.
+	Whole bool
+
 	PrefixCache bool
 	LongAfter   int // A longer sequence is rotated differently at all positions. 0 if none is.
 }
@@ -228,6 +231,9 @@ func (s *Scheduler) admit() {
 		}
 		if s.states != nil && s.states.free == 0 {
 			return // This step's snapshots have the rest.
+		}
+		if s.config.Whole && q.target() > s.tokens {
+			return
 		}
 		found := s.cachedPrefix(q)
 		if s.awaits(q, found) {

@@ -16,6 +16,7 @@ type Seq struct {
 
 	Priority int  // The lowest goes first.
 	Certain  bool // No token can end it before Limit.
+	Fresh    bool // Every position's output is needed, so it can't start from the prefix cache.
 
 	state    state
 	prompt   int // The prompt's length.
@@ -75,6 +76,9 @@ func (q *Seq) unscored() int {
 // reusable is the number of leading positions that need not be computed if they
 // are cached: those before the first whose logits are wanted.
 func (q *Seq) reusable() int {
+	if q.Fresh {
+		return 0
+	}
 	if q.unscored() > 0 {
 		return q.scored
 	}

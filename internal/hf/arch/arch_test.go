@@ -133,8 +133,8 @@ func TestWindows(t *testing.T) {
 }
 
 var refusals = map[string][]string{
-	`"model_type": "mpt", "architectures": ["MPTForCausalLM"]`: {"MPTForCausalLM isn't supported", "are Gemma2, Gemma3, Gemma4, ", "GPT2, ", " and SmolLM3"},
-	`"architectures": ["LlamaForSequenceClassification"]`:      {"LlamaForSequenceClassification isn't supported: of its family, LlamaForCausalLM is"},
+	`"model_type": "mpt", "architectures": ["MPTForCausalLM"]`: {"MPTForCausalLM isn't supported", "are Bert, Gemma2, Gemma3, Gemma4, ", "GPT2, ", "SmolLM3 and XLMRoberta"},
+	`"architectures": ["LlamaForTokenClassification"]`:         {"LlamaForTokenClassification isn't supported: of its family, LlamaForCausalLM and LlamaForSequenceClassification are"},
 	`"model_type": "gemma"`:                                    {"gemma isn't supported"},
 	`"model_type": null`:                                       {"neither architectures nor model_type"},
 	`"rope_scaling": {"type": "ntk"}`:                          {`rope_scaling: the type "ntk" isn't supported`},

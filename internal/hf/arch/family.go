@@ -22,13 +22,13 @@ type family struct {
 }
 
 var families = []*family{
-	&gemma2, &gemma3, &gemma3Multimodal, &gemma4, &gemma4Multimodal, &gemma4Unified, &gemma4UnifiedMultimodal,
+	&bert, &gemma2, &gemma3, &gemma3Multimodal, &gemma4, &gemma4Multimodal, &gemma4Unified, &gemma4UnifiedMultimodal,
 	&glm4MoE, &gpt2, &gptNeoX, &gptOSS, &granite, &graniteMoE, &graniteMoEShared,
 	&llama, &ministral3, &mistral, &mistral3, &mixtral,
 	&olmo2, &olmo3, &olmoE, &opt, &phi3,
 	&qwen2, &qwen2MoE, &qwen25VL, &qwen3, &qwen3MoE, &qwen3Next, &qwen3VL, &qwen3VLMoE,
 	&qwen35, &qwen35Multimodal, &qwen35MoE, &qwen35MoEMultimodal,
-	&smolLM3,
+	&roberta, &smolLM3, &xlmRoberta,
 }
 
 // Supported lists the architectures, by their names in config.json.
@@ -55,11 +55,11 @@ func find(name string) *family {
 // means what it does to transformers, but a model's sizes must be stated.
 func Parse(values map[string]json.RawMessage) (Config, error) {
 	k := newKeys(values)
-	f := identify(k)
+	f, ending := identify(k)
 	if *k.err != nil {
 		return Config{}, *k.err
 	}
-	c := Config{Name: f.name}
+	c, outer := Config{Name: f.name}, k
 	k.absent("configuration_files")
 	if f.texts != nil {
 		c.Towers = k.towers()
@@ -67,11 +67,13 @@ func Parse(values map[string]json.RawMessage) (Config, error) {
 		f = f.textFamily(k)
 	}
 	// transformers applies these to every family.
-	k.only("is_causal", true)
+	k.only("is_causal", !f.isEncoder())
 	if !f.perLayer {
 		k.absent("per_layer_config")
 	}
-	f.read(k.with(f.defaults), &c)
+	if f.read(k.with(f.defaults), &c); ending != "" {
+		readEnding(outer, &c, ending)
+	}
 	if *k.err == nil {
 		k.checkSizes(&c)
 	}
@@ -80,20 +82,29 @@ func Parse(values map[string]json.RawMessage) (Config, error) {
 	return c, *k.err
 }
 
-func identify(k *keys) *family {
+// identify gives a config's family and, if the model doesn't generate, the ending of its architecture's name.
+func identify(k *keys) (_ *family, ending string) {
 	names := get[[]string](k, "architectures", nil)
 	if len(names) == 0 && k.has("model_type") {
 		names = []string{get(k, "model_type", "")}
 	}
+	var f *family
 	for _, name := range names {
-		if f := find(name); f != nil {
-			// Conversions between like families leave the two at odds, and transformers goes by model_type.
-			return cmp.Or(find(get(k, "model_type", "")), f)
+		f = cmp.Or(f, find(name))
+	}
+	for i := 0; f == nil && i < len(names); i++ {
+		f, ending = findPooling(names[i])
+	}
+	if f != nil {
+		// Conversions between like families leave the two at odds, and transformers goes by model_type.
+		if f = cmp.Or(find(get(k, "model_type", "")), f); f.isEncoder() {
+			ending = cmp.Or(ending, baseEnding)
 		}
+		return f, ending
 	}
 	if len(names) == 0 {
 		k.fail("neither architectures nor model_type is set: %s", listFamilies())
 	}
 	k.refuse("the architecture %.200s isn't supported: %s", strings.Join(names, ", "), whyNot(k))
-	return nil
+	return nil, ""
 }

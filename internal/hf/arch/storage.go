@@ -20,7 +20,7 @@ type storage struct {
 	beside map[Role]string
 	// interleaved marks, by its first role, each module whose roles take turns instead.
 	interleaved map[Role]interleaving
-	// prefix starts every name but the head's, unless the checkpoint was saved without a head.
+	// prefix starts every name but those of the head and the classifier, unless the checkpoint was saved without a head.
 	// The longer prefixes that a multimodal model gives its language model follow from it.
 	prefix string
 	// transposed means that the layers' matrices are stored as [columns, rows].
@@ -93,9 +93,15 @@ func (s *storage) names(c *Config, p Param) (names []string) {
 	if other, differs := s.beside[p.Role]; differs && c.Layers[p.Layer].Beside != nil {
 		module = other
 	}
+	switch {
+	case p.Role == PooledDense:
+		module = c.Pooling.Layers[p.Layer].Module + ".linear"
+	case p.Role == Classifier && module == "":
+		module = "score" // Every decoder's has this name.
+	}
 	for name := range strings.SplitSeq(module, "|") {
 		name = strings.Replace(strings.TrimSpace(name), "#", strconv.Itoa(p.Layer), 1)
-		if p.Role != Head {
+		if inBase := p.Role != Head && !p.Pooled() || strings.HasPrefix(name, "pooler."); inBase {
 			name = s.prefix + name
 		}
 		switch name, bare := strings.CutSuffix(name, "$"); {

@@ -93,6 +93,9 @@ type Param struct {
 // InLayer reports whether the tensor belongs to a layer.
 func (p Param) InLayer() bool { return p.Role > Head }
 
+// Pooled reports whether the tensor belongs to a PooledLayer.
+func (p Param) Pooled() bool { return p.Role >= PooledDense && p.Role <= Classifier }
+
 // Tensor is a row of the model's tensor table. Binding to a checkpoint,
 // sharding and byte counts are all loops over that table.
 type Tensor struct {

@@ -36,7 +36,7 @@ func whyNot(k *keys) string {
 		return "it needs " + joinWords(missing) + ", which hotseat lacks"
 	}
 	if f := find(get(k, "model_type", "")); f != nil {
-		return "of its family, " + f.name + " is"
+		return "of its family, " + f.name + " and " + f.stem() + classifierEnding + " are"
 	}
 	return listFamilies()
 }
@@ -44,9 +44,8 @@ func whyNot(k *keys) string {
 // listFamilies names each family once, without the ending that says what its model is for.
 func listFamilies() string {
 	var names []string
-	for _, name := range Supported() {
-		name, _, _ = strings.Cut(strings.TrimSuffix(name, "LMHeadModel"), "For")
-		names = append(names, name)
+	for _, f := range families {
+		names = append(names, f.stem())
 	}
 	return "the supported families are " + joinWords(slices.Compact(names))
 }

@@ -154,11 +154,19 @@ func (l *attention) split() int {
 
 // spansOf gives the range of spans that a piece's tokens see.
 func (l *attention) spansOf(p piece) (first, end int) {
-	return l.oldest(p.position) / spanPositions, p.position/spanPositions + 1
+	return l.oldest(p.position) / spanPositions, l.newest(p, p.position)/spanPositions + 1
 }
 
 // oldest is the first position that a token sees.
 func (l *attention) oldest(position int) int { return layout.Oldest(position, l.cache.Window) }
+
+// newest is the last position that one of a piece's tokens sees.
+func (l *attention) newest(p piece, position int) int {
+	if l.cache.TwoWay {
+		return p.seq.Start + p.seq.Len - 1
+	}
+	return position
+}
 
 // table gives the blocks of a piece's sequence.
 func (l *attention) table(p piece) layout.BlockTable { return p.seq.Tables[l.cache.Group] }

@@ -145,11 +145,14 @@ func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Op
 	if err := s.prepare(batch, g.vocab(), &g.plan); err != nil {
 		return fmt.Errorf("a step that the plan doesn't allow: %w", err)
 	}
-	if g.submitted == 0 {
+	if g.workers == nil {
 		if err := g.compile(forward); err != nil {
 			return err
 		}
 		g.leader.Go(g.lead)
+	}
+	if !g.hasTokenTypes(batch) {
+		return fmt.Errorf("a step has %d token types for %d tokens, or one outside the model's %d", len(batch.TokenTypes), len(batch.Tokens), g.tokenTypes)
 	}
 	g.submitted++
 	g.masksDue = len(s.masked) > 0

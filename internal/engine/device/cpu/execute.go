@@ -30,6 +30,8 @@ type executor struct {
 	slots  slots
 	shares []layout.Span // Each rank's, of the vocabulary.
 
+	tokenTypes int // How many the model has.
+
 	workers []*worker
 	widest  int // The most columns of a row that a worker must hold.
 

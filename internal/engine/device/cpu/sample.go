@@ -32,7 +32,7 @@ func (r *rank) Sample(logits device.Buffer, shares []layout.Span) {
 // answer makes the result of output i.
 func (g *group) answer(w *worker, i int) {
 	out, result := &g.step.Outputs[i], &g.step.results[i]
-	*result = device.Result{Token: out.Target, Top: result.Top[:0]}
+	*result = device.Result{Token: out.Target, Top: result.Top[:0], Vector: result.Vector}
 	var kept int
 	if !out.Score {
 		result.Token, kept = g.sample(w, i)

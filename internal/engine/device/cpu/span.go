@@ -82,7 +82,7 @@ func (l *attention) stageQueries(w *worker, p piece, kvHead int) {
 // attendSpan writes the results of the staged queries for one span.
 func (l *attention) attendSpan(w *worker, results []float32, p piece, kvHead, span int) {
 	first := max(span*spanBlocks, l.oldest(p.position)/layout.BlockSize)
-	end := min((span+1)*spanBlocks, p.position/layout.BlockSize+1)
+	end := min((span+1)*spanBlocks, l.newest(p, p.position)/layout.BlockSize+1)
 	keyRuns, valueRuns := w.runs[keys][:end-first], w.runs[values][:end-first]
 	table := l.table(p)
 	for i, block := range table.Blocks[first-table.First : end-table.First] {
@@ -104,7 +104,7 @@ func (l *attention) attendSpan(w *worker, results []float32, p piece, kvHead, sp
 			if l.softCap != 0 {
 				l.kernels.SoftCap(scores, w.spare, l.softCap)
 			}
-			s := l.weigh(scores, min(max(l.oldest(position)-start, 0), size), min(position+1-start, size))
+			s := l.weigh(scores, min(max(l.oldest(position)-start, 0), size), min(l.newest(p, position)+1-start, size))
 			l.kernels.Encode(w.weights[i*scoreStride*operand.Size():], scores, operand)
 			results[(row+i+1)*stride-2], results[(row+i+1)*stride-1] = s.peak, s.sum
 		}

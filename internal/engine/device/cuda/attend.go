@@ -27,7 +27,9 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 	}
 	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
 	c.group.limits[shape.Group].tighten(limitsFor(shape, c.gpu))
-	v := c.variant.attending(shape.HeadDim, shape.FP8, shape.Variant)
+	v := c.variant
+	v.twoWay = shape.TwoWay
+	v = v.attending(shape.HeadDim, shape.FP8, shape.Variant)
 	kv := &cache{Cache: shape, attentionKernels: kernelsOf[attentionKernels](c, v), rotaryKernels: kernelsOf[rotaryKernels](c, v), layerBytes: bytes / shape.Layers}
 	if kv.at, err = r.allocate(device.KV, bytes, c.take); err != nil || !shape.FP8 {
 		return kv, err

@@ -88,6 +88,6 @@ func (k *rotaryKernels) modules(variant) []module {
 // attending gives the variant that compiles the kernels of attention.
 func (v variant) attending(headDim int, fp8Cache bool, kind layout.Variant) variant {
 	v.headDim, v.fp8Cache, v.extended = headDim, fp8Cache, kind >= layout.ExtendedAttention
-	v.defines = fmt.Sprintf("EXTENDED=%t CAPPED=%t", v.extended, kind >= layout.CappedAttention)
+	v.defines = fmt.Sprintf("EXTENDED=%t CAPPED=%t TWO_WAY=%t", v.extended, kind >= layout.CappedAttention, v.twoWay)
 	return v
 }

@@ -56,3 +56,18 @@ func TestDecodeKernelsCompileToTheSharedMemoryCounted(t *testing.T) {
 		}
 	}
 }
+
+func TestPoolingKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	for _, c := range []struct{ arch, headDim int }{{120, 64}, {90, 64}, {90, 32}, {80, 32}} {
+		v := compiler.variantFor(c.arch, 0, dtype.Float16)
+		v.twoWay = true
+		v = v.attending(c.headDim, false, layout.BasicAttention)
+		t.Run(fmt.Sprintf("%d/%d", c.arch, c.headDim), func(t *testing.T) {
+			t.Parallel()
+			// Of the attention kernels, only prefill differs in an encoder.
+			checkCompiles(t, compiler, v, new(attentionKernels).modules(v)[1], c.arch)
+			checkCompiles(t, compiler, v, new(poolKernels).modules(v)[0], c.arch)
+		})
+	}
+}

@@ -34,6 +34,7 @@ type card struct {
 	variant variant
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
+	pool       *poolKernels // Nil unless the model pools.
 	sets       map[setKey]any
 	byFormat   map[variant]*formatKernels
 	multiplier *nvidia.Multiplier
@@ -71,6 +72,9 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	if mode := c.group.config.Logprobs; mode.Processed || mode.Logits {
 		v, m := c.modeModule(c.variant, mode)
 		c.startLoading(v, []module{m})
+	}
+	if c.pooledWidth() > 0 {
+		c.pool = kernelsOf[poolKernels](c, c.variant)
 	}
 
 	if err := c.context.Do(c.allocate); err != nil {

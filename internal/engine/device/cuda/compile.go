@@ -44,6 +44,7 @@ type variant struct {
 	// These are for the attention kernels only.
 	headDim  int
 	fp8Cache bool
+	twoWay   bool
 	extended bool // As EXTENDED is in defines.
 
 	// These are for the kernels of tiled matrices only.

@@ -259,7 +259,11 @@ func (g *group) Collect(ctx context.Context) ([]device.Result, error) {
 		return nil, err
 	}
 	g.running = slices.Delete(g.running, 0, 1)
-	return g.results.read(s.batch.Outputs, g.cards[0].mailboxes[s.turn].results), nil
+	c := g.cards[0]
+	pinned := c.mailboxes[s.turn].results
+	g.results.read(s.batch.Outputs, pinned)
+	g.results.readVectors(pinned[c.vectorsOffset():], c.pooledWidth())
+	return g.results.all, nil
 }
 
 // pollEvery is how often NCCL is asked for failures while its work is awaited.

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"math/bits"
+	"slices"
 	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
@@ -27,9 +28,9 @@ type (
 		top    [device.MaxTop]stepPair
 	}
 	stepHeader struct {
-		tokens, outputs int32
-		sections        [sections]nvidia.Address
-		results         nvidia.Address
+		tokens, outputs     int32
+		sections            [sections]nvidia.Address
+		results, tokenTypes nvidia.Address
 	}
 )
 
@@ -47,6 +48,7 @@ type encoder struct {
 	biases        []stepPair
 	histories     []stepHistory
 	historyTokens []int32
+	tokenTypes    []int32
 	pagings       []paging // By cache group.
 	chunking      chunking
 	wholeRows     int   // How many of the outputs need a whole row of logits.
@@ -54,7 +56,7 @@ type encoder struct {
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], e.pagings, e.chunking, 0, 0}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], appendInts(e.tokenTypes[:0], batch.TokenTypes), e.pagings, e.chunking, 0, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -128,7 +130,7 @@ func (e *encoder) sections() [sections][]byte {
 
 // size is the bytes of the step's input: its Step, each group's Paging, its Chunking, and then all their arrays.
 func (e *encoder) size() int {
-	size := headersBytes(len(e.pagings))
+	size := headersBytes(len(e.pagings)) + len(bytesOf(e.tokenTypes))
 	add := func(arrays [sections][]byte) {
 		for _, array := range arrays {
 			size += len(array)
@@ -152,7 +154,11 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 		}
 		return addresses
 	}
-	copy(out, byValue(stepHeader{int32(len(e.tokens)), int32(len(e.outputs)), place(e.sections()), results}))
+	header := stepHeader{tokens: int32(len(e.tokens)), outputs: int32(len(e.outputs)), sections: place(e.sections()), results: results}
+	if len(e.tokenTypes) > 0 {
+		header.tokenTypes = place([sections][]byte{bytesOf(e.tokenTypes)})[0]
+	}
+	copy(out, byValue(header))
 	for group := range e.pagings {
 		p := &e.pagings[group]
 		copy(out[pagingOffset(group):], byValue(pagingHeader{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}))
@@ -209,11 +215,12 @@ func (e *encoder) tasks(group int, s shape) taskCounts {
 
 // results turns what the kernels wrote into device.Results, reusing its memory.
 type results struct {
-	all []device.Result
-	top []device.Candidate
+	all     []device.Result
+	top     []device.Candidate
+	vectors []float32
 }
 
-func (r *results) read(outputs []device.Output, pinned []byte) []device.Result {
+func (r *results) read(outputs []device.Output, pinned []byte) {
 	r.all, r.top = r.all[:0], r.top[:0]
 	for i, raw := range unsafe.Slice((*stepResult)(unsafe.Pointer(unsafe.SliceData(pinned))), len(outputs)) {
 		result := device.Result{Token: int(raw.chosen.token)}
@@ -226,5 +233,13 @@ func (r *results) read(outputs []device.Output, pinned []byte) []device.Result {
 		}
 		r.all = append(r.all, result)
 	}
-	return r.all
+}
+
+// readVectors copies the results' vectors, since a later step may write to the mailbox while they are in use.
+func (r *results) readVectors(pinned []byte, width int) {
+	r.vectors = slices.Grow(r.vectors[:0], len(r.all)*width)[:len(r.all)*width]
+	copy(bytesOf(r.vectors), pinned)
+	for i := 0; i < len(r.all) && width > 0; i++ {
+		r.all[i].Vector = r.vectors[i*width:][:width]
+	}
 }

@@ -39,14 +39,14 @@ type rowCount struct {
 // mailbox is the pinned memory of one step in flight.
 type mailbox struct {
 	input   []byte
-	results []byte
+	results []byte // The Results, and then any vectors.
 	done    *nvidia.Event
 }
 
 func (c *card) allocMailboxes() (err error) {
 	for i := range c.mailboxes {
 		box := &c.mailboxes[i]
-		if box.results, err = c.context.Pin(c.group.config.Plan.MaxOutputs * layout.ResultBytes); err != nil {
+		if box.results, err = c.context.Pin(c.vectorsOffset() + 4*c.group.config.Plan.MaxOutputs*c.pooledWidth()); err != nil {
 			return err
 		}
 		if box.done, err = c.context.Event(true); err != nil {
@@ -60,7 +60,7 @@ func (c *card) allocMailboxes() (err error) {
 
 // allocMasks readies the way that masks take to the card. Pinning their room takes milliseconds, so it runs beside the loading.
 func (c *card) allocMasks() (err error) {
-	if c.index == 0 {
+	if c.index == 0 && !c.ranks[0].Plan.Widths.Headless {
 		if c.group.masks, err = c.context.Pin(c.group.config.Plan.MaxSeqs * c.maskBytes()); err != nil {
 			return err
 		}

@@ -18,6 +18,7 @@ type attentionCase struct {
 	window                     int            // The second layer's. The first has none.
 	first                      *attentionCase // The first layer's heads and rotation, if they differ.
 	long, qkNorm, fp8Cache     bool
+	twoWay                     bool
 	everyType                  bool // Otherwise it runs in one dtype, to spare compiling.
 	variant
 }
@@ -47,7 +48,7 @@ var hostAttentionCases = []attentionCase{
 func (s suite) attend(t *testing.T) {
 	for i, c := range slices.Concat(attentionCases, fp8CacheCases, sized(s, hostAttentionCases, nil)) {
 		if c.everyType || i%len(s.DTypes) == s.turn {
-			name := fmt.Sprintf("heads=%d,kv=%d,dim=%d,ranks=%d", c.heads, c.kvHeads, c.dim, c.ranks)
+			name := c.String()
 			if c.fp8Cache {
 				name += ",fp8-cache"
 			}
@@ -56,10 +57,15 @@ func (s suite) attend(t *testing.T) {
 	}
 	t.Run("after a sequence that overflowed", func(t *testing.T) { s.newAttention(t, attentionCases[0], 640).reuseBlocks() })
 	s.attendVariants(t)
+	s.attendTwoWay(t)
+}
+
+func (c attentionCase) String() string {
+	return fmt.Sprintf("heads=%d,kv=%d,dim=%d,ranks=%d", c.heads, c.kvHeads, c.dim, c.ranks)
 }
 
 func (c attentionCase) layer() arch.Attention {
-	a := arch.Attention{Heads: c.heads, KVHeads: c.kvHeads, HeadDim: c.dim, Window: c.window}
+	a := arch.Attention{Heads: c.heads, KVHeads: c.kvHeads, HeadDim: c.dim, Window: c.window, TwoWay: c.twoWay}
 	if c.rotated > 0 {
 		a.Rotary = newRotary(c.rotated, c.long)
 	}
@@ -122,7 +128,11 @@ func (s suite) newAttention(t *testing.T, c attentionCase, context int) *attenti
 	}
 	m := llama(64, 64, 64)
 	m.Attention = layers[0]
-	r := s.newRig(t, shape{model: m, layers: layers, ranks: c.ranks, fp8Cache: c.fp8Cache, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs})
+	limits := shape{model: m, layers: layers, ranks: c.ranks, fp8Cache: c.fp8Cache, context: context, blocks: 3*context/layout.BlockSize + 8*maxSeqs}
+	if c.twoWay {
+		limits.tokens = context
+	}
+	r := s.newRig(t, limits)
 	a := &attention{rig: r}
 	for group, layer := range layers {
 		g, attentions := &a.groups[group], r.attentions(group)
@@ -233,6 +243,9 @@ func (a *attention) advance(seqs []*sequence, lengths ...int) {
 		for i, seq := range seqs {
 			for past := &seq.past[group]; len(*past) < batch.Seqs[i].Start+lengths[i]; tokens = append(tokens, attending{*past, seq.long}) {
 				*past = append(*past, a.cached(g.attentionLayer, inputs[g.attentionLayer].row(len(tokens)), len(*past), seq.long))
+			}
+			for j := len(tokens) - lengths[i]; g.TwoWay && j < len(tokens); j++ {
+				tokens[j].past = seq.past[group]
 			}
 		}
 		for _, l := range g.layers() {

@@ -105,7 +105,7 @@ func (a *attention) cached(l *attentionLayer, qkv []float32, position int, long 
 	return kv
 }
 
-// attending is a token of a step: the keys and values of its sequence up to itself, and which frequencies turn it.
+// attending is a token of a step: the keys and values that it sees, and which frequencies turn it.
 type attending struct {
 	past [][]float32
 	long bool

@@ -45,6 +45,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Experts", s.experts)
 			t.Run("Attend", s.attend)
 			t.Run("Recur", s.recur)
+			t.Run("Pool", s.pool)
 			t.Run("Pending", s.pending)
 			if i == 0 { // Logits are float32 whatever the dtype.
 				t.Run("Rescale", s.rescale)

@@ -117,7 +117,7 @@ func roomFor(bytes int) func(*plan.Plan, layout.Rules) {
 func (r *rig) cacheOn(rank, group int) layout.Cache {
 	a, shard := &r.layers[group], r.plan.Shard(rank)
 	c := layout.Cache{
-		Group: group, Layers: 2, Window: a.Window, Variant: layout.VariantOf(a),
+		Group: group, Layers: 2, Window: a.Window, TwoWay: a.TwoWay, Variant: layout.VariantOf(a),
 		Heads: shard.Units(a.QueryAxis()).Len, KVHeads: shard.Units(a.KVAxis()).Len, HeadDim: a.HeadDim,
 	}
 	if c.FP8 = r.plan.FP8Cache; c.FP8 {

@@ -1,6 +1,6 @@
 // One step's attention in one cache group, as the kernels see it. paging.go writes
 // the same structs. The host defines HEAD_DIM and FP8_CACHE for the files that include this one,
-// and EXTENDED and CAPPED by the group's layout.Variant.
+// EXTENDED and CAPPED by the group's layout.Variant, and TWO_WAY.
 
 constexpr int PAGE = 16; // Positions in a block of the KV cache.
 
@@ -12,6 +12,9 @@ struct Task {
   int table; // Where its page 0 would be in Paging::tables. Pages that have left the window aren't there.
   int from, to;
   int part; // Where a decode task leaves its partial result, or -1 if it is the only one.
+
+  // A prefill task has no part, so that field holds how many new tokens its sequence has.
+  INLINE int lastPosition() const { return start + part - 1; }
 };
 
 // A decoded token whose attention was split over several tasks.

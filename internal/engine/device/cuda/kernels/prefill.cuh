@@ -29,7 +29,7 @@ struct Queries {
   const int *pages;
   int group, kvHeads, kvHead, window;
   int from, to;         // Query rows.
-  int earliest, latest; // Their positions.
+  int earliest, latest; // Their positions. With TWO_WAY, every row sees as far as the sequence's last does.
   Scales scales;
   float softCap;
   int warp = threadIdx.x / WARP / SLICES, lane = threadIdx.x % WARP; // The warp is counted among its peers.
@@ -38,8 +38,10 @@ struct Queries {
   INLINE Queries(const Paging *paging, const Attention &a, WorkItem item)
       : task(paging->prefills[item.task]), pages(paging->tables + task.table), group(a.group), kvHeads(a.kvHeads),
         kvHead(item.kvHead), window(a.window), from(task.from * group + item.run * ROWS),
-        to(min(task.to * group, from + ROWS)), earliest(task.start + from / group),
-        latest(task.start + (to - 1) / group), scales(a.scalesFor(kvHead)), softCap(a.softCap) {}
+        to(min(task.to * group, from + ROWS)), earliest(positionOf(from)),
+        latest(positionOf(to - 1)), scales(a.scalesFor(kvHead)), softCap(a.softCap) {}
+
+  INLINE int positionOf(int row) const { return TWO_WAY ? task.lastPosition() : task.start + row / group; }
 
   // The first position that any of the rows sees. Spans start at fixed positions, whatever the chunk.
   INLINE int oldest() const { return max(0, earliest - window + 1); }
@@ -73,7 +75,7 @@ struct Queries {
     flash.cap(tile, softCap, scales.key);
     if (first + SPAN - 1 > earliest || latest - first >= window)
       flash.mask(tile, first, window,
-                 [&](int half) { return task.start + min(from + rowOf(tile, half), to - 1) / group; });
+                 [&](int half) { return positionOf(min(from + rowOf(tile, half), to - 1)); });
     flash.soften(tile, scales.key);
   }
 

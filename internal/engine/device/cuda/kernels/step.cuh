@@ -53,4 +53,5 @@ struct Step {
   const History *histories;
   const int *historyTokens;
   Result *results; // In host memory.
+  const int *tokenTypes; // Null if all are 0.
 };
