@@ -113,6 +113,7 @@ var familyRefusals = map[string]string{
 	`"model_type": "olmo3", "rope_parameters": {"sliding_attention": {"type": "ntk"}}`: `rope_parameters: sliding_attention: the type "ntk"`,
 	`"model_type": "granite", "logits_scaling": 1e-60`:                                 "logits_scaling is 1e-60: it must be between",
 	`"model_type": "smollm3", "no_rope_layers": [1]`:                                   "no_rope_layers has 1 entries for 3 layers",
+	`"model_type": "gpt_neox", "rope_theta": 500`:                                      "rope_theta differs from rotary_emb_base, which transformers ignores",
 	`"model_type": "gpt_neox", "hidden_size": 65536`:                                   "heads are of size 16384: the limit is 4096",
 	`"hidden_size": 16777216, "head_dim": 4, "intermediate_size": 16777216`:            "parameters: the limit is",
 	experts + `"model_type": "olmoe", "clip_qkv": 8`:                                   "clip_qkv is set",

@@ -26,8 +26,11 @@ var gptNeoX = family{
 
 		heads, linear := k.size("num_attention_heads", required), Linear{Bias: get(k, "attention_bias", true)}
 		s.Attention = Attention{Heads: heads, KVHeads: heads, HeadDim: k.evenHeads(c.Hidden, heads), In: linear, Out: linear}
-		rope := k.with(defaults{"rope_theta": k.positive("rotary_emb_base", 10000)})
-		s.Attention.Rotary = readRotary(rope, c, s.Attention.HeadDim, k.positive("rotary_pct", 0.25))
+		theta := k.positive("rotary_emb_base", 10000)
+		if k.positive("rope_theta", theta) != theta && !k.rope().has("rope_theta") {
+			k.ignored("rope_theta differs from rotary_emb_base")
+		}
+		s.Attention.Rotary = readRotary(k.with(defaults{"rope_theta": theta}), c, s.Attention.HeadDim, k.positive("rotary_pct", 0.25))
 
 		c.Layers, c.FinalNorm, c.TiedHead = s.Layers(), s.Norm, get(k, "tie_word_embeddings", false)
 		parallel := get(k, "use_parallel_residual", true)
