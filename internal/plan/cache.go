@@ -65,6 +65,11 @@ func (s cacheSize) String() string {
 // Cache says how many tokens and states the KV cache holds.
 func (p Plan) Cache() string { return p.cacheSize().String() }
 
+// CachesLess reports whether p has fewer blocks or fewer states than another plan of the same model.
+func (p Plan) CachesLess(other Plan) bool {
+	return p.Caches.Blocks() < other.Caches.Blocks() || p.States < other.States
+}
+
 // cacheRange is the sizes that a KV cache may have. Its groups grow together, each from the blocks
 // that one sequence needs to the most that a batch could use, and the states grow with them.
 type cacheRange struct{ least, most cacheSize }

@@ -48,7 +48,7 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	}
 
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
-	plan.Cramped = plan.Caches.Blocks() < alone.Caches.Blocks() || plan.States < alone.States || plan.MaxTokens < alone.MaxTokens
+	plan.Cramped = plan.CachesLess(alone) || plan.MaxTokens < alone.MaxTokens
 	plan.Quantization, plan.Notes = model.Quantization(), p.notes(plan, alone)
 	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
 		plan.MixedPrefill = cpuMixedPrefill
@@ -305,7 +305,7 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 	case p.dtype == dtype.Float16 && p.model.OverflowsFloat16:
 		notes = append(notes, "dtype is float16, which this family's activations overflow, so replies may be nonsense: use bfloat16")
 	}
-	if plan.Caches.Blocks() < alone.Caches.Blocks() || plan.States < alone.States {
+	if plan.CachesLess(alone) {
 		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Cache(), alone.Cache()))
 	}
 	return notes

@@ -219,6 +219,16 @@ func TestFloat16IsNeverChosenForAFamilyThatOverflowsIt(t *testing.T) {
 	}
 }
 
+// Eviction goes by this. While one context takes all the blocks, only the states show what a neighbour costs.
+func TestFewerStatesAreASmallerCache(t *testing.T) {
+	opts := options.Options{MaxModelLen: 262144}
+	roomy, err1 := Make(models["27B-fp8"], opts, parseDevices("cuda:0 80GiB 24GiB"))
+	tight, err2 := Make(models["27B-fp8"], opts, parseDevices("cuda:0 80GiB 30GiB"))
+	if err := errors.Join(err1, err2); err != nil || !slices.Equal(tight.Caches, roomy.Caches) || !tight.CachesLess(roomy) || roomy.CachesLess(tight) {
+		t.Errorf("got caches of %s and of %s, %v", tight.Cache(), roomy.Cache(), err)
+	}
+}
+
 func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
 	for _, test := range []struct {
 		devices      string

@@ -77,7 +77,7 @@ func (p *pass) pickVictims(a *app, devices []plan.Device, candidates []candidate
 	}
 	for i := len(victims) - 1; i >= 0; i-- {
 		fewer := slices.Delete(slices.Clone(victims), i, i+1)
-		if q, err := planWithout(fewer); err == nil && (!q.Cramped || best.Cramped && q.Caches.Blocks() >= best.Caches.Blocks()) {
+		if q, err := planWithout(fewer); err == nil && (!q.Cramped || best.Cramped && !q.CachesLess(best)) {
 			victims, best = fewer, q
 		}
 	}
