@@ -116,10 +116,10 @@ func (b *binder) places() []arch.Place {
 		if len(usual.Others) == 0 {
 			continue
 		}
-		ways, best := append([]arch.Place{usual}, usual.Others...), 0
+		ways, best := append([]arch.Place{usual}, usual.Others...), noMatch
 		for j := range ways {
-			if fit := b.fit(&ways[j]); fit > best {
-				places[i], best = ways[j], fit
+			if m := b.match(&ways[j]); m > best {
+				places[i], best = ways[j], m
 			}
 		}
 		places[i].Others = slices.DeleteFunc(ways, func(p arch.Place) bool { return p.Name == places[i].Name })
@@ -127,17 +127,25 @@ func (b *binder) places() []arch.Place {
 	return places
 }
 
-// fit is 2 if a tensor has the place's name and shape, 1 if only its name or a quantized tensor's is there, and otherwise 0.
-func (b *binder) fit(place *arch.Place) (fit int) {
+// A match says how well a checkpoint's tensors agree with a place.
+type match uint8
+
+const (
+	noMatch    match = iota
+	nameMatch        // A tensor of another shape has its name, or a quantized module has.
+	shapeMatch       // A tensor has its name and its shape.
+)
+
+func (b *binder) match(place *arch.Place) (found match) {
 	for _, expert := range []int{0, max(place.Stack.Units-1, 0)} { // The first expert may be the one that is missing.
 		name := place.NameOf(expert)
 		if t := b.tensors[b.key(name)]; t != nil && slices.Equal(t.Shape, place.Shape) {
-			return 2
+			return shapeMatch
 		} else if t != nil || b.quantizedTensor(name) != nil {
-			fit = 1
+			found = nameMatch
 		}
 	}
-	return fit
+	return found
 }
 
 // sources finds a parameter's weights: its values, or each stored plane if it is quantized.

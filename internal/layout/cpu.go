@@ -91,7 +91,6 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 		ExpertRows: rows * e.Chosen * (c.StagedStride(w.Residual, 4) + c.StagedStride(e.Inner, 4)),
 		Terms:      c.BufferBytes(rows, w.Residual, Wide),
 		Histories:  roundUp(2*b.Seqs*w.Sampled(), CacheLine),
-		Recurrence: c.recurBytes(w.State, b),
 		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),
 		Masks:      roundUp(masksBytes(w, b), CacheLine),
 	}

@@ -55,9 +55,6 @@ func (c CPU) StateBytes(s State) int {
 	return s.Layers * roundUp(4*(s.ValueHeads*s.KeyDim*c.Stride(s.ValueDim)+(s.Taps-1)*s.Channels()), CacheLine)
 }
 
-// recurBytes is the size of the Recurrence region. The CPU works in place, and needs none.
-func (CPU) recurBytes(State, Batch) int { return 0 }
-
 // The CUDA kernels fix these sizes.
 const (
 	// SolvedBytes is the size of delta_tiles.cuh's Solved.

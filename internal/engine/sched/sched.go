@@ -230,7 +230,7 @@ func (s *Scheduler) admit() {
 			return // Its latest token went with its slot, so wait for Record.
 		}
 		if s.states != nil && s.states.free == 0 {
-			return // This step's snapshots have the rest.
+			return // The snapshots that this step reads and writes hold all the spare states.
 		}
 		if s.config.Whole && q.target() > s.tokens {
 			return
@@ -264,7 +264,7 @@ func (s *Scheduler) start(q *Seq, found hit) (from int) {
 			c.hold(id)
 		}
 		if table.End() > q.published {
-			c.withdraw(table.Block(q.computed)) // It is a tail.
+			c.withdraw(table.Block(q.computed)) // It is a snapshot's unfilled last block, which this sequence goes on to fill.
 		}
 		table.Blocks = slices.Grow(table.Blocks, s.future.size(q, group, 0)-len(table.Blocks))
 	}

@@ -176,8 +176,8 @@ func (k *keys) scalarOrZero(name string) float32 {
 	return k.scalar(name, required)
 }
 
-// ignored refuses a setting that would change the output if transformers read it.
-// Which way the model was trained can't be told.
+// ignored refuses a setting that transformers ignores, and that would change the output if it didn't.
+// The config doesn't tell whether the model was trained with it or without.
 func (k *keys) ignored(setting string) {
 	k.fail("%s, which transformers ignores in this architecture: remove it to run the model as transformers does", setting)
 }

@@ -108,7 +108,7 @@ func readQwenSharedExperts(k *keys, like Dense) Experts {
 	return e
 }
 
-// alwaysRenormalized is for a family whose router doesn't read norm_topk_prob.
+// alwaysRenormalized refuses a false norm_topk_prob, in a family whose router doesn't read that key.
 func (k *keys) alwaysRenormalized() {
 	if !get(k, "norm_topk_prob", true) {
 		k.ignored("norm_topk_prob is false")

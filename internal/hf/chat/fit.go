@@ -60,7 +60,7 @@ func (p *program) fit(messages []any, parts bool) []any {
 }
 
 // takesWhole reports whether a template that loops over other messages' parts needs this one's as a string.
-// Most print a tool's result whole, and would take any list for words beside a call, even one of an empty text.
+// Most print a tool's result without looking inside it. And beside a call, they take even a list of one empty text for words.
 func (p *program) takesWhole(message any, content []any) bool {
 	if p.needsParts() || slices.ContainsFunc(content, func(part any) bool { return field(part, "type") != "text" }) {
 		return false

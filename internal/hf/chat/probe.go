@@ -27,7 +27,7 @@ func (t *Template) shows(p *program, parts bool) bool {
 	return strings.Contains(prompt, tag(0))
 }
 
-// spoilsSystemParts finds the program's field of that name.
+// spoilsSystemParts reports whether a template that shows a system message as a string writes a list of one part differently.
 func (t *Template) spoilsSystemParts(p *program) bool {
 	if !p.LoopsOverParts() {
 		return false
