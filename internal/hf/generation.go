@@ -126,7 +126,8 @@ func (o *opener) readGeneration(ctx context.Context) error {
 	g := &o.manifest.Generation
 	var authors, users generationConfig
 	if path := o.model.path(generationFile); o.model.has(generationFile) {
-		if err := o.readJSON(path, &authors); err != nil {
+		// The defaults go first, by themselves, so that an error names a key without the Go type that is embedded.
+		if err := cmp.Or(o.readJSON(path, &authors.SamplingDefaults), o.readJSON(path, &authors)); err != nil {
 			return err
 		}
 		if err := o.takeEndIDs(authors.EOS); err != nil {
