@@ -44,7 +44,10 @@ func newRunCommand() *cobra.Command {
 
 MODEL is a folder or a Hugging Face id. Each prompt goes through the model's chat
 template, if it has one. Without a prompt, standard input is the prompt or, on a
-terminal, a chat begins.`,
+terminal, a chat begins.
+
+An embedding model prints each prompt's vector, and a classifier its label. A
+reranker takes the first prompt as a query, and prints the score of each other.`,
 		Example: `  hotseat run Qwen/Qwen3-8B "What is the capital of France?"
   hotseat run ./model -tp 2 --raw --json --temperature 0 "Once upon" "Twice upon"`,
 		SuggestFor:        []string{"chat", "complete", "generate", "pull"},
@@ -93,7 +96,14 @@ func (r *runner) run(cmd *cobra.Command, model string, prompts []string) (err er
 	if r.client, err = s.open(ctx, model); err != nil {
 		return err
 	}
-	if err := r.suitModel(ctx); err != nil {
+	info, err := r.client.TokenizerInfo(ctx) // This loads the model.
+	if err != nil {
+		return err
+	}
+	if len(info.Tasks) > 0 && info.Tasks[0] != "generate" {
+		return r.pool(ctx, info.Tasks, prompts)
+	}
+	if err := r.suitModel(info); err != nil {
 		return err
 	}
 	if len(prompts) == 0 {
@@ -116,12 +126,8 @@ func readPrompt(ctx context.Context, in io.Reader) ([]string, error) {
 	return []string{text}, nil
 }
 
-// suitModel loads the model, and settles the defaults that depend on it.
-func (r *runner) suitModel(ctx context.Context) error {
-	info, err := r.client.TokenizerInfo(ctx)
-	if err != nil {
-		return err
-	}
+// suitModel settles the defaults that depend on the model.
+func (r *runner) suitModel(info *openai.TokenizerInfo) error {
 	r.raw = r.raw || !info.ChatTemplate
 	if !r.raw {
 		r.params.MaxTokens = r.params.MaxTokens.Or(info.DefaultSampling.MaxTokens).Or(openai.Unlimited())

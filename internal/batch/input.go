@@ -118,7 +118,9 @@ func readLine(reader *bufio.Reader) (text []byte, size int64, err error) {
 }
 
 // routes are the values of a request's url.
-var routes = []string{"/v1/chat/completions", "/v1/completions", responses.Route, anthropic.Route, anthropic.CountRoute, "/tokenize", "/detokenize"}
+var routes = append(
+	[]string{"/v1/chat/completions", "/v1/completions", responses.Route, anthropic.Route, anthropic.CountRoute, "/tokenize", "/detokenize"},
+	openai.PoolingRoutes...)
 
 type request struct {
 	CustomID json.RawMessage `json:"custom_id"`

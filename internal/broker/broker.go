@@ -122,6 +122,8 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 			c.emit(data, 0)
 		}
 		return err
+	case "pool":
+		return m.pool(ctx, c)
 	case "stream":
 		return library.Locate(m.stream(ctx, c), c.Start, c.Start+max(len(c.Prompts), 1), c.Total)
 	}
@@ -171,18 +173,46 @@ func (m *model) stream(ctx context.Context, c *activeCall) error {
 		batch.Sizes = append(batch.Sizes, len(prompt))
 	}
 	return m.Run(ctx, batch, func(ctx context.Context, start, end int) error {
-		return relay(ctx, withPrompts(c.Body, c.Prompts[start:end]), start)
+		return relay(ctx, withList(c.Body, "prompt", c.Prompts[start:end]), start)
 	})
 }
 
-// withPrompts adds the field "prompt" to a JSON object that has other fields.
-func withPrompts(body json.RawMessage, prompts []json.RawMessage) json.RawMessage {
-	request := []byte(`{"prompt":[`)
-	for i, prompt := range prompts {
+// pool passes on the replies of as many requests as the call's inputs need.
+func (m *model) pool(ctx context.Context, c *activeCall) error {
+	var sizes []int
+	for _, list := range c.Lists {
+		if sizes == nil {
+			sizes = make([]int, len(list))
+		}
+		if len(list) != len(sizes) {
+			return errors.New("the lists of a call differ in length")
+		}
+		for i, entry := range list {
+			sizes[i] += len(entry)
+		}
+	}
+	err := m.RunInputs(ctx, sizes, func(ctx context.Context, start, end int) error {
+		body := c.Body
+		for name, list := range c.Lists {
+			body = withList(body, name, list[start:end])
+		}
+		data, err := m.Client.Post(ctx, c.Path, body)
+		if err == nil {
+			c.emit(data, start)
+		}
+		return err
+	})
+	return library.Locate(err, c.Start, c.Start+len(sizes), c.Total)
+}
+
+// withList adds a field to a JSON object that has other fields.
+func withList(body json.RawMessage, name string, entries []json.RawMessage) json.RawMessage {
+	request := fmt.Appendf(nil, `{%q:[`, name)
+	for i, entry := range entries {
 		if i > 0 {
 			request = append(request, ',')
 		}
-		request = append(request, prompt...)
+		request = append(request, entry...)
 	}
 	return append(append(request, "],"...), body[1:]...)
 }

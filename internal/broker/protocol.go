@@ -17,10 +17,13 @@ type call struct {
 	ID     int             `json:"id"`     // Unique on its connection.
 	Handle int             `json:"handle"` // The model's.
 	Op     string          `json:"op"`     // "cancel" ends the call with this ID. For the others, see broker.run.
-	Path   string          `json:"path"`   // The replica's route, for "post" and "stream".
+	Path   string          `json:"path"`   // The replica's route, for "post", "stream" and "pool".
 	Body   json.RawMessage `json:"body"`
 
-	// The rest is for a "stream".
+	// Lists has the fields of a "pool" that its Body lacks. They have an entry for each of any number of inputs.
+	Lists map[string][]json.RawMessage `json:"lists"`
+
+	// The rest is for a "stream", and the last two for a "pool" too.
 	Prompts []json.RawMessage `json:"prompts"` // Any number, for a completion whose Body has only the parameters.
 	Choices int               `json:"choices"` // How many it asks for, over all of its prompts.
 	Start   int               `json:"start"`   // The index of its first prompt in the Python call that it is part of.
@@ -71,7 +74,7 @@ func classify(op string, err error) *failure {
 		class = "BusyError"
 	case f.Kind == fault.BadRequest:
 		class = "RequestError"
-	case op == "post", op == "stream":
+	case op == "post", op == "stream", op == "pool":
 		class = "EngineDeadError"
 	case f.Kind == fault.BadOption, f.Kind == fault.BadApp:
 		class = "OptionError"

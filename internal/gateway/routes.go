@@ -16,7 +16,7 @@ import (
 )
 
 // forwarded are the routes that a replica answers, and the method of each.
-var forwarded = map[string]string{
+var forwarded = withPooling(map[string]string{
 	"/v1/completions":      http.MethodPost,
 	"/v1/chat/completions": http.MethodPost,
 	responses.Route:        http.MethodPost,
@@ -26,23 +26,32 @@ var forwarded = map[string]string{
 	"/detokenize":          http.MethodPost,
 	"/generate":            http.MethodPost,
 	"/tokenizer_info":      http.MethodGet,
+})
+
+func withPooling(methods map[string]string) map[string]string {
+	for _, route := range openai.PoolingRoutes {
+		methods[route] = http.MethodPost
+	}
+	return methods
 }
 
 // splitRoute cuts a path into a prefix and a route that exists under every
 // prefix. The route is "" if there is none. Cutting from the end lets prefixes nest.
+// Of two routes, such as /score and /v1/score, the longer wins.
 func splitRoute(path string) (prefix, route string) {
 	// A model's id has slashes of its own.
 	if i := strings.Index(path, "/v1/models/"); i >= 0 {
 		return path[:i], path[i:]
 	}
+	prefix = path
 	for i := len(path); i > 0; {
 		i = max(strings.LastIndexByte(path[:i], '/'), 0)
-		switch route := path[i:]; {
-		case forwarded[route] != "", route == "/v1/models", route == "/health", route == "/ping", route == "/version", route == openai.ResetRoute:
-			return path[:i], route
+		switch end := path[i:]; {
+		case forwarded[end] != "", end == "/v1/models", end == "/health", end == "/ping", end == "/version", end == openai.ResetRoute:
+			prefix, route = path[:i], end
 		}
 	}
-	return path, ""
+	return prefix, route
 }
 
 func noRoute(r *http.Request) error {
@@ -53,7 +62,7 @@ func noRoute(r *http.Request) error {
 	case route != "":
 	case strings.Contains(r.URL.Path, responses.Route+"/"):
 		advice = ": " + responses.Stateless
-	case slices.Contains([]string{"completions", "models", "responses"}, path.Base(r.URL.Path)):
+	case slices.Contains([]string{"completions", "embeddings", "models", "responses"}, path.Base(r.URL.Path)):
 		advice = ": an OpenAI client's base URL must end in /v1"
 	}
 	return openai.Errorf(http.StatusNotFound, "there is no route %s %.200s%s", r.Method, r.URL.Path, advice)

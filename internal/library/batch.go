@@ -22,6 +22,9 @@ const (
 	maxElements = 1 << 24
 	// window is how many choices are worth having under way: twice the largest default batch of an engine.
 	window = 2048
+	// maxInputs is the texts in a request to embed or score. With several such requests under way,
+	// one is tokenized and another's reply is read while the engine runs a third.
+	maxInputs = 512
 )
 
 // Batch is any number of prompts that share their parameters.
@@ -36,16 +39,39 @@ type Batch struct {
 // error cancels the others. A refusal counts prompts from the start of the batch.
 func (m *Model) Run(ctx context.Context, b Batch, send func(ctx context.Context, start, end int) error) error {
 	n := b.choices()
+	return run(ctx, b.split(m.MaxModelLen()), n, len(b.Sizes), func(ctx context.Context, start, end int) error {
+		return send(client.WithSerial(ctx, b.Serial+uint64(start*n)), start, end)
+	})
+}
+
+// RunInputs is Run for texts to embed, classify or score. sizes is as in a Batch.
+func (m *Model) RunInputs(ctx context.Context, sizes []int, send func(ctx context.Context, start, end int) error) error {
+	parts := func(yield func(start, end int) bool) {
+		for start, end := 0, 0; start < len(sizes); start = end {
+			sum := sizes[start]
+			for end = start + 1; end < min(len(sizes), start+maxInputs) && sum+sizes[end] <= maxElements; end++ {
+				sum += sizes[end]
+			}
+			if !yield(start, end) {
+				return
+			}
+		}
+	}
+	return run(ctx, parts, 1, len(sizes), send)
+}
+
+// run sends the parts of a call that has total prompts, with n choices for each.
+func run(ctx context.Context, parts iter.Seq2[int, int], n, total int, send func(ctx context.Context, start, end int) error) error {
 	group, running := errgroup.WithContext(ctx)
 	underWay := semaphore.NewWeighted(2 * window) // However large they are, the next request waits behind the one that runs.
-	for start, end := range b.split(m.MaxModelLen()) {
+	for start, end := range parts {
 		weight := int64(min((end-start)*n, window))
 		if err := underWay.Acquire(running, weight); err != nil {
 			return cmp.Or(group.Wait(), err)
 		}
 		group.Go(func() error {
 			defer underWay.Release(weight)
-			return Locate(send(client.WithSerial(running, b.Serial+uint64(start*n)), start, end), start, end, len(b.Sizes))
+			return Locate(send(running, start, end), start, end, total)
 		})
 	}
 	return group.Wait()

@@ -163,6 +163,7 @@ type TokenizerInfo struct {
 	EOSTokenIDs     []int             `json:"eos_token_ids"`
 	VocabSize       int               `json:"vocab_size"`
 	MaxModelLen     int               `json:"max_model_len"`
+	Tasks           []string          `json:"supported_tasks"` // Some of generate, embed, classify and score.
 	DefaultSampling Params            `json:"default_sampling_params"`
 }
 

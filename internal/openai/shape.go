@@ -57,7 +57,8 @@ func checkShape(data []byte) error {
 		text          []byte            // The latest string, with its quotes.
 		current       field             // The request's field that is being read.
 		prompts       int
-		parts         int // The entries of the messages' own lists.
+		objects       bool // The field has had one, and so holds no lists of token ids.
+		parts         int  // The entries of the messages' own lists.
 	)
 	for i := 0; i < len(data); i++ {
 		c := data[i]
@@ -66,7 +67,7 @@ func checkShape(data []byte) error {
 			continue
 		case ':':
 			if depth == 1 {
-				current, prompts = fieldNamed(text), 0
+				current, prompts, objects = fieldNamed(text), 0, false
 			}
 			continue
 		case '}', ']':
@@ -79,12 +80,13 @@ func checkShape(data []byte) error {
 			if depth++; depth > MaxDepth {
 				return Invalid("", "the request is nested more than %d levels deep", MaxDepth)
 			}
-			entries[depth] = 1
+			entries[depth], objects = 1, objects || c == '{'
 		case ',':
 			entries[depth]++
 		}
 
-		if c != '"' && (depth == 1 || !current.ids) {
+		inputID := current.name == "input" && c == ',' && depth == 3 && !objects
+		if c != '"' && (depth == 1 || !current.ids) && !inputID {
 			values++
 		}
 		if (current.name == "messages" || current.name == "input") && depth == 4 && c != '"' {

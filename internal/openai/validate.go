@@ -141,19 +141,33 @@ func (c *checker) params(p *Params, maxTokens *int) {
 	within(c, "min_tokens", &p.MinTokens, 0, math.MaxInt32)
 	within(c, "prompt_logprobs", p.PromptLogprobs, 0, MaxTopLogprobs)
 	within(c, "output_logprobs", p.OutputLogprobs, 0, MaxTopLogprobs)
-	if keep := p.TruncatePromptTokens; keep != nil {
-		c.that(*keep >= 1 || *keep == -1, "truncate_prompt_tokens",
-			"truncate_prompt_tokens must be at least 1, or -1 for as many as fit, not %d", *keep)
-	}
-	side := p.TruncationSide
-	c.that(side == "" || side == "left" || side == "right", "truncation_side", "truncation_side must be left or right, not %.20q", side)
+	c.truncation(p.TruncatePromptTokens, p.TruncationSide)
 	c.that(p.Stream || p.StreamOptions == nil, "stream_options", "stream_options needs stream to be true")
-	c.that(len(p.RequestID) <= MaxLabelBytes, "request_id", "request_id has %d bytes, and the limit is %d", len(p.RequestID), MaxLabelBytes)
-	c.that(len(p.CacheSalt) <= MaxLabelBytes, "cache_salt", "cache_salt has %d bytes, and the limit is %d", len(p.CacheSalt), MaxLabelBytes)
+	c.labels(p.RequestID, p.CacheSalt)
 	c.sampling(p)
 	c.stops(p)
 	c.format(p)
 	c.unsupported(p)
+}
+
+// oneOf allows a field to be absent too.
+func (c *checker) oneOf(param, value string, choices ...string) {
+	last := len(choices) - 1
+	c.that(value == "" || slices.Contains(choices, value), param,
+		"%s must be %s or %s, not %.20q", param, strings.Join(choices[:last], ", "), choices[last], value)
+}
+
+func (c *checker) truncation(keep *int, side string) {
+	if keep != nil {
+		c.that(*keep >= 1 || *keep == -1, "truncate_prompt_tokens",
+			"truncate_prompt_tokens must be at least 1, or -1 for as many as fit, not %d", *keep)
+	}
+	c.oneOf("truncation_side", side, "left", "right")
+}
+
+func (c *checker) labels(requestID, cacheSalt string) {
+	c.that(len(requestID) <= MaxLabelBytes, "request_id", "request_id has %d bytes, and the limit is %d", len(requestID), MaxLabelBytes)
+	c.that(len(cacheSalt) <= MaxLabelBytes, "cache_salt", "cache_salt has %d bytes, and the limit is %d", len(cacheSalt), MaxLabelBytes)
 }
 
 func (c *checker) sampling(p *Params) {

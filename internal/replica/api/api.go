@@ -4,12 +4,14 @@
 // Every generating route takes the same path: parse, tokenize (prompt.go),
 // charge for its memory (budget.go), run (generation.go), and encode what
 // each choice has gained, once for a plain reply or as it comes for a stream.
+// The routes that embed, classify and score share a shorter one (pooling.go).
 package api
 
 import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -48,6 +50,9 @@ type server struct {
 	limits   engine.Limits
 	eos      []int
 	defaults hf.Generation
+	tasks    []string
+	pooler   *hf.Pooler // Nil if it only generates.
+	width    int        // Of a pooled vector.
 }
 
 func newServer(cfg Config, run runner) *server {
@@ -55,9 +60,12 @@ func newServer(cfg Config, run runner) *server {
 		engine:   run,
 		text:     cfg.Text,
 		budget:   semaphore.NewWeighted(budgetBytes),
-		limits:   engine.Limits{Vocab: cfg.Manifest.Config.Vocab, Context: cfg.Plan.MaxModelLen},
+		limits:   engine.LimitsOf(&cfg.Manifest.Config, cfg.Plan.MaxModelLen),
 		eos:      cfg.Text.endTokens(cfg.Manifest.Generation.EOS),
 		defaults: cfg.Manifest.Generation,
+		tasks:    tasksOf(cfg.Manifest),
+		pooler:   cfg.Manifest.Pooler,
+		width:    cfg.Manifest.Config.PooledWidth(),
 	}
 	s.eos = slices.DeleteFunc(s.eos, func(id int) bool { return id < 0 || id >= s.limits.Vocab })
 	s.grammars = newGrammars(s.vocabulary)
@@ -82,6 +90,15 @@ func (s *server) routes() http.Handler {
 	mux.Handle("POST "+anthropic.Route, post(s.messages, writeAnthropicError))
 	mux.Handle("POST "+anthropic.CountRoute, post(s.countMessageTokens, writeAnthropicError))
 	mux.Handle("POST /generate", post(s.generate, writeDetail))
+	mux.Handle("POST "+openai.EmbeddingsRoute, post(s.embed, writeError))
+	mux.Handle("POST "+openai.ClassifyRoute, post(s.classify, writeError))
+	for _, route := range openai.PoolingRoutes {
+		if strings.HasSuffix(route, openai.ScoreRoute) {
+			mux.Handle("POST "+route, post(s.score, writeError))
+		} else if strings.HasSuffix(route, openai.RerankRoute) {
+			mux.Handle("POST "+route, post(s.rerank, writeError))
+		}
+	}
 	mux.Handle("POST /tokenize", post(s.tokenize, writeError))
 	mux.Handle("POST /detokenize", post(s.detokenize, writeError))
 	mux.Handle("GET /tokenizer_info", get(s.tokenizerInfo))

@@ -41,8 +41,12 @@ func (s *server) admit(ctx context.Context, spec *generationSpec, prompts []prom
 	if n*ofPrompts > openai.MaxReplyBytes || reply > openai.MaxReplyBytes && spec.holdsReply() {
 		return nil, spec.tooLarge(reply)
 	}
+	return s.charge(ctx, min(reply, openai.MaxReplyBytes)+n*(ids*idBytes+len(prompts)*sequenceBytes))
+}
 
-	charge := int64(min(min(reply, openai.MaxReplyBytes)+n*(ids*idBytes+len(prompts)*sequenceBytes), budgetBytes))
+// charge waits until the budget has room for so many bytes.
+func (s *server) charge(ctx context.Context, bytes int) (release func(), err error) {
+	charge := int64(min(bytes, budgetBytes))
 	if charge <= smallBytes {
 		return func() {}, nil
 	}

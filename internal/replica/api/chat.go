@@ -42,7 +42,7 @@ func (s *server) chatSpec(request *openai.ChatRequest, translated bool) (*genera
 // chatPrompt checks a chat request and renders it. It changes the conversation only if the template refuses that as it is.
 // So instructions, which the other APIs take anywhere, stay in place where they can, which keeps the prefix cache of use.
 func (s *server) chatPrompt(request *openai.ChatRequest, translated bool) (string, error) {
-	if err := cmp.Or(request.Validate(), s.text.needTokenizer("messages")); err != nil {
+	if err := cmp.Or(s.supports(taskGenerate), request.Validate(), s.text.needTokenizer("messages")); err != nil {
 		return "", err
 	}
 	shown := *request // The request's own tools still decide what the reply may be.

@@ -49,6 +49,9 @@ func (s *server) generate(w http.ResponseWriter, r *http.Request, request *opena
 }
 
 func (s *server) generateSpec(request *openai.GenerateRequest) (*generationSpec, error) {
+	if err := s.supports(taskGenerate); err != nil {
+		return nil, err
+	}
 	text, templated := request.Prompt, request.Prompt == ""
 	if templated {
 		if len(request.Messages) == 0 {

@@ -45,6 +45,9 @@ type generation struct {
 func (s *server) start(r *http.Request, spec *generationSpec) (*generation, error) {
 	ctx, arrived := r.Context(), time.Now()
 	defer endIntake(ctx)
+	if err := s.supports(taskGenerate); err != nil {
+		return nil, err
+	}
 	// The engine accepts a stop token that the model lacks, but from a client it is a mistake.
 	if err := s.limits.CheckIDs("stop_token_ids", spec.StopTokenIDs...); err != nil {
 		return nil, asHTTP(err)

@@ -22,18 +22,24 @@ type prompt struct {
 	replyBytes int    // The size of each of its choices before anything is generated.
 }
 
-// tokenizeAll prepares a request's prompts on every core. Of several faults it reports the first.
 func (s *server) tokenizeAll(ctx context.Context, spec *generationSpec) ([]prompt, error) {
-	prompts, errs := make([]prompt, len(spec.prompts)), make([]error, len(spec.prompts))
+	return inParallel(ctx, len(spec.prompts), func(i int) (prompt, error) {
+		p, err := s.prepare(spec, spec.prompts[i])
+		countTokens(ctx, len(p.ids), 0)
+		return p, err
+	})
+}
+
+// inParallel prepares a request's prompts on every core. Of several faults it reports the first.
+func inParallel[Prompt any](ctx context.Context, count int, prepare func(i int) (Prompt, error)) ([]Prompt, error) {
+	prompts, errs := make([]Prompt, count), make([]error, count)
 	var (
 		taken   atomic.Int64
 		workers sync.WaitGroup
 	)
 	work := func() {
 		for i := int(taken.Add(1)) - 1; i < len(prompts) && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
-			prompts[i], errs[i] = s.prepare(spec, spec.prompts[i])
-			countTokens(ctx, len(prompts[i].ids), 0)
-			if errs[i] != nil { // Every earlier prompt has been taken, and the later ones can't matter.
+			if prompts[i], errs[i] = prepare(i); errs[i] != nil { // Every earlier prompt has been taken, and the later ones can't matter.
 				taken.Store(int64(len(prompts)))
 			}
 		}

@@ -170,8 +170,12 @@ func (s *streamWriter) flush() error {
 
 // head names a reply.
 func (g *generation) head(r *http.Request, prefix, object string) openai.Head {
-	id := cmp.Or(r.Header.Get("X-Request-Id"), g.RequestID, r.Header.Get(openai.GatewayIDHeader), strings.ToLower(rand.Text()))
-	return openai.Head{ID: prefix + id, Object: object, Created: time.Now().Unix(), Model: g.server.name}
+	return g.server.head(r, g.RequestID, prefix, object)
+}
+
+func (s *server) head(r *http.Request, requestID, prefix, object string) openai.Head {
+	id := cmp.Or(r.Header.Get("X-Request-Id"), requestID, r.Header.Get(openai.GatewayIDHeader), strings.ToLower(rand.Text()))
+	return openai.Head{ID: prefix + id, Object: object, Created: time.Now().Unix(), Model: s.name}
 }
 
 // choice gives the part of a choice that doesn't depend on the route.

@@ -68,6 +68,7 @@ func (s *server) tokenizerInfo() openai.TokenizerInfo {
 		// A broken template counts, so that a caller meets its error and doesn't fall back to plain text.
 		ChatTemplate:  s.text.template != nil || s.text.broken != nil,
 		SpecialTokens: special,
+		Tasks:         s.tasks,
 		EOSTokenIDs:   s.eos,
 		VocabSize:     s.text.tokenizer.Size(),
 		MaxModelLen:   s.limits.Context,

@@ -41,10 +41,8 @@ export function drawPrompt(apps) {
 
 export const disablePrompt = () => block("Nothing can be sent until the server answers.");
 
-async function lacksTemplate(name, signal) {
-  const info = await getJSON(`tokenizer_info?model=${encodeURIComponent(name)}`, signal).catch(() => null); // A guest has no such route.
-  return info?.has_chat_template === false;
-}
+// describe gives what a model says of itself. A guest has no such route, and says nothing.
+const describe = (name, signal) => getJSON(`tokenizer_info?model=${encodeURIComponent(name)}`, signal).catch(() => ({}));
 
 // begin starts a chat, or a plain completion if that is asked for or the model has no template.
 async function begin(request, signal) {
@@ -53,7 +51,7 @@ async function begin(request, signal) {
     try {
       return await call("POST", "v1/chat/completions", { body: { ...request, messages: [{ role: "user", content: text }] }, signal });
     } catch (error) {
-      if (error.status !== 400 || !(await lacksTemplate(request.model, signal))) throw error;
+      if (error.status !== 400 || (await describe(request.model, signal)).has_chat_template !== false) throw error;
     }
   }
   return call("POST", "v1/completions", { body: { ...request, prompt: text }, signal });
@@ -77,6 +75,25 @@ async function generate(signal) {
   else say(timing);
 }
 
+async function embed(name, signal) {
+  const response = await call("POST", "v1/embeddings", { body: { model: name, input: prompt.value }, signal });
+  const { data: [{ embedding }], usage } = await response.json();
+  reply.append(embedding.map((value) => value.toFixed(4)).join(", "));
+  reply.hidden = false;
+  say(`An embedding of ${count(embedding.length, "value")}, from ${count(usage.prompt_tokens, "token")}`);
+}
+
+// answer generates a reply or, with a model that only embeds, shows the prompt's embedding.
+async function answer(signal) {
+  const name = model.value;
+  try {
+    await generate(signal);
+  } catch (error) {
+    if (error.status !== 400 || (await describe(name, signal)).supported_tasks?.[0] !== "embed") throw error;
+    await embed(name, signal);
+  }
+}
+
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (!isEnabled(send)) {
@@ -89,7 +106,7 @@ form.addEventListener("submit", async (event) => {
   reply.replaceChildren();
   say("Waiting for the model…");
   try {
-    await generate(signal);
+    await answer(signal);
   } catch (error) {
     if (signal.aborted) say("Stopped before the reply ended.");
     else say(error.message, "failure");
