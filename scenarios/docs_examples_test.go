@@ -29,11 +29,12 @@ type reader struct {
 func newReader(t *testing.T, p page) *reader {
 	r := &reader{sandbox: newSandbox(t), dir: t.TempDir()}
 	r.env = append(r.env, "HOTSEAT_DEVICES=cpu/8", "HF_HUB_OFFLINE=1", "HF_HOME="+t.TempDir(), "HOTSEAT_API_KEY=", "VLLM_API_KEY=")
-	model := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1024})
-	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|facebook|openai-community)/[\w.-]+`)
+	generator := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1024})
+	poolers := map[string]string{"sentence-transformers": smallEmbedder(t), "cross-encoder": hftest.Write(t, hftest.CrossEncoder())}
+	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|facebook|openai-community|sentence-transformers|cross-encoder)/[\w.-]+`)
 	for _, b := range p.blocks {
 		for _, name := range id.FindAllString(b.code, -1) {
-			path := filepath.Join(r.dir, name)
+			path, model := filepath.Join(r.dir, name), cmp.Or(poolers[filepath.Dir(name)], generator)
 			if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(model, path)); err != nil && !errors.Is(err, os.ErrExist) {
 				t.Fatal(err)
 			}

@@ -13,6 +13,17 @@ from ._inputs import TextPrompt, TokensPrompt
 from ._llm import LLM
 from ._metrics import Counter, Gauge, Histogram, Metric, Vector
 from ._outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
+from ._pooling import (
+    ClassificationOutput,
+    ClassificationRequestOutput,
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    PoolingOutput,
+    PoolingParams,
+    PoolingRequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
+)
 from ._sampling import RequestOutputKind, SamplingParams
 from ._structured import GuidedDecodingParams, StructuredOutputsParams
 from ._tokenizer import Tokenizer
@@ -36,9 +47,13 @@ __all__ = [
     "AsyncLLM",
     "AsyncLLMEngine",
     "BusyError",
+    "ClassificationOutput",
+    "ClassificationRequestOutput",
     "ClosedError",
     "CompletionOutput",
     "Counter",
+    "EmbeddingOutput",
+    "EmbeddingRequestOutput",
     "EngineArgs",
     "EngineDeadError",
     "FlexibleArgumentParser",
@@ -52,10 +67,15 @@ __all__ = [
     "Metric",
     "NeverFitsError",
     "OptionError",
+    "PoolingOutput",
+    "PoolingParams",
+    "PoolingRequestOutput",
     "RequestError",
     "RequestOutput",
     "RequestOutputKind",
     "SamplingParams",
+    "ScoringOutput",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
     "TextPrompt",
     "Tokenizer",

@@ -73,6 +73,10 @@ class EngineArgs:
     rope_theta: float | None = None
     generation_config: str = "auto"
     override_generation_config: dict[str, Any] | None = None
+    runner: str = "auto"
+    convert: str = "auto"
+    task: str = "auto"  # The older name for those two.
+    pooler_config: dict[str, Any] | None = None
     skip_tokenizer_init: bool = False
     logprobs_mode: str = "raw_logprobs"
     scheduling_policy: str = "fcfs"
@@ -127,9 +131,6 @@ class EngineArgs:
     tokenizer_mode: str = "auto"
     max_logprobs: int = 20
     enable_lora: bool = False
-    runner: str = "auto"
-    task: str = "auto"
-    convert: str = "auto"
 
     # These are the arguments with no field. As one, they survive `asdict`, `replace` and pickling.
     _others: dict[str, Any] = dataclasses.field(default_factory=dict)

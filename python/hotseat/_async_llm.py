@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _child, _inputs
+from . import _child, _inputs, _pooling
 from ._args import EngineArgs
 from ._child import Message
 from ._inputs import Conversation, PromptType
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
+from ._pooling import PoolingOutput, PoolingParams, PoolingRequestOutput
 from ._sampling import RequestOutputKind, SamplingParams, to_request
 from ._tokenizer import EngineView, ModelConfig, Tokenizer
 from .errors import ClosedError, EngineDeadError, RequestError
@@ -113,6 +114,29 @@ class AsyncLLMEngine:
             async for output in stream:
                 yield output
 
+    async def encode(
+        self,
+        prompt: PromptType,
+        pooling_params: PoolingParams,
+        request_id: str,
+        lora_request: None = None,
+        trace_headers: Mapping[str, str] | None = None,
+        priority: int = 0,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+    ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
+        """Yields a prompt's vector, as `LLM.encode` gives it, or nothing if it is aborted."""
+        common = _pooling.fields(tokenization_kwargs, lora_request)
+        task = pooling_params.task or _pooling.default_task(await self.get_supported_tasks())
+        [message] = _pooling.calls(task, [_inputs.parse(prompt)], pooling_params, common)
+        await self._check_unused(request_id)
+        with self._request(request_id, message) as call:
+            result = await _result(call)
+        for one in result.get("data", []):
+            yield _pooling.output(request_id, one)
+
+    async def get_supported_tasks(self) -> tuple[str, ...]:
+        return tuple((await self._call("info"))["supported_tasks"])
+
     async def abort(self, request_id: str | Iterable[str]) -> None:
         """Cancels requests. Each yields a last output, whose `finish_reason` is "abort"."""
         several = isinstance(request_id, Iterable) and not isinstance(request_id, str)
@@ -176,19 +200,25 @@ class AsyncLLMEngine:
     async def _stream(
         self, path: str, body: Message, request_id: str, assembly: Assembly, kind: RequestOutputKind
     ) -> AsyncGenerator[RequestOutput, None]:
+        message = {"op": "stream", "path": path, "body": body, "choices": body["n"]}
         await self._check_unused(request_id)
-        call = self._start({"op": "stream", "path": path, "body": body, "choices": body["n"]})
-        self._requests[request_id] = call
-        try:
+        with self._request(request_id, message) as call:
             while not await _gather(call, assembly):
                 if kind is not RequestOutputKind.FINAL_ONLY and assembly.begun:
                     yield _output(assembly, kind)
+        # By now nothing is held, for callers who stop reading at the output that is finished.
+        yield _output(assembly, kind)
+
+    @contextlib.contextmanager
+    def _request(self, request_id: str, message: Message) -> Iterator[Call]:
+        """Starts a call that `abort` can find, and ends it with the block."""
+        call = self._requests[request_id] = self._start(message)
+        try:
+            yield call
         finally:
             call.close()
             if self._requests.get(request_id) is call:
                 self._requests.pop(request_id, None)
-        # By now nothing is held, for callers who stop reading at the output that is finished.
-        yield _output(assembly, kind)
 
     async def _check_unused(self, request_id: str) -> None:
         import asyncio
@@ -202,14 +232,8 @@ class AsyncLLMEngine:
 
     async def _call(self, op: str, body: Message | None = None) -> Message:
         """As `Model.call`."""
-        replies: Message = {}
         with contextlib.closing(self._start({"op": op, "body": body})) as call:
-            while "done" not in replies:
-                for reply in await call.take():
-                    replies |= reply
-        if "error" in replies:
-            raise _child.exception(replies["error"])
-        return dict(replies.get("data", {}))
+            return await _result(call)
 
     def _start(self, message: Message) -> Call:
         from ._switchboard import Switchboard  # It imports asyncio, which is slow.
@@ -221,6 +245,17 @@ class AsyncLLMEngine:
 
 
 AsyncLLM = AsyncLLMEngine
+
+
+async def _result(call: Call) -> Message:
+    """Waits for the end of a call that has at most one result."""
+    replies: Message = {}
+    while "done" not in replies and "aborted" not in replies:
+        for reply in await call.take():
+            replies |= reply
+    if "error" in replies:
+        raise _child.exception(replies["error"])
+    return dict(replies.get("data", {}))
 
 
 async def _gather(call: Call, assembly: Assembly) -> bool:

@@ -8,13 +8,21 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from . import _inputs, _metrics
+from . import _inputs, _metrics, _pooling
 from ._child import Message
 from ._display import PromptBar
-from ._inputs import Conversation, Prompt, PromptType
+from ._inputs import Conversation, Prompt, PromptType, TextPrompt
 from ._metrics import Metric
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
+from ._pooling import (
+    ClassificationRequestOutput,
+    EmbeddingRequestOutput,
+    PoolingOutput,
+    PoolingParams,
+    PoolingRequestOutput,
+    ScoringRequestOutput,
+)
 from ._sampling import SamplingParams, to_request
 from ._tokenizer import EngineView, ModelConfig, Tokenizer
 from .errors import RequestError
@@ -132,6 +140,81 @@ class LLM:
             streams.append({"path": path, "body": body, "choices": p.n, "start": i})
         return self._run(streams, [None] * len(streams), params, use_tqdm)
 
+    def embed(
+        self, prompts: PromptType | Sequence[PromptType], **kwargs: Any
+    ) -> list[EmbeddingRequestOutput]:
+        """Gives each prompt's embedding, in order. It takes the keyword arguments of `encode`."""
+        outputs = self.encode(prompts, pooling_task="embed", **kwargs)
+        return list(map(EmbeddingRequestOutput.from_base, outputs))
+
+    def classify(
+        self, prompts: PromptType | Sequence[PromptType], **kwargs: Any
+    ) -> list[ClassificationRequestOutput]:
+        """Gives each prompt's probability of each label. It takes the keywords of `encode`."""
+        outputs = self.encode(prompts, pooling_task="classify", **kwargs)
+        return list(map(ClassificationRequestOutput.from_base, outputs))
+
+    def encode(
+        self,
+        prompts: PromptType | Sequence[PromptType],
+        pooling_params: PoolingParams | Sequence[PoolingParams] | None = None,
+        *,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: None = None,
+        pooling_task: str | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        truncate_prompt_tokens: int | None = None,
+        cache_salt: str | None = None,
+    ) -> list[PoolingRequestOutput[PoolingOutput]]:
+        """Pools each prompt into one vector, all as one batch. The task is the model's by default.
+
+        A prompt that is too long fails the call, unless `truncate_prompt_tokens` cuts it.
+        """
+        common = _pooling.fields(
+            tokenization_kwargs,
+            lora_request,
+            truncate_prompt_tokens=truncate_prompt_tokens,
+            cache_salt=cache_salt,
+        )
+        parsed = _inputs.parse_all(prompts)
+        task = pooling_task or _pooling.default_task(self.supported_tasks)
+        calls = _pooling.calls(task, parsed, pooling_params, common)
+        return self._pool(list(calls), len(parsed), use_tqdm)
+
+    def score(
+        self,
+        data_1: str | TextPrompt | Sequence[str | TextPrompt],
+        data_2: str | TextPrompt | Sequence[str | TextPrompt],
+        /,
+        *,
+        use_tqdm: bool | Callable[..., Any] = True,
+        pooling_params: PoolingParams | None = None,
+        lora_request: None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        truncate_prompt_tokens: int | None = None,
+        chat_template: str | None = None,
+        cache_salt: str | None = None,
+    ) -> list[ScoringRequestOutput]:
+        """Scores each document of `data_2` against one query, or against its own in a list.
+
+        A cross-encoder reads each pair together. An embedding model gives the cosine similarity.
+        """
+        common = _pooling.fields(
+            tokenization_kwargs,
+            lora_request,
+            truncate_prompt_tokens=truncate_prompt_tokens,
+            chat_template=chat_template,
+            cache_salt=cache_salt,
+        )
+        call = _pooling.score_call(data_1, data_2, pooling_params, common)
+        outputs = self._pool([call], call["total"], use_tqdm)
+        return list(map(ScoringRequestOutput.from_base, outputs))
+
+    @property
+    def supported_tasks(self) -> tuple[str, ...]:
+        """Some of "generate", "embed", "classify" and "score"."""
+        return tuple(self._model.info["supported_tasks"])
+
     def get_tokenizer(self) -> Tokenizer:
         return self.llm_engine.tokenizer
 
@@ -227,6 +310,22 @@ class LLM:
         with contextlib.closing(PromptBar(use_tqdm, len(texts))) as bar:
             self._model.run(calls, take)
         return [outputs[i] for i in range(len(texts))]
+
+    def _pool(
+        self, calls: Sequence[Message], count: int, use_tqdm: bool | Callable[..., Any]
+    ) -> list[PoolingRequestOutput[PoolingOutput]]:
+        request_ids = [str(next(self._request_ids)) for _ in range(count)]
+        outputs: dict[int, PoolingRequestOutput[PoolingOutput]] = {}
+
+        def take(call: int, reply: Message) -> None:
+            start = calls[call]["start"] + reply.get("offset", 0)
+            for i, result in enumerate(reply["data"]["data"], start):
+                outputs[i] = _pooling.output(request_ids[i], result)
+                bar.advance(len(outputs[i].prompt_token_ids), 0)
+
+        with contextlib.closing(PromptBar(use_tqdm, count)) as bar:
+            self._model.run(calls, take)
+        return [outputs[i] for i in range(count)]
 
 
 def _completions(

@@ -20,8 +20,8 @@ TEMPLATE = (
 Tensors = dict[str, tuple[list[int], bytes]]
 
 
-def write(folder: Path, seed: int, **generation: object) -> str:
-    """Writes the same weights as safetensors and in PyTorch's format."""
+def write(folder: Path, seed: int, labels: int = 0, **generation: object) -> str:
+    """Writes the same weights as safetensors and in PyTorch's format. Labels make a classifier."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {
         "model_type": "llama",
@@ -34,6 +34,12 @@ def write(folder: Path, seed: int, **generation: object) -> str:
         "max_position_embeddings": CONTEXT,
         "tie_word_embeddings": False,
     }
+    tensors = _tensors(random.Random(seed))
+    if labels:
+        config["architectures"] = ["LlamaForSequenceClassification"]
+        config["id2label"] = {i: f"label {i}" for i in range(labels)}
+        live_rows = tensors.pop("lm_head.weight")[1][2 * HIDDEN * ord("a") :]
+        tensors["score.weight"] = [labels, HIDDEN], live_rows[: 2 * HIDDEN * labels]
     files = {
         "config.json": config,
         "generation_config.json": {"eos_token_id": EOS, **generation},
@@ -46,7 +52,6 @@ def write(folder: Path, seed: int, **generation: object) -> str:
     }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
-    tensors = _tensors(random.Random(seed))
     _write_safetensors(folder / "model.safetensors", tensors)
     _write_torch(folder / "pytorch_model.bin", tensors)
     return str(folder)

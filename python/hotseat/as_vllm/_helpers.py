@@ -102,6 +102,10 @@ def get_open_port() -> int:
         return int(probe.getsockname()[1])
 
 
+class PoolerConfig(dict[str, Any]):
+    """Holds its keyword arguments, since `pooler_config` takes a dict."""
+
+
 def print_embeddings(embeds: Sequence[float], prefix: str = "Embeddings") -> None:
     """Prints a vector's first four numbers and its size."""
     shown = [*map(repr, embeds[:4]), *(["..."] if len(embeds) > 4 else [])]

@@ -8,17 +8,22 @@ from . import _helpers
 VERSION = "0.35.0"
 
 _CLEAN_UP = "cleanup_dist_env_and_memory destroy_distributed_environment destroy_model_parallel"
-_OUTPUTS = "CompletionOutput RequestOutput"
+_OUTPUTS = """
+    CompletionOutput RequestOutput PoolingOutput PoolingRequestOutput EmbeddingOutput
+    EmbeddingRequestOutput ClassificationOutput ClassificationRequestOutput ScoringOutput
+    ScoringRequestOutput
+"""
 _PROMPTS = "PromptType TextPrompt TokensPrompt"
 _VERSIONS = "__version__ __version_tuple__"
 
 # A name that vLLM has moved is in its older places too.
 MODULES = {
     "vllm": f"""
-        LLM AsyncLLMEngine EngineArgs AsyncEngineArgs SamplingParams
+        LLM AsyncLLMEngine EngineArgs AsyncEngineArgs SamplingParams PoolingParams
         {_OUTPUTS} {_PROMPTS} {_VERSIONS}
     """,
-    "vllm.config": "ModelConfig",
+    "vllm.config": "ModelConfig PoolerConfig",
+    "vllm.config.pooler": "PoolerConfig",
     "vllm.distributed": _CLEAN_UP,
     "vllm.distributed.parallel_state": _CLEAN_UP,
     "vllm.engine.arg_utils": "EngineArgs AsyncEngineArgs",
@@ -32,6 +37,7 @@ MODULES = {
     "vllm.lora.request": "LoRARequest",
     "vllm.model_executor.parallel_utils.parallel_state": "destroy_model_parallel",
     "vllm.outputs": _OUTPUTS,
+    "vllm.pooling_params": "PoolingParams",
     "vllm.renderers.hf": "resolve_chat_template",
     "vllm.sampling_params": """
         SamplingParams RequestOutputKind StructuredOutputsParams GuidedDecodingParams
