@@ -13,7 +13,7 @@ type PoolingParams struct {
 	// TruncatePromptTokens cuts the end off a longer input, and -1 stands for [LLM.MaxModelLen].
 	// With zero, an input that is too long fails the call.
 	TruncatePromptTokens int
-	// UseActivation set to false skips the last step: the normalizing of an embedding, or the sigmoid of a score.
+	// UseActivation turns the last step on or off: the normalizing of an embedding, or the sigmoid of a score.
 	UseActivation *bool
 }
 

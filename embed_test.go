@@ -36,7 +36,7 @@ func TestEmbedAndScore(t *testing.T) {
 
 	texts[599] = strings.Repeat("a", llm.MaxModelLen()+1)
 	_, err := llm.Embed(ctx, texts, PoolingParams{})
-	if refusal, ok := errors.AsType[*RequestError](err); !ok || !strings.Contains(refusal.Error(), "prompt 599") {
+	if refusal, ok := errors.AsType[*RequestError](err); !ok || !strings.Contains(refusal.Error(), "prompt[599]") {
 		t.Errorf("a text that is too long: got %v", err)
 	}
 	if cut := must(llm.Embed(ctx, texts[599:], PoolingParams{TruncatePromptTokens: -1, Dimensions: 3})); len(cut[0]) != 3 {

@@ -31,6 +31,7 @@ const (
 type PoolingParams struct {
 	Model     string `json:"model,omitempty"`
 	RequestID string `json:"request_id,omitempty"`
+	Priority  int    `json:"priority,omitempty"`
 	CacheSalt string `json:"cache_salt,omitempty"`
 
 	AddSpecialTokens     *bool  `json:"add_special_tokens,omitempty"`     // By default true, but false for what a template wrote.

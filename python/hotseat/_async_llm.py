@@ -125,7 +125,7 @@ class AsyncLLMEngine:
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
         """Yields a prompt's vector, as `LLM.encode` gives it, or nothing if it is aborted."""
-        common = _pooling.fields(tokenization_kwargs, lora_request)
+        common = _pooling.fields(tokenization_kwargs, lora_request, priority=priority)
         task = pooling_params.task or _pooling.default_task(await self.get_supported_tasks())
         [message] = _pooling.calls(task, [_inputs.parse(prompt)], pooling_params, common)
         await self._check_unused(request_id)

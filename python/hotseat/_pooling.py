@@ -75,23 +75,26 @@ class PoolingRequestOutput(Generic[_Output]):
     num_cached_tokens: int = 0
     finished: bool = True
 
+    def _fields_with(self, outputs: object) -> dict[str, Any]:
+        return vars(self) | {"outputs": outputs}
+
 
 class EmbeddingRequestOutput(PoolingRequestOutput[EmbeddingOutput]):
     @classmethod
     def from_base(cls, base: PoolingRequestOutput[PoolingOutput]) -> EmbeddingRequestOutput:
-        return cls(**vars(base) | {"outputs": EmbeddingOutput(base.outputs.data.tolist())})
+        return cls(**base._fields_with(EmbeddingOutput(base.outputs.data.tolist())))
 
 
 class ClassificationRequestOutput(PoolingRequestOutput[ClassificationOutput]):
     @classmethod
     def from_base(cls, base: PoolingRequestOutput[PoolingOutput]) -> ClassificationRequestOutput:
-        return cls(**vars(base) | {"outputs": ClassificationOutput(base.outputs.data.tolist())})
+        return cls(**base._fields_with(ClassificationOutput(base.outputs.data.tolist())))
 
 
 class ScoringRequestOutput(PoolingRequestOutput[ScoringOutput]):
     @classmethod
     def from_base(cls, base: PoolingRequestOutput[PoolingOutput]) -> ScoringRequestOutput:
-        return cls(**vars(base) | {"outputs": ScoringOutput(base.outputs.data[0])})
+        return cls(**base._fields_with(ScoringOutput(base.outputs.data[0])))
 
 
 def output(request_id: str, result: Message) -> PoolingRequestOutput[PoolingOutput]:
@@ -134,7 +137,8 @@ def calls(
 def score_call(data_1: Any, data_2: Any, params: PoolingParams | None, common: Message) -> Message:
     """Makes the call that scores each document against one query, or against its own."""
     queries, documents = _texts(data_1), _texts(data_2)
-    call = _call("score", params, common) | {"total": len(documents)}
+    call = _call("score", params, common)
+    call["total"] = len(documents)
     if len(queries) == 1:
         call["body"]["queries"] = queries
         return call | {"lists": {"documents": documents}}

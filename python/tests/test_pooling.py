@@ -43,7 +43,7 @@ def test_each_prompt_may_have_its_own_parameters(embedder: LLM) -> None:
 
 
 def test_long_input_is_refused_or_cut(embedder: LLM) -> None:
-    with pytest.raises(RequestError, match=r"prompt 600.*64 tokens.*65 tokens"):
+    with pytest.raises(RequestError, match=r"prompt\[600\].*64 tokens.*65 tokens"):
         vectors(embedder, ["a"] * 600 + ["a" * 65])
     for kwargs in {"truncate_prompt_tokens": -1}, {"tokenization_kwargs": {"truncation": True}}:
         [output] = embedder.embed("a" * 64 + "b", use_tqdm=False, **kwargs)

@@ -183,7 +183,7 @@ func (s *server) pool(r *http.Request, spec *poolingSpec, reply func([]input, op
 }
 
 func (spec *poolingSpec) request(in input) engine.Request {
-	return engine.Request{Prompt: in.ids, TokenTypes: in.types, Pool: true, CacheSalt: spec.CacheSalt}
+	return engine.Request{Prompt: in.ids, TokenTypes: in.types, Pool: true, CacheSalt: spec.CacheSalt, Priority: spec.Priority}
 }
 
 // admitInputs tokenizes and checks the inputs, and waits until the budget has room for them and their vectors.

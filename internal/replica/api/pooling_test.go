@@ -52,8 +52,13 @@ func (c count) Next(context.Context) (engine.Update, error) {
 	return engine.Update{Vector: vector, Finish: engine.Pooled}, c.fail
 }
 
+type poolingSite struct {
+	site
+	run *counter
+}
+
 // pooling serves a model whose tokens are [UNK], [CLS], [SEP], a, b and c, in that order.
-func pooling(t *testing.T, model hftest.Model, opts options.Options, edits ...func(*hf.Pooler)) (site, *counter) {
+func pooling(t *testing.T, model hftest.Model, opts options.Options, edits ...func(*hf.Pooler)) poolingSite {
 	opts.Tokenizer = t.TempDir()
 	must(t, os.WriteFile(filepath.Join(opts.Tokenizer, "vocab.txt"), []byte("[UNK]\n[CLS]\n[SEP]\na\nb\nc\n"), 0o644))
 	cfg := configFor(t, hftest.Write(t, model), opts)
@@ -62,7 +67,7 @@ func pooling(t *testing.T, model hftest.Model, opts options.Options, edits ...fu
 	}
 	run := &counter{width: cfg.Manifest.Config.PooledWidth()}
 	t.Cleanup(run.cancelled.Wait)
-	return site{t, newServer(cfg, run).routes()}, run
+	return poolingSite{site{t, newServer(cfg, run).routes()}, run}
 }
 
 func twoDimensions(p *hf.Pooler) {
@@ -72,10 +77,11 @@ func twoDimensions(p *hf.Pooler) {
 const joiningTemplate = "{{ instruction }} {% for m in messages %}{{ m.content }} {{ 'c' if m.role == 'query' }} {% endfor %}{{ 'a' if add_generation_prompt }}"
 
 func TestEmbeddings(t *testing.T) {
-	s, _ := pooling(t, hftest.Encoder(), options.Options{}, twoDimensions)
-	s.expect(embeddings, `{"input": ["a a a b b b b c", "b"], "request_id": "r", "user": "u"}`, `{"id": "embd-r", "object": "list", "model": "first",
+	s := pooling(t, hftest.Encoder(), options.Options{}, twoDimensions)
+	s.expect(embeddings, `{"input": ["a a a b b b b c", "b"], "request_id": "r", "user": "u", "priority": 3}`, `{"id": "embd-r", "object": "list", "model": "first",
 		"data": [{"index": 0, "object": "embedding", "embedding": [0.6, 0.8]}, {"index": 1, "embedding": [0, 1]}],
 		"usage": {"prompt_tokens": 13, "total_tokens": 13, "completion_tokens": 0}}`)
+	equal(t, "priority", s.run.requests[1].Priority, 3)
 	for fields, want := range map[string]string{
 		`"use_activation": false`: `[1, 2]`,
 		`"dimensions": 1`:         `[1]`,
@@ -93,14 +99,13 @@ func TestEmbeddings(t *testing.T) {
 }
 
 func TestWhatAPoolingModelReads(t *testing.T) {
-	plain, embedder := pooling(t, hftest.Encoder(), options.Options{ChatTemplate: joiningTemplate})
-	prompted, prefixer := pooling(t, hftest.Encoder(), options.Options{}, func(p *hf.Pooler) { p.DefaultPrompt = "c " })
-	crossed, reranker := pooling(t, hftest.CrossEncoder(), options.Options{})
-	templated, renderer := pooling(t, hftest.CrossEncoder(), options.Options{ChatTemplate: joiningTemplate})
-	runners := map[http.Handler]*counter{plain.routes: embedder, prompted.routes: prefixer, crossed.routes: reranker, templated.routes: renderer}
+	plain := pooling(t, hftest.Encoder(), options.Options{ChatTemplate: joiningTemplate})
+	prompted := pooling(t, hftest.Encoder(), options.Options{}, func(p *hf.Pooler) { p.DefaultPrompt = "c " })
+	crossed := pooling(t, hftest.CrossEncoder(), options.Options{})
+	templated := pooling(t, hftest.CrossEncoder(), options.Options{ChatTemplate: joiningTemplate})
 	const message = `[{"role": "user", "content": "b"}]`
 	for _, c := range []struct {
-		site
+		poolingSite
 		route, body, want string // Each input's ids and token types.
 	}{
 		{plain, embeddings, `"input": ["A b", ""]`, "[1 3 4 2][] [1 2][]"},
@@ -120,7 +125,7 @@ func TestWhatAPoolingModelReads(t *testing.T) {
 	} {
 		c.expect(c.route, "{"+c.body+"}", "{}")
 		var got []string
-		for _, request := range runners[c.routes].requests {
+		for _, request := range c.run.requests {
 			got = append(got, fmt.Sprintf("%v%v", request.Prompt, request.TokenTypes))
 		}
 		equal(t, c.body, strings.Join(got, " "), c.want)
@@ -128,7 +133,7 @@ func TestWhatAPoolingModelReads(t *testing.T) {
 }
 
 func TestScoresAndRanks(t *testing.T) {
-	s, _ := pooling(t, hftest.CrossEncoder(), options.Options{})
+	s := pooling(t, hftest.CrossEncoder(), options.Options{})
 	s.expect("/v1/score", `{"text_1": "c", "text_2": ["b", "a"]}`,
 		`{"object": "list", "data": [{"index": 0, "object": "score", "score": 0.5}, {"index": 1, "score": 0.7310586}], "usage": {"total_tokens": 10}}`)
 	const rerank = `{"query": "c", "documents": ["b", "a a", "a", "c a"], "use_activation": false`
@@ -138,20 +143,20 @@ func TestScoresAndRanks(t *testing.T) {
 		t.Errorf("got %s", reply)
 	}
 
-	s, _ = pooling(t, hftest.Encoder(), options.Options{})
+	s = pooling(t, hftest.Encoder(), options.Options{})
 	s.expect("/score", `{"queries": "a", "documents": ["a a a b b b b", "c", ""], "use_activation": false}`, `{"data": [{"score": 0.6}, {"score": 0}, {"score": 0}]}`)
 	s.expect("/score", `{"queries": ["a", "b"], "documents": ["b", "b"]}`, `{"data": [{"score": 0}, {"score": 1}]}`)
 }
 
 func TestClassify(t *testing.T) {
-	s, _ := pooling(t, hftest.CrossEncoder("bad", "good"), options.Options{})
+	s := pooling(t, hftest.CrossEncoder("bad", "good"), options.Options{})
 	s.expect("/classify", `{"input": ["b", "c"]}`, `{"object": "list", "data": [
 		{"index": 0, "label": "good", "probs": [0.26894143, 0.7310586], "num_classes": 2}, {"index": 1, "label": "bad", "probs": [0.5, 0.5]}]}`)
 	s.refuse("/score", `{"queries": "a", "documents": "b"}`, "model", "can only classify (/classify)")
 }
 
 func TestPoolingRefusals(t *testing.T) {
-	s, run := pooling(t, hftest.Encoder(), options.Options{})
+	s := pooling(t, hftest.Encoder(), options.Options{})
 	long := strings.Repeat("a ", testContext)
 	many := func(entry string, n int) string { return "[" + strings.Repeat(entry+",", n-1) + entry + "]" }
 	for _, c := range [][4]string{
@@ -160,7 +165,7 @@ func TestPoolingRefusals(t *testing.T) {
 		{embeddings, `{"input": {"text": "a"}}`, "input", "must be a string"},
 		{embeddings, `{"input": [[]]}`, "input", "no tokens"},
 		{embeddings, `{"input": [99999]}`, "input", "token id 99999"},
-		{embeddings, `{"input": ["a", "` + long + `"]}`, "input", "prompt 1: This model's maximum context length is 64 tokens, but the input has 66"},
+		{embeddings, `{"input": ["a", "` + long + `"]}`, "input", "prompt[1]: This model's maximum context length is 64 tokens, but the input has 66"},
 		{embeddings, `{"input": ` + many(`""`, openai.MaxInputs+1) + `}`, "input", "the limit is 65536"},
 		{embeddings, `{"input": "a", "truncate_prompt_tokens": 65}`, "truncate_prompt_tokens", "at most 64"},
 		{embeddings, `{"input": "a", "truncate_prompt_tokens": 1}`, "truncate_prompt_tokens", "2 special tokens"},
@@ -181,14 +186,14 @@ func TestPoolingRefusals(t *testing.T) {
 	} {
 		s.refuse(c[0], c[1], c[2], c[3])
 	}
-	equal(t, "requests to the engine", len(run.requests), 0)
+	equal(t, "requests to the engine", len(s.run.requests), 0)
 
 	for _, route := range slices.DeleteFunc(slices.Clone(openai.PoolingRoutes), func(route string) bool { return route == embeddings }) {
 		scripted(t, saying("")).refuse(route, `{}`, "model", "can only generate")
 	}
 	scripted(t, saying("")).refuse(embeddings, `{"input": "a"}`, "model", "--convert embed")
 
-	run.fail = errors.New("the device is lost")
+	s.run.fail = errors.New("the device is lost")
 	equal(t, "the status of a failed engine", s.send(embeddings, `{"input": ["a", "b"]}`).Code, http.StatusInternalServerError)
 }
 

@@ -68,10 +68,7 @@ func (p *pairs) score(r *http.Request, reply func([]openai.PairScore, openai.Usa
 		for i, in := range inputs[:len(scores)] {
 			score := in.vector[0]
 			if embeds {
-				query := inputs[len(scores)+i%len(p.queries)]
-				if score = cosine(query.vector, in.vector); p.spec.ReturnTokenIDs {
-					in.ids, in.cached = slices.Concat(query.ids, in.ids), query.cached+in.cached
-				}
+				score = cosine(inputs[len(scores)+i%len(p.queries)].vector, in.vector)
 			}
 			scores[i] = openai.PairScore{Index: i, Object: "score", Score: score, InputInfo: p.spec.info(in)}
 		}
