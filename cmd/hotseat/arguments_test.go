@@ -52,7 +52,7 @@ func TestEverySpellingOfAFlag(t *testing.T) {
 		"serve m --disable-prefix-caching":           "enable-prefix-caching=false -- m",
 		"serve m --no_enforce_eager --hf-token":      "no-enforce-eager=true -- m",
 		"run m --stop --- --stop -x -- --port":       "stop=--- stop=-x -- m --port",
-		"serve m --nonsense --help=all":              "--help",
+		"serve m --dtype=x --help=all":               "--help",
 		"serve m -cc.mode=3 -cc.a.b True -O.c -1":    `compilation-config={"a":{"b":"True"},"c":-1,"mode":3} -- m`,
 		"serve m -cc.ops+=a,b -cc.ops+ c -cc.n 8K":   `compilation-config={"n":8192,"ops":["a","b","c"]} -- m`,
 		`serve m -sc {"a":{"b":1.0}} -sc.a.c-d=e.f=`: `speculative-config={"a":{"b":1.0,"c_d":"e.f="}} -- m`,

@@ -50,7 +50,7 @@ func readCommandLine(ctx context.Context, root *cobra.Command, args []string) (c
 	line := &commandLine{cmd: cmd}
 	line.read(args[1:])
 	if line.has("help") {
-		return ctx, []string{args[0], "--help"}, nil
+		return ctx, []string{args[0], "--help"}, errors.Join(line.faults...)
 	}
 	line.addConfigFile()
 	line.setAsideForGuest()

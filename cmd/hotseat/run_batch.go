@@ -57,6 +57,7 @@ Without --model, the models that the lines name are loaded, and take turns if th
 	flags.StringVarP(&b.input, "input-file", "i", "", "`FILE` of requests, or - for standard input")
 	flags.StringVarP(&b.output, "output-file", "o", "", "`FILE` for the results, or - for standard output")
 	flags.BoolVar(&b.resume, "resume", false, "keep the results that are in the output, and answer the other requests")
+	flags.String("config", "", "vLLM's YAML `FILE` of flags; the command line wins over it")
 	flags.StringVar(&b.model, "model", "", "the one `MODEL` to run: a folder or a Hugging Face id")
 	flags.StringSliceVar(&b.names, "served-model-name", nil, "other `NAMES` that the lines call it")
 	b.options.Flags(flags)

@@ -9,8 +9,8 @@ import (
 // refusedKeys are vLLM's options that would change the output, or who can reach it, and that hotseat lacks.
 func refusedKeys() []key {
 	const (
-		noCode     = "hotseat runs no Python code, so remove it, or serve the model with vLLM as a guest engine"
-		guest      = "remove it, or serve the model with vLLM as a guest engine"
+		noCode     = "hotseat runs no Python code, so remove it, or let vLLM serve the model with hotseat serve --engine vllm"
+		guest      = "remove it, or let vLLM serve the model with hotseat serve --engine vllm"
 		merge      = "merge each adapter into its model, and serve those"
 		oneServer  = "run one server, with distributed_executor_backend set to ray for the other machines"
 		proxy      = "put a proxy such as nginx in front of the server"
@@ -91,6 +91,6 @@ func refused(name string, kind kind, advice string, defaults ...string) key {
 		if lower := strings.ToLower(text); slices.Contains(absent, lower) || slices.Contains(defaults, lower) {
 			return noEffect("")
 		}
-		return fmt.Errorf("%.60s is not supported: %s", text, advice)
+		return fmt.Errorf("%.100s is not supported: %s", text, advice)
 	}}
 }

@@ -16,6 +16,7 @@ var callFormats = []*CallFormat{
 		spelling{open: "<|tool_call|>[", call: "$object", between: ", ", close: "]"},
 		spelling{open: "<tool_call>[", call: "$object", between: ", ", close: "]"}),
 	row("nemotron_json", spelling{open: "<TOOLCALL>[", call: "$object", between: ", ", close: "]</TOOLCALL>"}),
+	row("phi4_mini_json", spelling{open: "functools[", call: "$object", between: ", ", close: "]"}),
 	row("mistral",
 		spelling{call: "[TOOL_CALLS]$name[ARGS]$json"},
 		spelling{call: "[TOOL_CALLS]$name[CALL_ID]$id[ARGS]$json", id: "[a-zA-Z0-9]{9}"},

@@ -24,6 +24,7 @@ var samples = []struct {
 	{"granite", `<|tool_call|>[{"name": "find", "arguments": {"city": "Köln \"7\"", "days": 2}}, {"name": "now", "arguments": {}}]`, 2},
 	{"granite", `<tool_call> [{"name": "find", "arguments": {"city": "Köln \"7\"", "days": 2}}]`, 1},
 	{"nemotron_json", `<TOOLCALL>[{"name": "find", "arguments": {"city": "Köln \"7\"", "days": 2}}]</TOOLCALL>`, 1},
+	{"phi4_mini_json", `functools[{"name": "find", "arguments": {"city": "Köln \"7\"", "days": 2}}]`, 1},
 	{"mistral", `[TOOL_CALLS]find[ARGS]{"city": "Köln \"7\"", "days": 2}[TOOL_CALLS]now{}`, 2},
 	{"mistral", `[TOOL_CALLS]find[CALL_ID]a1B2c3D4e[ARGS]{"city": "Köln \"7\"", "days": 2}`, 1},
 	{"mistral", `[TOOL_CALLS] [{"name": "find", "arguments": {"city": "Köln \"7\"", "days": 2}, "id": "a1B2c3D4e"}, {"name": "now", "arguments": {}}]`, 2},

@@ -202,6 +202,21 @@ func TestQuantizedModelsSpanMachines(t *testing.T) {
 	}
 }
 
+func TestOverridesReachEveryNode(t *testing.T) {
+	onCPU(t)
+	shape, own, prompt := hftest.Model{Layers: 1}, t.TempDir(), []int{3, 1, 4, 1, 5, 9, 2, 6}
+	hftest.WriteJSON(t, own+"/generation_config.json", map[string]any{"max_new_tokens": 2})
+	spec := planned(t, hftest.Write(t, shape), options.Options{TensorParallelSize: 2, HFOverrides: `{"rope_theta": 2}`, GenerationConfig: own})
+	shape.Config = map[string]any{"rope_theta": 2}
+	edited := must(local.New().Start(t.Context(), planned(t, hftest.Write(t, shape), options.Options{TensorParallelSize: 2}), nil))(t)
+	defer edited.Stop()
+
+	_, got := continued(t, newLaunch(t, 1, 1).start(t, spec, nil), prompt, 9)
+	if _, want := continued(t, edited, prompt, 2); !slices.Equal(got, want) {
+		t.Errorf("the logprobs are %v, but with an edited config they are %v", got, want)
+	}
+}
+
 func onCPU(t *testing.T) {
 	t.Parallel()
 	if device != "cpu" {

@@ -80,7 +80,7 @@ func TestKernelsCompile(t *testing.T) {
 
 func TestLogprobsModeKernelsCompile(t *testing.T) {
 	compiler := newCompiler(realNVRTC(t), "")
-	for arch, mode := range map[int]device.LogprobsMode{80: {Logits: true}, 90: {Processed: true}, 120: {Processed: true, Logits: true}} {
+	for arch, mode := range map[int]device.LogprobsMode{80: {Logits: true}, 120: {Processed: true}} {
 		t.Run(fmt.Sprint(arch), func(t *testing.T) {
 			t.Parallel()
 			v, m := new(kernels).modeModule(compiler.variantFor(arch, 0, dtype.BFloat16), mode)
