@@ -8,6 +8,7 @@ import pytest
 
 from hotseat import LLM, SamplingParams
 from hotseat.errors import OptionError, RequestError
+from support import eventually, holders
 
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=1)
 
@@ -46,3 +47,9 @@ def test_defaults_modes_and_priorities(other_model: str) -> None:
 def test_all_faults_come_at_once(model: str) -> None:
     with pytest.raises(OptionError, match="(?s)enable_lora.*did you mean seed.*logprobs_mode"):
         LLM(model, enable_lora=True, sead=1, logprobs_mode="cooked")
+
+
+def test_data_parallel_size_starts_that_many_replicas(model: str) -> None:
+    with LLM(model, data_parallel_size=2) as llm:
+        llm.generate("Once", GREEDY)
+        eventually(lambda: len(holders()) == 2)
