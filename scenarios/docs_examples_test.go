@@ -27,7 +27,7 @@ type reader struct {
 
 // newReader puts a tiny model under each Hub id of a page. A folder wins over an id, so examples run as written.
 func newReader(t *testing.T, p page) *reader {
-	r := &reader{sandbox: newSandbox(t), dir: t.TempDir()}
+	r := &reader{sandbox: withMirror(t), dir: t.TempDir()}
 	r.env = append(r.env, "HOTSEAT_DEVICES=cpu/8", "HF_HUB_OFFLINE=1", "HF_HOME="+t.TempDir(), "HOTSEAT_API_KEY=", "VLLM_API_KEY=")
 	generator := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1024})
 	poolers := map[string]string{"sentence-transformers": smallEmbedder(t), "cross-encoder": hftest.Write(t, hftest.CrossEncoder())}
