@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/hf"
@@ -139,6 +141,17 @@ func TestAnEmptyServerTakesModelsFromLoad(t *testing.T) {
 	v.answer(hftest.HubModel, 2)
 }
 
+func TestLoadWaitsForTheAppsOfAServerThatIsStarting(t *testing.T) {
+	t.Parallel()
+	s, hub := withHub(t, smallModel(t, 1))
+	slow := time.Now().Add(time.Second) // Until then the server can't read its model's config.
+	hub.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		time.Sleep(time.Until(slow))
+		next.ServeHTTP(w, r)
+	})
+	s.serve(hftest.HubModel, "--served-model-name", "chat", "--max-model-len", "64").admin("load", "chat").succeeded("chat: ready on ")
+}
+
 func TestAFailedLoadLeavesNothing(t *testing.T) {
 	t.Parallel()
 	s, _ := withHub(t, smallModel(t, 1))
@@ -184,7 +197,7 @@ func TestAConfigReloadKeepsALoadedModelUnlessItTakesItsName(t *testing.T) {
 	}
 	write("first")
 	v := s.serve(config, "--max-model-len", "64", "--devices", sliced(2)).ready()
-	v.admin("load", "frist").failed(`no app named "frist"`)
+	v.admin("load", "frist").failed(`no app named "frist"`, "[first]")
 	v.admin("load", b, "--served-model-name", "extra").succeeded()
 	before := v.app("extra").Replicas[0].PID
 

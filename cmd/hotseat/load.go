@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -67,8 +68,8 @@ stops. If it fails to load, it is removed again.`,
 // load loads the app that target means, or else adds target as a model.
 func load(cmd *cobra.Command, server *adminClient, target string, names []string) (app fleet.AppStatus, _ error) {
 	ctx := cmd.Context()
-	var status fleet.Status
-	if err := server.call(ctx, http.MethodGet, "/admin/status", nil, &status); err != nil {
+	status, err := server.startedStatus(ctx)
+	if err != nil {
 		return app, err
 	}
 	args := map[string]any{"model": target}
@@ -98,11 +99,24 @@ func load(cmd *cobra.Command, server *adminClient, target string, names []string
 	args["served_model_name"] = names
 	defer server.showProgress(ctx, names[0], report)()
 	var added gateway.Change
-	err := server.call(ctx, http.MethodPost, "/admin/load", args, &added)
+	err = server.call(ctx, http.MethodPost, "/admin/load", args, &added)
 	if err != nil && known < 0 && len(status.Apps) > 0 && ctx.Err() == nil { // It may be a slip for an app's name.
-		err = errors.Join(err, fmt.Errorf("there is no app named %q either: hotseat status lists them", target))
+		var apps []string
+		for _, app := range status.Apps {
+			apps = append(apps, app.Name)
+		}
+		err = errors.Join(err, fmt.Errorf("there is no app named %q either: the apps are [%s]", target, strings.Join(apps, ", ")))
 	}
 	return added.AppStatus, err
+}
+
+// startedStatus gives the status once the server has its own apps. Until then the status
+// has none, and one of them would pass for a new model, but the list of models waits.
+func (c *adminClient) startedStatus(ctx context.Context) (status fleet.Status, err error) {
+	if err = c.call(ctx, http.MethodGet, "/v1/models", nil, new(any)); err == nil {
+		err = c.call(ctx, http.MethodGet, "/admin/status", nil, &status)
+	}
+	return status, err
 }
 
 // makeAbsolute spells out the values that are paths here, since the server has a directory of its own.
