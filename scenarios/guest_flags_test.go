@@ -124,7 +124,7 @@ func TestMistakesBesideEngine(t *testing.T) {
 		"m --engine sglang":                   "use hotseat, vllm, llama-server",
 		"--engine vllm":                       "need a model",
 		"apps.yaml --engine vllm":             "args.engine",
-		"m --engine vllm --max-modle-len 8":   "did you mean --max-model-len?",
+		"m --engine vllm --max-model-ln 8":    "did you mean --max-model-len?",
 		"m --engine vllm -pp 2":               "pipeline_parallel_size: 2 is not supported",
 		"m --engine vllm --ssl-cert-reqs 2":   "ssl_cert_reqs: 2 is not supported",
 		"m --engine llama-server --dtype f16": "dtype has no counterpart in llama-server",

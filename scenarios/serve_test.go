@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -122,6 +123,12 @@ func (v *server) signalReplica(app string, signal syscall.Signal) int {
 	pid := v.app(app).Replicas[0].PID
 	if pid <= 0 || syscall.Kill(pid, signal) != nil {
 		v.t.Fatalf("can't signal %s's replica, pid %d", app, pid)
+	}
+	if signal == syscall.SIGSTOP { // On a busy machine its other threads run on until one has taken the signal.
+		v.sandbox.eventually("the replica's stop", func() bool {
+			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+			return err != nil || strings.Contains(string(stat), ") T ")
+		})
 	}
 	return pid
 }
