@@ -33,6 +33,6 @@ func rename(r *http.Request, body []byte, model string) []byte {
 
 // wantsModel reports whether a route's JSON has a model field in the APIs that hotseat knows. Any other might refuse one.
 func wantsModel(r *http.Request) bool {
-	inference := []string{"/tokenize", "/detokenize", "/generate", "/classify", "/score", "/rerank", "/v2/rerank", "/pooling"}
+	inference := append([]string{"/tokenize", "/detokenize", "/generate", "/pooling"}, openai.PoolingRoutes...)
 	return r.Method == http.MethodPost && (strings.HasPrefix(r.URL.Path, "/v1/") || slices.Contains(inference, r.URL.Path))
 }
