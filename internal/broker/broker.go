@@ -23,6 +23,7 @@ import (
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/fleet/ledger"
 	"github.com/hotseat/hotseat/internal/library"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
@@ -34,6 +35,7 @@ func Serve(ctx context.Context, door net.Listener, config fleet.Config) {
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { door.Close() })
 	b := &broker{library: library.New(config)}
+	b.ledger = ledger.New(b.library.Fleet)
 	var connections sync.WaitGroup
 	for {
 		socket, err := door.Accept()
@@ -49,6 +51,7 @@ func Serve(ctx context.Context, door net.Listener, config fleet.Config) {
 
 type broker struct {
 	library *library.Library
+	ledger  *ledger.Ledger
 	models  sync.Map // Of *model, by handle, from the start of an open to the end of a close.
 }
 
@@ -83,6 +86,8 @@ func (b *broker) run(ctx context.Context, c *activeCall) error {
 		return nil
 	case m == nil:
 		return library.ErrClosed
+	case c.Op == "metrics":
+		return m.Call(ctx, func(ctx context.Context) error { return b.metrics(ctx, m, c) })
 	}
 	m.lastCaller.Store(c.from)
 	return m.Call(ctx, func(ctx context.Context) error { return m.answer(ctx, c) })
@@ -104,8 +109,6 @@ func (m *model) answer(ctx context.Context, c *activeCall) error {
 		return m.reload(ctx, c)
 	case "reset":
 		return m.ResetPrefixCache(ctx)
-	case "metrics":
-		return m.metrics(ctx, c)
 	case "info":
 		if err := m.reloading.Acquire(ctx, 1); err != nil { // Python keeps the result, so it must not be about to change.
 			return err
@@ -224,6 +227,7 @@ func (b *broker) open(ctx context.Context, c *activeCall) error {
 		return err
 	}
 	m := &model{Model: b.library.Add(app.Model), reloading: semaphore.NewWeighted(1)}
+	b.forgetClosed(m)
 	m.lastCaller.Store(c.from)
 	app.Report = func(e progress.Event) { m.lastCaller.Load().report(e) }
 	b.models.Store(c.Handle, m)

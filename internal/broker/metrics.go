@@ -3,16 +3,20 @@ package broker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
-	"strconv"
+	"time"
 
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/hotseat/hotseat/internal/client"
+	"github.com/hotseat/hotseat/internal/stall"
 )
 
-// series is one metric of one replica, for python/hotseat/_metrics.py.
+// scrapeTimeout is how long a model's replicas have to give their metrics. Only a frozen one takes that long.
+const scrapeTimeout = 30 * time.Second
+
+// series is one metric with one set of labels, for python/hotseat/_metrics.py.
 type series struct {
 	Name   string            `json:"name"`
 	Type   string            `json:"type"` // COUNTER, GAUGE or HISTOGRAM.
@@ -28,18 +32,18 @@ type bucket struct {
 	Count uint64  `json:"count"`
 }
 
-// metrics gives the series of every replica that is running. It loads none.
-func (m *model) metrics(ctx context.Context, c *activeCall) error {
+// metrics gives a model's series since it was opened. It loads no replica.
+func (b *broker) metrics(ctx context.Context, m *model, c *activeCall) error {
+	ctx, cancel := stall.WithTimeout(ctx, scrapeTimeout)
+	defer cancel()
+	families, err := b.ledger.Gather(ctx, func(app string) bool { return app == m.App })
+	if err != nil {
+		return fmt.Errorf("reading the metrics of %s: %w", m.App, err)
+	}
 	all := []series{}
-	for engine, replica := range m.Fleet.Peek(m.App) {
-		families, err := client.New(replica).Metrics(ctx)
-		if err != nil && slices.Contains(m.Fleet.Peek(m.App), replica) { // One that has left meanwhile is no fault.
-			return err
-		}
-		for _, family := range families {
-			for _, metric := range family.Metric {
-				all = append(all, newSeries(family, metric, engine))
-			}
+	for _, family := range families {
+		for _, metric := range family.Metric {
+			all = append(all, newSeries(family, metric))
 		}
 	}
 	slices.SortStableFunc(all, func(a, b series) int { return cmp.Compare(a.Name, b.Name) })
@@ -47,7 +51,19 @@ func (m *model) metrics(ctx context.Context, c *activeCall) error {
 	return nil
 }
 
-func newSeries(family *dto.MetricFamily, metric *dto.Metric, engine int) series {
+// forgetClosed drops the counts of the models that are closed. One of them may have had the name of the one that is opening.
+func (b *broker) forgetClosed(opening *model) {
+	b.ledger.Keep(func(app string) bool {
+		for _, m := range b.models.Range {
+			if m.(*model).App == app {
+				return app != opening.App
+			}
+		}
+		return false
+	})
+}
+
+func newSeries(family *dto.MetricFamily, metric *dto.Metric) series {
 	histogram := metric.GetHistogram()
 	s := series{
 		Name: family.GetName(), Type: family.GetType().String(), Labels: map[string]string{},
@@ -57,7 +73,7 @@ func newSeries(family *dto.MetricFamily, metric *dto.Metric, engine int) series 
 	for _, label := range metric.Label {
 		s.Labels[label.GetName()] = label.GetValue()
 	}
-	s.Labels["engine"] = strconv.Itoa(engine)
+	delete(s.Labels, "app")
 	for _, b := range histogram.GetBucket() {
 		if !math.IsInf(b.GetUpperBound(), 0) {
 			s.Buckets = append(s.Buckets, bucket{b.GetUpperBound(), b.GetCumulativeCount()})

@@ -13,9 +13,6 @@ import (
 	"net/url"
 	"strconv"
 
-	dto "github.com/prometheus/client_model/go"
-	"github.com/prometheus/common/expfmt"
-
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -78,24 +75,6 @@ func (c *Client) TokenizerInfo(ctx context.Context) (*openai.TokenizerInfo, erro
 // Stats gives the engine's counters.
 func (c *Client) Stats(ctx context.Context) (*openai.Stats, error) {
 	return call[openai.Stats](ctx, c, "/stats", nil)
-}
-
-// Metrics gives the metrics that Prometheus would scrape.
-func (c *Client) Metrics(ctx context.Context) (families []*dto.MetricFamily, err error) {
-	body, err := c.open(ctx, "/metrics", nil)
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	for decoder := expfmt.NewDecoder(body, expfmt.NewFormat(expfmt.TypeTextPlain)); ; {
-		family := &dto.MetricFamily{}
-		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
-			return families, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("reading the reply of /metrics: %w", err)
-		}
-		families = append(families, family)
-	}
 }
 
 // ResetPrefixCache empties the prefix cache. hotseat always can, but a guest engine

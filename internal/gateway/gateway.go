@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/fleet/ledger"
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/gateway/ui"
 	"github.com/hotseat/hotseat/internal/openai"
@@ -45,7 +46,7 @@ type Config struct {
 type Gateway struct {
 	config  Config
 	own     *http.ServeMux // The routes that no prefix applies to.
-	ledger  *ledger
+	ledger  *ledger.Ledger
 	created int64
 
 	routes  atomic.Pointer[table] // Nil until started is closed.
@@ -63,8 +64,7 @@ type Gateway struct {
 func New(c Config) *Gateway {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	g := &Gateway{config: c, own: http.NewServeMux(), created: time.Now().Unix(), started: make(chan struct{})}
-	g.ledger = &ledger{fleet: c.Fleet, apps: map[string]*account{}}
-	c.Fleet.Observe(g.ledger.follow)
+	g.ledger = ledger.New(c.Fleet)
 	g.own.Handle("GET /metrics", &metrics{fleet: c.Fleet, ledger: g.ledger, log: c.Log, droppedLines: c.DroppedLines})
 	g.own.HandleFunc("GET /version", g.version)
 	g.own.Handle("GET /ui", ui.Handler())
@@ -172,7 +172,7 @@ func (g *Gateway) publish(applied, added []config.App) {
 	if previous := g.routes.Load(); previous != nil {
 		next.inherit(previous)
 	}
-	g.ledger.keep(next.groups[""])
+	g.ledger.Keep(func(app string) bool { return next.groups[""].named(app) != nil })
 	if g.routes.Swap(next) == nil {
 		close(g.started)
 	}

@@ -126,11 +126,3 @@ func TestOnlyCountsOutliveAReplicaOrItsSilence(t *testing.T) {
 	f.expect(f.call("DELETE /admin/apps/a", ""), 200)
 	want("removed", nil)
 }
-
-func TestHistogramsWithOtherBoundsAddUp(t *testing.T) {
-	// The first saw 1, 8 and 50. The second saw 3 and 90.
-	got := addBuckets(map[float64]uint64{1: 1, 10: 2, 100: 3}, map[float64]uint64{5: 1, 100: 2})
-	if want := (map[float64]uint64{1: 1, 5: 2, 10: 3, 100: 5}); !maps.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}

@@ -10,6 +10,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/fleet/ledger"
 	"github.com/hotseat/hotseat/internal/stall"
 )
 
@@ -20,7 +21,7 @@ const scrapeTimeout = 2 * time.Second
 // loads nothing, and doesn't count as use of an app.
 type metrics struct {
 	fleet        *fleet.Fleet
-	ledger       *ledger
+	ledger       *ledger.Ledger
 	log          *slog.Logger
 	droppedLines func() int64 // May be nil.
 }
@@ -37,7 +38,9 @@ func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			func() float64 { return float64(m.droppedLines()) }))
 	}
 
-	replicas := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return m.ledger.gather(ctx) })
+	replicas := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
+		return m.ledger.Gather(ctx, func(string) bool { return true })
+	})
 	promhttp.HandlerFor(prometheus.Gatherers{own, replicas}, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError,
 		ErrorLog:      slog.NewLogLogger(m.log.Handler(), slog.LevelDebug),

@@ -223,7 +223,7 @@ class LLM:
         return SamplingParams(**self._model.info["default_sampling_params"])
 
     def get_metrics(self) -> list[Metric]:
-        """Gives each running replica's metrics, from its start. A model that is asleep has none."""
+        """Gives each replica's metrics since the model was opened. It doesn't wake the model."""
         return [_metrics.parse(series) for series in self._model.call("metrics")["series"]]
 
     def reset_prefix_cache(

@@ -39,8 +39,24 @@ def test_metrics_count_what_the_calls_did(model: str) -> None:
         assert [metric.labels["engine"] for metric in tokens] == ["0", "1"]
 
         llm.sleep()
-        assert llm.get_metrics() == [] and llm.reset_prefix_cache() is True
+        assert Counter("vllm:prompt_tokens", labels, 80) in llm.get_metrics()
+        assert llm.reset_prefix_cache() is True
         assert holders() == []
+
+
+def test_counts_outlive_a_sleep_but_not_the_model(model: str) -> None:
+    def generated(llm: LLM) -> list[int]:
+        counters = [metric for metric in llm.get_metrics() if isinstance(metric, Counter)]
+        return [c.value for c in counters if c.name == "vllm:generation_tokens"]
+
+    with LLM(model, gpu_memory_utilization=0.1) as llm:
+        llm.generate(PROMPT, GREEDY)
+        llm.sleep()
+        with LLM(model, gpu_memory_utilization=0.1) as twin:
+            llm.generate(PROMPT, GREEDY)
+            assert (generated(llm), generated(twin)) == ([6], [0])
+    with LLM(model) as llm:
+        assert generated(llm) == [0]
 
 
 def test_after_a_reset_a_prompt_is_computed_again(model: str) -> None:

@@ -1,4 +1,4 @@
-package gateway
+package ledger
 
 import (
 	"cmp"
@@ -25,7 +25,7 @@ var loadGauges = map[string]func(a, b float64) float64{
 type sample struct {
 	name, help string
 	kind       dto.MetricType
-	labels     []*dto.LabelPair // Sorted, and without those that the gateway sets.
+	labels     []*dto.LabelPair // Sorted, and without those that the ledger sets.
 
 	value     float64            // For a histogram or a summary, the sum.
 	count     uint64             // Of a histogram or a summary.

@@ -1,4 +1,5 @@
-package gateway
+// Package ledger gathers the metrics of a fleet's replicas, for the gateway and for Python's broker.
+package ledger
 
 import (
 	"context"
@@ -28,17 +29,24 @@ const (
 	maxScrapeBytes = 8 << 20
 )
 
-// ledger keeps each app's counts from one replica to the next, so that no series goes backwards.
+// Ledger keeps each app's counts from one replica to the next, so that no series goes backwards.
 //
 // An app has a slot for each value of the engine label. A replica takes the first slot in which no
 // other is serving, so swaps don't multiply the series, and it counts on from those that came before it.
 //
 // mu guards the map and all that it leads to. It is taken before the fleet's lock, and never held across I/O.
-type ledger struct {
+type Ledger struct {
 	fleet *fleet.Fleet
 
 	mu   sync.Mutex
 	apps map[string]*account
+}
+
+// New makes the ledger of a fleet that has no app yet.
+func New(f *fleet.Fleet) *Ledger {
+	l := &Ledger{fleet: f, apps: map[string]*account{}}
+	f.Observe(l.follow)
+	return l
 }
 
 // account is one app's part of the ledger.
@@ -59,7 +67,7 @@ type source struct {
 }
 
 // follow is the fleet's Observer. A replica that dies loses only what it counted since its last scrape.
-func (l *ledger) follow(app string, replica pool.Replica) (retire func(context.Context)) {
+func (l *Ledger) follow(app string, replica pool.Replica) (retire func(context.Context)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.apps[app] == nil {
@@ -94,12 +102,12 @@ func (a *account) settle(slot int) {
 	}
 }
 
-// keep forgets every app but those that remain.
-func (l *ledger) keep(remaining *group) {
+// Keep forgets every app but those that remain.
+func (l *Ledger) Keep(remains func(app string) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for app := range l.apps {
-		if remaining.named(app) == nil {
+		if !remains(app) {
 			delete(l.apps, app)
 		}
 	}
@@ -118,12 +126,14 @@ func (a *account) assign(s *source, serving []pool.Replica) {
 	}
 }
 
-// gather scrapes every replica, and gives the series of all the apps. Its error lists the replicas that didn't answer.
-func (l *ledger) gather(ctx context.Context) ([]*dto.MetricFamily, error) {
+// Gather scrapes the replicas of the wanted apps, and gives those apps' series. Its error lists the replicas that didn't answer.
+func (l *Ledger) Gather(ctx context.Context, wanted func(app string) bool) ([]*dto.MetricFamily, error) {
 	var sources []*source
 	l.mu.Lock()
-	for _, a := range l.apps {
-		sources = append(sources, a.sources...)
+	for app, a := range l.apps {
+		if wanted(app) {
+			sources = append(sources, a.sources...)
+		}
 	}
 	l.mu.Unlock()
 
@@ -138,6 +148,9 @@ func (l *ledger) gather(ctx context.Context) ([]*dto.MetricFamily, error) {
 	defer l.mu.Unlock()
 	families := page{}
 	for _, app := range slices.Sorted(maps.Keys(l.apps)) {
+		if !wanted(app) {
+			continue
+		}
 		for slot, total := range l.apps[app].totals(l.fleet.Peek(app)) {
 			families.add(total, app, strconv.Itoa(slot))
 		}
@@ -165,7 +178,7 @@ func (a *account) totals(serving []pool.Replica) []samples {
 	return totals
 }
 
-func (l *ledger) refresh(ctx context.Context, s *source) error {
+func (l *Ledger) refresh(ctx context.Context, s *source) error {
 	var now samples
 	err := s.turn.Acquire(ctx, 1)
 	if err == nil {
