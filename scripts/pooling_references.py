@@ -62,7 +62,9 @@ def save_pipeline(folder: Path, kind: str, mode: str, *rest: Any) -> None:
     """Have sentence-transformers save a random model, with a pooling and any more modules."""
     save(folder, kind, "AutoModel")
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "_": 1}, "?"))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="_").save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="_").save_pretrained(
+        folder
+    )
     first = modules.Transformer(str(folder), model_kwargs={"dtype": torch.float16})
     pooling = modules.Pooling(KEYS[kind].get("word_embed_proj_dim", SIZES["hidden_size"]), mode)
     for parameter in (p for module in rest for p in module.parameters()):
@@ -197,17 +199,23 @@ CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def write_real() -> None:
-    """Write what encode and predict give for one batch. Its last text is cut to the model's length."""
+    """Write what encode and predict give for one batch, whose last text they cut short."""
     expected = {}
     for name in [*EMBEDDERS, CROSS_ENCODER]:
         if name == CROSS_ENCODER:
-            model, texts = CrossEncoder(name, device="cpu"), [(TEXTS[1], text) for text in TEXTS[1:]]
+            model, texts = (
+                CrossEncoder(name, device="cpu"),
+                [(TEXTS[1], text) for text in TEXTS[1:]],
+            )
             vectors = model.predict(texts)[:, None]
         else:
             model, texts = SentenceTransformer(name, device="cpu"), TEXTS
             vectors = model.encode(texts)
         expected[name] = [
-            {**tokens_of(model.preprocess([text])), "vector": [round(v, 6) for v in vector.tolist()]}
+            {
+                **tokens_of(model.preprocess([text])),
+                "vector": [round(v, 6) for v in vector.tolist()],
+            }
             for text, vector in zip(texts, vectors, strict=True)
         ]
     REAL_FILE.write_text(json.dumps(expected, separators=(",", ":")) + "\n")

@@ -156,7 +156,8 @@ func (o *opener) readDenseModule(ctx context.Context, dir string, p *pipeline) e
 		Output     string `json:"module_output_name"`
 	}{Bias: true, Activation: "Tanh", Input: vector}
 	where, err := o.readModule(ctx, dir, &config)
-	switch activation := className(config.Activation); {
+	activation := className(config.Activation)
+	switch {
 	case err != nil:
 		return err
 	case config.Width < 1 || config.Width > maxDenseWidth:
@@ -165,12 +166,24 @@ func (o *opener) readDenseModule(ctx context.Context, dir string, p *pipeline) e
 		return unsupported("%s: activation_function is %.200s, which isn't supported: Tanh and Identity are", where, config.Activation)
 	case config.Residual || config.Input != vector || cmp.Or(config.Output, vector) != vector:
 		return unsupported("%s: only a Dense that replaces the %s, with no residual, is supported", where, vector)
-	default:
-		p.dense = append(p.dense, arch.PooledLayer{
-			Role: arch.PooledDense, Width: config.Width, Tanh: activation == "Tanh", Linear: arch.Linear{Bias: config.Bias}, Module: path.Clean(dir),
-		})
-		return nil
 	}
+	p.dense = append(p.dense, arch.PooledLayer{
+		Role: arch.PooledDense, Width: config.Width, Tanh: activation == "Tanh", Linear: arch.Linear{Bias: config.Bias}, Module: path.Clean(dir),
+	})
+	// A cache that is offline may have only what a plan has fetched.
+	if o.model.snapshot == nil && o.source.LoadFormat != "dummy" {
+		_, err = o.moduleWeights(dir)
+	}
+	return err
+}
+
+// moduleWeights gives the name of a module's weights file.
+func (o *opener) moduleWeights(dir string) (string, error) {
+	names := []string{path.Join(dir, "model.safetensors"), path.Join(dir, "pytorch_model.bin")}
+	if i := slices.IndexFunc(names, o.hasNested); i >= 0 {
+		return names[i], nil
+	}
+	return "", fmt.Errorf("%s has no %s, which its %s calls for", o.model.name, names[0], modulesFile)
 }
 
 func unsupported(format string, args ...any) error {
@@ -189,15 +202,14 @@ func (b *binder) addModules(ctx context.Context) error {
 		if layer.Module == "" {
 			continue
 		}
-		names := []string{path.Join(layer.Module, "model.safetensors"), path.Join(layer.Module, "pytorch_model.bin")}
-		i := slices.IndexFunc(names, b.hasNested)
-		if i < 0 {
-			return fmt.Errorf("%s has no %s, which its %s calls for", b.model.name, names[0], modulesFile)
-		}
-		if err := b.model.fetch(ctx, names[i:i+1]); err != nil {
+		name, err := b.moduleWeights(layer.Module)
+		if err != nil {
 			return err
 		}
-		headers, err := b.readHeaders(ctx, names[i:i+1])
+		if err := b.model.fetch(ctx, []string{name}); err != nil {
+			return err
+		}
+		headers, err := b.readHeaders(ctx, []string{name})
 		if err != nil {
 			return err
 		}

@@ -89,10 +89,10 @@ type opener struct {
 	schemes      map[arch.Param]quant.Scheme // Of the quantized matrices.
 
 	naming
-	skipped     []string // What the config says that the checkpoint has besides the language model.
-	extraLayers int      // So many layers after the model's own predict further tokens, as in GLM.
-	unpooled    error    // Why a model that generates won't pool, though it has files that say how.
-	planning    bool     // Only the manifest's Config is wanted.
+	skipped      []string       // What the config says that the checkpoint has besides the language model.
+	extraLayers  int            // So many layers after the model's own predict further tokens, as in GLM.
+	aboutPooling progress.Event // What Describe should say of it, if anything.
+	planning     bool           // Only the manifest's Config is wanted.
 }
 
 func (o *opener) say(stage progress.Stage, format string, args ...any) {
@@ -103,8 +103,8 @@ func (o *opener) describe(ctx context.Context) error {
 	if err := o.readConfig(ctx, func(files []string) bool { return slices.Contains(files, configFile) }); err != nil {
 		return err
 	}
-	if o.sayTextOnly(o.skipped); o.unpooled != nil {
-		o.say(progress.Warning, "%s will generate text, but not embed any: %v", o.model.name, o.unpooled)
+	if o.sayTextOnly(o.skipped); o.aboutPooling.Text != "" {
+		o.report.Report(o.aboutPooling)
 	}
 	config := &o.manifest.Config
 	if (config.DType == 0 || o.quantization.Method != "" && !o.onLoad) && o.source.LoadFormat != "dummy" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/progress"
 )
 
 // PoolerConfig is the user's say in how a model pools, over that of its files. Each zero field leaves it to them.
@@ -57,7 +58,12 @@ func (o *opener) readPooling(ctx context.Context, values map[string]json.RawMess
 		err = o.choosePooling(ctx, p, values)
 	}
 	if err != nil && !asked && ctx.Err() == nil {
-		o.unpooled, err = err, nil
+		o.aboutPooling = progress.Event{Stage: progress.Warning, Text: fmt.Sprintf("%s will generate text, but not embed any: %v", o.model.name, err)}
+		return nil
+	}
+	if err == nil && asked && p.kinds == nil && s.PoolerConfig.Kind == "" && !config.Classifies() {
+		o.aboutPooling = progress.Event{Stage: progress.Note, Text: fmt.Sprintf(
+			"%s has no %s to say how it pools, so it takes the %s token and normalizes: see pooler_config", o.model.name, modulesFile, config.Pooling.Kind)}
 	}
 	return err
 }
@@ -66,8 +72,7 @@ func (o *opener) readPooling(ctx context.Context, values map[string]json.RawMess
 func (o *opener) choosePooling(ctx context.Context, p pipeline, values map[string]json.RawMessage) (err error) {
 	config, user := &o.manifest.Config, o.source.PoolerConfig
 	var keys poolingKeys
-	if data, _ := json.Marshal(values); json.Unmarshal(data, &keys) != nil {
-		e, _ := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(data, &keys))
+	if e, mistyped := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(encode(values), &keys)); mistyped {
 		return fmt.Errorf("%s: %s can't be a JSON %s", o.model.path(configFile), e.Field, e.Value)
 	}
 

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/hotseat/hotseat/internal/hf"
 )
 
 func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
@@ -33,6 +35,10 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"revision", []any{"1234567", 1234567}, Options{Revision: "1234567"}},
 		{"worker_use_ray", []any{true}, Options{DistributedExecutorBackend: "ray"}},
 		{"engine_use_ray", []any{false, nil}, Options{}},
+		{"runner", []any{"auto"}, Options{}},
+		{"task", []any{"embed", "embedding"}, Options{Convert: "embed"}},
+		{"pooler_config", []any{`{"pooling_type": "mean", "normalize": false}`, map[string]any{"seq_pooling_type": "MEAN", "use_activation": false, "enable_chunked_processing": false}},
+			Options{PoolerConfig: hf.PoolerConfig{Kind: "MEAN", SkipActivation: true}}},
 		{"hf_token", []any{true}, Options{}},
 		{"default_chat_template_kwargs", []any{`{"a":false}`, map[string]any{"a": false}}, Options{DefaultChatTemplateKwargs: `{"a":false}`}},
 		{"language-model-only", []any{true, "false"}, Options{}},

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -76,14 +77,15 @@ func (h *Hub) Env(t testing.TB) environ.Env {
 // Push moves main to a new commit that holds a folder's files, and gives that commit.
 func (h *Hub) Push(t testing.TB, dir string) string {
 	t.Helper()
-	entries, err := os.ReadDir(dir)
-	must(t, err)
 	files := map[string]hubFile{}
-	for _, entry := range entries {
-		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		must(t, err)
-		files[entry.Name()] = newHubFile(data)
-	}
+	must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		files[name] = newHubFile(data)
+		return err
+	}))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.main = fmt.Sprintf("%040x", len(h.commits)+1)

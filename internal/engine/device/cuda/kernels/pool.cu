@@ -59,12 +59,14 @@ KERNEL void divideSums(const Step *step, float *out, const float *sums, int stri
   }
 }
 
-// Copies each output's row of x, without its padding, to host memory. The vectors begin so many bytes past the Results' start.
+// Copies each output's row of x, without its padding, to host memory. The vectors begin so many bytes past the Results'
+// start.
 KERNEL void emit(const Step *step, int offset, const float *x, int stride, int cols) {
   releaseNext();
   awaitInputs();
   int row = blockIdx.x;
   if (row >= step->rows[PER_OUTPUT]) return;
   float *vectors = reinterpret_cast<float *>(reinterpret_cast<char *>(step->results) + offset);
-  for (int col = threadIdx.x; col < cols; col += blockDim.x) vectors[u64(row) * cols + col] = x[u64(row) * stride + col];
+  for (int col = threadIdx.x; col < cols; col += blockDim.x)
+    vectors[u64(row) * cols + col] = x[u64(row) * stride + col];
 }

@@ -38,8 +38,8 @@ struct Queries {
   INLINE Queries(const Paging *paging, const Attention &a, WorkItem item)
       : task(paging->prefills[item.task]), pages(paging->tables + task.table), group(a.group), kvHeads(a.kvHeads),
         kvHead(item.kvHead), window(a.window), from(task.from * group + item.run * ROWS),
-        to(min(task.to * group, from + ROWS)), earliest(positionOf(from)),
-        latest(positionOf(to - 1)), scales(a.scalesFor(kvHead)), softCap(a.softCap) {}
+        to(min(task.to * group, from + ROWS)), earliest(positionOf(from)), latest(positionOf(to - 1)),
+        scales(a.scalesFor(kvHead)), softCap(a.softCap) {}
 
   INLINE int positionOf(int row) const { return TWO_WAY ? task.lastPosition() : task.start + row / group; }
 
@@ -74,8 +74,7 @@ struct Queries {
   INLINE void weigh(Flash<TILES, SPAN> &flash, int tile, int first) const {
     flash.cap(tile, softCap, scales.key);
     if (first + SPAN - 1 > earliest || latest - first >= window)
-      flash.mask(tile, first, window,
-                 [&](int half) { return positionOf(min(from + rowOf(tile, half), to - 1)); });
+      flash.mask(tile, first, window, [&](int half) { return positionOf(min(from + rowOf(tile, half), to - 1)); });
     flash.soften(tile, scales.key);
   }
 

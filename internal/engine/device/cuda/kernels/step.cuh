@@ -52,6 +52,6 @@ struct Step {
   Bias *biases;
   const History *histories;
   const int *historyTokens;
-  Result *results; // In host memory.
+  Result *results;       // In host memory.
   const int *tokenTypes; // Null if all are 0.
 };
