@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/openai"
 )
 
 func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
@@ -164,5 +165,11 @@ func TestFlags(t *testing.T) {
 	}
 	if want := "note: swap_space has no effect in hotseat\nnote: trust_remote_code has no effect in hotseat\n"; notes.String() != want {
 		t.Errorf("the notes are %q", &notes)
+	}
+}
+
+func TestMaxLogprobsIsTheAPIsLimit(t *testing.T) {
+	if maxLogprobs != openai.MaxTopLogprobs {
+		t.Errorf("the option allows %d, and the API %d", maxLogprobs, openai.MaxTopLogprobs)
 	}
 }

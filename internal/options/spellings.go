@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/hotseat/hotseat/internal/openai"
 )
 
 // This file reads the options of which vLLM has more values or spellings than hotseat has settings.
@@ -71,13 +69,16 @@ func setLoadFormat(o *Options, value any) (err error) {
 	return err
 }
 
+// maxLogprobs is the API's limit. The engine imports this package, which therefore can't import the API's.
+const maxLogprobs = 20
+
 // checkMaxLogprobs accepts any limit that is no higher than the API's own.
 func checkMaxLogprobs(_ *Options, value any) error {
 	switch n, err := readInt(value); {
 	case err != nil:
 		return err
-	case n < 0 || n > openai.MaxTopLogprobs:
-		return fmt.Errorf("%d is not supported: remove it, and ask for at most %d", n, openai.MaxTopLogprobs)
+	case n < 0 || n > maxLogprobs:
+		return fmt.Errorf("%d is not supported: remove it, and ask for at most %d", n, maxLogprobs)
 	}
 	return noEffect("")
 }
