@@ -50,15 +50,16 @@ Inputs = dict[str, torch.Tensor]
 Runner = Callable[[Inputs], tuple[torch.Tensor, torch.Tensor]]
 
 
-def save(folder: Path, kind: str, auto: str, **keys: Any) -> None:
+def save(folder: Path, kind: str, auto: str, **keys: Any) -> Path:
     """Save a random model of one of transformers' Auto classes."""
     config = transformers.AutoConfig.for_model(kind, **SIZES, **KEYS[kind], **keys)
     model = getattr(transformers, auto).from_config(config)
     randomize(model)
     model.half().save_pretrained(folder)
+    return folder
 
 
-def save_pipeline(folder: Path, kind: str, mode: str, *rest: Any) -> None:
+def save_pipeline(folder: Path, kind: str, mode: str, *rest: Any) -> Path:
     """Have sentence-transformers save a random model, with a pooling and any more modules."""
     save(folder, kind, "AutoModel")
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "_": 1}, "?"))
@@ -71,6 +72,7 @@ def save_pipeline(folder: Path, kind: str, mode: str, *rest: Any) -> None:
         parameter.copy_((0.2 * torch.randn_like(parameter)).bfloat16().half())
     model = SentenceTransformer(modules=[first, pooling, *rest], device="cpu")
     model.half().save(str(folder), create_model_card=False)
+    return folder
 
 
 def rename_norms(folder: Path) -> None:
@@ -99,18 +101,17 @@ VARIANTS: dict[str, Callable[[Path], Any]] = {
     "bert-dense": lambda f: save_pipeline(
         f, "bert", "cls", modules.Dense(48, 80), modules.Dense(80, 20, False, torch.nn.Identity())
     ),
-    "bert-masked": lambda f: (save(f, "bert", "AutoModelForMaskedLM"), rename_norms(f)),
+    "bert-masked": lambda f: rename_norms(save(f, "bert", "AutoModelForMaskedLM")),
     "bert-classifier": lambda f: save(f, "bert", CLASSIFIER, **labels("bad", "fair", "good")),
     "roberta-masked": lambda f: save(f, "roberta", "AutoModelForMaskedLM"),
     "xlm-roberta-classifier": lambda f: save(f, "xlm-roberta", CLASSIFIER, **labels("LABEL_0")),
-    "qwen3-embedding": lambda f: (
-        save_pipeline(f, "qwen3", "lasttoken", modules.Normalize()),
-        name_architecture(f, "Qwen3ForCausalLM"),
+    "qwen3-embedding": lambda f: name_architecture(
+        save_pipeline(f, "qwen3", "lasttoken", modules.Normalize()), "Qwen3ForCausalLM"
     ),
     "qwen3-classifier": lambda f: save(f, "qwen3", CLASSIFIER, **labels("LABEL_0")),
     "mistral-mean": lambda f: save_pipeline(f, "mistral", "mean"),
     "gpt2-classifier": lambda f: save(f, "gpt2", CLASSIFIER),
-    "opt-mean": lambda f: (save_pipeline(f, "opt", "mean"), name_architecture(f, "OPTForCausalLM")),
+    "opt-mean": lambda f: name_architecture(save_pipeline(f, "opt", "mean"), "OPTForCausalLM"),
 }
 
 
@@ -201,6 +202,7 @@ CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 def write_real() -> None:
     """Write what encode and predict give for one batch, whose last text they cut short."""
     expected = {}
+    texts: list[Any]
     for name in [*EMBEDDERS, CROSS_ENCODER]:
         if name == CROSS_ENCODER:
             model, texts = (
