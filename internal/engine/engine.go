@@ -97,10 +97,11 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 
 func newScheduler(config Config) *sched.Scheduler {
 	p, model := config.Plan, &config.Manifest.Config
+	reusesPrefixes := !model.Headless || model.Pooling.Kind == arch.LastToken && !model.TwoWay()
 	return sched.New(sched.Config{
 		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
 		Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
-		PrefixCache: !config.Options.DisablePrefixCaching && !model.TwoWay() && !(model.Headless && model.Averages()),
+		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})
 }
 

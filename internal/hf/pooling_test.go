@@ -110,7 +110,10 @@ func TestWhatAModelEndsIn(t *testing.T) {
 		{pooledCase{model: scorer, mode: "mean"}, "embed MEAN normalize; ignoring 2 stored tensors"},
 	} {
 		got, err := test.describe(t)
-		if cut := strings.Contains(test.want, ";"); err != nil || got != test.want && !(cut && strings.HasPrefix(got, test.want)) {
+		if strings.Contains(test.want, ";") { // A message may go on.
+			got = got[:min(len(got), len(test.want))]
+		}
+		if err != nil || got != test.want {
 			t.Errorf("got %q and %v, want %q", got, err, test.want)
 		}
 	}

@@ -76,6 +76,12 @@ func checkTasks(t *testing.T, seqs []device.Seq, p *paging, l taskLimits) {
 	owners := map[int32]int32{}
 	for _, task := range append(p.prefills, p.decodes...) {
 		left[task.row] -= int(task.to - task.from)
+		if length := byRow[task.row].Len; length > 1 { // A prefill has its length in place of a part.
+			if int(task.part) != length {
+				t.Fatalf("task %+v is of %d tokens", task, length)
+			}
+			task.part = -1
+		}
 		if _, taken := owners[task.part]; task.from >= task.to || int(task.part) >= l.Parts || taken && task.part >= 0 {
 			t.Fatalf("task %+v is empty, or has no part of its own among %d", task, l.Parts)
 		}

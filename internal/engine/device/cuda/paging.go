@@ -97,7 +97,7 @@ func (p *paging) encode(seqs []device.Seq, group int, l taskLimits) {
 			p.tokenPages = append(p.tokenPages, int32(table.Block(position)))
 		}
 		if seq.Len > 1 {
-			task.part = int32(seq.Len)
+			task.part = int32(seq.Len) // For Task::lastPosition.
 			// The latest tokens have the most to read, so they start first.
 			for to := seq.Len; to > 0; to -= l.PrefillTokens {
 				task.from, task.to = int32(max(0, to-l.PrefillTokens)), int32(to)
