@@ -24,7 +24,7 @@ func TestStatusPageInChromium(t *testing.T) {
 			for name, test := range map[string]func(*testing.T, *tab){
 				"tour": pageTour, "eviction": pageNamesAnEvictor, "keys": pageExplainsAWrongKey, "drawing": pageBlamesItself,
 				"layout": pageKeepsAnAppTogether, "devices": pageAddsUpDevices, "errors": pageClearsErrors,
-				"focus": pageKeepsFocus, "choice": pageKeepsTheChosenApp, "prompt": pageSaysHowAReplyEnded,
+				"focus": pageKeepsFocus, "choice": pageKeepsTheChosenApp, "prompt": pageSaysHowAReplyEnded, "embedding": pageShowsAnEmbedding,
 			} {
 				t.Run(name, func(t *testing.T) {
 					page.t = t
@@ -330,4 +330,27 @@ func pageSaysHowAReplyEnded(t *testing.T, page *tab) {
 	page.until("main", `[...e.querySelectorAll(".actions button, #try button")].every(button => button.ariaDisabled == "true")`)
 	page.press("#send", "Enter")
 	page.shows("#timing", "Nothing can be sent until the server answers")
+}
+
+func pageShowsAnEmbedding(t *testing.T, page *tab) {
+	f := newFixture(t, Config{})
+	f.answer = func(_ string, w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/stats":
+			openai.WriteJSON(w, http.StatusOK, openai.Stats{Blocks: 1})
+		case "/tokenizer_info":
+			openai.WriteJSON(w, http.StatusOK, openai.TokenizerInfo{Tasks: []string{"embed", "score"}})
+		case openai.EmbeddingsRoute:
+			openai.WriteJSON(w, http.StatusOK, openai.Pooled[openai.Embedding[[]float32]]{
+				Data: []openai.Embedding[[]float32]{{Embedding: []float32{0.6, -0.8}}}, Usage: openai.Usage{PromptTokens: 3},
+			})
+		default:
+			openai.WriteError(w, openai.Invalid("model", "the model can't generate text"))
+		}
+	}
+	page.visit(f.apply(f.sized("a", 1)), "/")
+	page.write("#prompt", "Hello")
+	page.click("#send")
+	page.shows("#reply", "0.6000, -0.8000")
+	page.shows("#timing", "An embedding of 2 values, from 3 tokens")
 }
