@@ -99,9 +99,9 @@ func TestABadLineLosesNothingElse(t *testing.T) {
 		requestLine("cut")[:9]:                                   `null 400 line 3: the request is not valid JSON`,
 		requestLine("\xe9")[:15] + "\xe9":                        `null 400 line 3: the request is not UTF-8`,
 		`{"url": [1], "custom_id": "x", "body": {"top_p": NaN}}`: `"x" 400 line 3: the request is not valid JSON`,
-		`[1]`:                                    `null 400 line 3: the request must be a JSON object`,
-		`{"url": "/v1/completions", "body": {}}`: `null 400 line 3: custom_id is missing`,
-		`{"custom_id": 7, "url": "/v1/images"}`:            `7 400 line 3: url must be one of`,
+		`[1]`:                                                  `null 400 line 3: the request must be a JSON object`,
+		`{"url": "/v1/completions", "body": {}}`:               `null 400 line 3: custom_id is missing`,
+		`{"custom_id": 7, "url": "/v1/images"}`:                `7 400 line 3: url must be one of`,
 		`{"custom_id": 7, "method": "GET"}`:                    `7 400 line 3: method must be POST`,
 		`{"custom_id": 7, "url": "/tokenize", "body": "text"}`: `7 400 line 3: body must be an object`,
 	} {
