@@ -31,12 +31,13 @@ type bencher struct {
 	json       bool
 	structured bool
 
-	model   string
-	config  *arch.Config
-	plan    plan.Plan
-	command bench.Command
-	report  progress.Func
-	figures []figure
+	model      string
+	engineArgs map[string]any // The model's flags, as the library takes them.
+	config     *arch.Config
+	plan       plan.Plan
+	command    bench.Command
+	report     progress.Func
+	figures    []figure
 }
 
 // figure is a row of the results.
@@ -65,7 +66,7 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 		ValidArgsFunction: onlyFirst(completeModel),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			b.model, b.report = args[0], newDisplay(cmd.ErrOrStderr())
-			b.command.Args = append(modelFlags(cmd), b.model)
+			b.passOn(givenSettings(cmd))
 			if err := b.run(cmd.Context()); err != nil {
 				return err
 			}
@@ -81,16 +82,20 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 	return cmd
 }
 
-// modelFlags gives this command's flags that the run and serve commands share.
-func modelFlags(cmd *cobra.Command) (args []string) {
-	for _, s := range givenSettings(cmd) {
-		if !slices.Contains([]string{"loads", "runs", "json", "structured"}, s.flag.Name) {
-			for _, value := range s.values {
-				args = append(args, "--"+s.flag.Name+"="+value)
-			}
+// passOn gives the model and its flags to both things that are timed: the command and the library.
+func (b *bencher) passOn(settings []setting) {
+	b.engineArgs = map[string]any{}
+	for _, s := range settings {
+		if slices.Contains([]string{"loads", "runs", "json", "structured"}, s.flag.Name) {
+			continue
+		}
+		key, value := s.option()
+		b.engineArgs[key] = value
+		for _, value := range s.values {
+			b.command.Args = append(b.command.Args, "--"+s.flag.Name+"="+value)
 		}
 	}
-	return args
+	b.command.Args = append(b.command.Args, b.model)
 }
 
 func (b *bencher) run(ctx context.Context) error {
@@ -158,14 +163,9 @@ func (b *bencher) measure(f figure, runs int, once func() (float64, error)) (err
 }
 
 func (b *bencher) open(ctx context.Context) (*hotseat.LLM, error) {
-	public := hotseat.Options{Progress: func(p hotseat.Progress) {
+	return hotseat.Open(ctx, b.model, hotseat.Options{EngineArgs: b.engineArgs, Progress: func(p hotseat.Progress) {
 		b.report(progress.Event{Stage: progress.Stage(p.Stage), Text: p.Text, Done: p.Done, Total: p.Total})
-	}}
-	fields, _ := json.Marshal(b.options) // The two structs name their fields alike.
-	if err := json.Unmarshal(fields, &public); err != nil {
-		return nil, err
-	}
-	return hotseat.Open(ctx, b.model, public)
+	}})
 }
 
 // compareStructured runs the loads through the Go library, without and with a schema.
