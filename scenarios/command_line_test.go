@@ -53,6 +53,7 @@ func TestLikelyMistakes(t *testing.T) {
 		"run-batch in.jsonl":                "its files as -i IN and -o OUT",
 		"run --model M hi":                  "as in hotseat run MODEL",
 		"serve --config apps.yaml":          "apps.yaml: no such file",
+		"load M --port 8001":                "give the server's address as --url",
 		"run M hi --tp 2":                   "did you mean --tensor-parallel-size?",
 		"run M hi -tp99":                    "tensor_parallel_size is 99",
 		"run M hi --temp 0":                 "did you mean --temperature?",

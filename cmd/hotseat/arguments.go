@@ -79,6 +79,9 @@ func adviseFlag(cmd *cobra.Command, name string) string {
 	if name == "model" && strings.Contains(cmd.Use, " MODEL") {
 		return fmt.Sprintf("give it as an argument, as in %s %s", cmd.Root().Name(), cmd.Use)
 	}
+	if (name == "host" || name == "port") && cmd.Flags().Lookup("url") != nil {
+		return "give the server's address as --url, such as http://127.0.0.1:8000"
+	}
 	if cmd.Flags().Lookup(name) != nil { // It had one dash too few.
 		return fmt.Sprintf("did you mean --%s?", name)
 	}

@@ -59,6 +59,9 @@ func Read(path string, base fleet.App) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if keys := root.anyKeys(); keys.get("model").set() && !keys.get("applications").set() {
+		return nil, fmt.Errorf("%s has a model and no applications: if it is vLLM's file of flags, give it as --config %[1]s", path)
+	}
 	idle := []string{"proxy_location", "grpc_options", "controller_options", "logging_config", "tracing_config", "target_capacity", "config_id"}
 	top := root.object(append(idle, "applications", "http_options", "host", "port")...)
 	top.ignore("", idle...)

@@ -158,6 +158,7 @@ func TestFaults(t *testing.T) {
 		"a:\n\tb: 1":                             "apps.yaml: line 2: found character that cannot start any token (line 2 is indented with a tab: use spaces)",
 		"host:\u00a0a\nport: 1":                  "apps.yaml: line 2: mapping values are not allowed in this context (line 1 has a no-break space: use a plain one)",
 		one + "---\n" + one:                      "apps.yaml: line 4: a second document begins: list every app under one applications key",
+		"model: m\nmax-model-len: 8":             "apps.yaml has a model and no applications: if it is vLLM's file of flags, give it as --config apps.yaml",
 		"aplications: []":                        `apps.yaml:1: unknown key "aplications" in the config: did you mean applications?`,
 		one + "port: 99999":                      "apps.yaml:4: port must be at most 65535, not 99999",
 		one + "port: 1\nhttp_options: {port: 2}": "apps.yaml:4: port is 1, but port on line 5 is 2: keep one of them",
