@@ -337,6 +337,8 @@ func TestEveryOptionIsPassedOn(t *testing.T) {
 		switch field.Name {
 		case "HFOverrides", "OverrideGenerationConfig":
 			continue // These are maps, which TestOptionsByName passes on.
+		case "Runner", "Convert", "PoolerConfig":
+			continue // A model's files say how it pools, so these are left to EngineArgs.
 		case "TrustRequestChatTemplate", "ReturnTokensAsTokenIDs", "DefaultChatTemplateKwargs", "Guest", "DisableAnyWhitespace", "DisableAdditionalProperties":
 			continue // These are for a server alone. A program sets the last two in its SamplingParams.
 		}

@@ -66,11 +66,11 @@ func TestLimitsCountTheChosenExperts(t *testing.T) {
 }
 
 // One of Qwen3.5-27B's DeltaNet layers has 115,875,840 weights in matrices and taps. Its state
-// is 48 float32 matrices of 128 by 128, and three inputs of 10,240 channels.
+// is 48 float32 matrices of 128 by 128. A token reads three inputs of 10,240 channels, and writes its own.
 func TestLimitsCountTheStates(t *testing.T) {
 	delta := &arch.Delta{KeyHeads: 16, ValueHeads: 48, KeyDim: 128, ValueDim: 128, Taps: 4}
 	m := Limit{BytesPerSecond: 3e12, Model: &arch.Config{Hidden: 5120, EmbedDim: 5120, Layers: []arch.Layer{{Mixer: arch.Block{Delta: delta}}}}}
-	near(t, "decode", m.Decode(Load{1, 100_000, 128}), 3e12/(2*115_875_840+2*(4*48*128*128+2*3*10240)))
+	near(t, "decode", m.Decode(Load{1, 100_000, 128}), 3e12/(2*115_875_840+2*4*48*128*128+2*(3+1)*10240))
 }
 
 func near(t *testing.T, name string, got, want float64) {

@@ -65,7 +65,7 @@ func (m Limit) copies(t arch.Tensor, tokens int) (each, together float64) {
 	return 1, 1
 }
 
-// cacheBytes is what a decoded token reads from the KV cache, on average over a request, and its state, which it also writes.
+// cacheBytes is what a decoded token reads from the KV cache, on average over a request, and what it moves of its state.
 func (m Limit) cacheBytes(l Load) (bytes float64) {
 	valueBytes := layout.Cache{FP8: m.FP8Cache}.ValueBytes(layout.NarrowBytes)
 	for _, layer := range m.Model.Layers {
@@ -77,7 +77,9 @@ func (m Limit) cacheBytes(l Load) (bytes float64) {
 			bytes += float64(context * a.KVAxis().Len() * 2 * valueBytes)
 		}
 	}
-	return bytes + 2*float64(layout.CUDA{}.StateBytes(layout.New(m.Model).State(layout.Shard{Ranks: 1})))
+	// Each matrix is read and written. Of the convolution's inputs, the newest is written and the others are read.
+	s := layout.New(m.Model).State(layout.Shard{Ranks: 1})
+	return bytes + float64(s.Layers*(2*4*s.ValueHeads*s.KeyDim*s.ValueDim+layout.NarrowBytes*s.Taps*s.Channels()))
 }
 
 // Decode is one stream's tokens a second if each only read its weights and its cache.
