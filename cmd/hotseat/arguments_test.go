@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,7 +26,7 @@ type reading struct {
 func read(t *testing.T, words ...string) (r reading) {
 	t.Helper()
 	root := newRoot()
-	cmd, _, _ := root.Find(words[:1])
+	cmd, _ := findCommand(root, words)
 	var notes strings.Builder
 	root.SetErr(&notes)
 	ctx, rest, err := readCommandLine(context.Background(), root, words)
@@ -45,6 +46,9 @@ func TestEverySpellingOfAFlag(t *testing.T) {
 		"serve --port 1 --api-key a m":                    "port=1 api-key=a -- m",
 		"run-batch --served-model-name a b -i - -oout":    "served-model-name=a|b input-file=- output-file=out --",
 		"serve m --cudagraph-capture-sizes 1 2 4 -ep":     "cudagraph-capture-sizes=1|2|4 enable-expert-parallel=true -- m",
+
+		"-tp 2 --port=1 serve m":   "tensor-parallel-size=2 port=1 -- m",
+		"--max-model-len 8 load m": "max-model-len=8 -- m",
 
 		"serve m -tp2 -dp=3 -q fp8 -n 1":             "tensor-parallel-size=2 data-parallel-size=3 quantization=fp8 nnodes=1 -- m",
 		"serve m -O3 -O 2 -O=1":                      "optimization-level=3 optimization-level=2 optimization-level=1 -- m",
@@ -84,7 +88,11 @@ func TestEveryFlagOfVLLMIsKnown(t *testing.T) {
 				}[words[0]]
 				for _, form := range forms {
 					line := commandLine{cmd: cmd}
-					if line.read(slices.Concat([]string{"m"}, form)); len(line.settings) != 1 || len(line.arguments) != 1 || line.faults != nil {
+					line.read(slices.Concat([]string{"m"}, form))
+					if line.file != nil && errors.Is(line.faults[0], os.ErrNotExist) { // No config file is named 1.
+						line.faults = nil
+					}
+					if len(line.settings) != 1 || len(line.arguments) != 1 || line.faults != nil {
 						t.Errorf("%s %q gives the arguments %q, and %v", name, form, line.arguments, line.faults)
 					}
 				}
@@ -148,6 +156,22 @@ override-generation-config:
 	want.TensorParallelSize, want.EnforceEager, want.DisablePrefixCaching, want.OverrideGenerationConfig = 2, false, false, `{"top_k":5}`
 	if both.options != want || strings.Contains(both.spelled, "from-file") || strings.Contains(both.spelled, "a|b") || both.err != nil {
 		t.Errorf("with flags it gives %+v", both)
+	}
+}
+
+func TestAConfigFileChangesNoWordsRole(t *testing.T) {
+	withModel, without := configFile(t, "model: m"), configFile(t, "api-key: a")
+	for given, want := range map[string]string{
+		"--config " + without + " serve m":                         "api-key=a -- m",
+		"serve --config " + without + " --api-key b m":             "api-key=b -- m",
+		"serve --config " + withModel + " --api-key b c":           "model=m api-key=b|c --",
+		"serve --config " + withModel + " -- n":                    "-- n",
+		"serve --config " + withModel + " --engine vllm -- --flag": "model=m engine=vllm --",
+	} {
+		got := read(t, strings.Fields(given)...)
+		if spelled := regexp.MustCompile(`config=\S+ `).ReplaceAllString(got.spelled, ""); spelled != want || got.err != nil {
+			t.Errorf("%s: got %s, %v", given, spelled, got.err)
+		}
 	}
 }
 

@@ -36,26 +36,40 @@ type commandLine struct {
 	arguments   []string
 	afterDashes int // So many of the arguments came after --.
 	faults      []error
+
+	file *commandLine // What --config's file says, once that flag has been read.
 }
 
 // readCommandLine sets the flags of the command that args name, and gives what is left for cobra.
 // Its error has every fault of the line.
 func readCommandLine(ctx context.Context, root *cobra.Command, args []string) (context.Context, []string, error) {
-	cmd, _, err := root.Find(args[:min(len(args), 1)])
-	if err != nil || options.OfFlags(cmd.Flags()) == nil {
+	cmd, words := findCommand(root, args)
+	if options.OfFlags(cmd.Flags()) == nil {
 		return ctx, spellOut(args), nil
 	}
 	cmd.InitDefaultHelpFlag()
 	cmd.Flags().SetOutput(cmd.ErrOrStderr()) // The flags' notes go there.
 	line := &commandLine{cmd: cmd}
-	line.read(args[1:])
+	line.read(words)
 	if line.has("help") {
-		return ctx, []string{args[0], "--help"}, errors.Join(line.faults...)
+		return ctx, []string{cmd.Name(), "--help"}, errors.Join(line.faults...)
 	}
 	line.addConfigFile()
 	line.setAsideForGuest()
 	line.apply()
-	return context.WithValue(ctx, settingsKey{}, line.settings), slices.Concat(args[:1], []string{"--"}, line.arguments), errors.Join(line.faults...)
+	return context.WithValue(ctx, settingsKey{}, line.settings), append([]string{cmd.Name(), "--"}, line.arguments...), errors.Join(line.faults...)
+}
+
+// findCommand gives the command that cobra would run, or else the root, and the other words. Flags may come before its name.
+func findCommand(root *cobra.Command, args []string) (_ *cobra.Command, words []string) {
+	if len(args) > 0 && isFlag(args[0]) {
+		args = spellOut(args) // Or cobra would take the 2 of -tp 2 for the name.
+	}
+	cmd, words, err := root.Find(args)
+	if err != nil {
+		return root, args
+	}
+	return cmd, words
 }
 
 type settingsKey struct{}
@@ -123,7 +137,9 @@ func (l *commandLine) readFlag(word string, rest []string) []string {
 		values, rest = rest[:1], rest[1:]
 	}
 
-	l.add(setting{flag: flag, values: values}, path, dotted, negated)
+	if l.add(setting{flag: flag, values: values}, path, dotted, negated); flag.Name == "config" {
+		l.readConfigFile(values[0])
+	}
 	return rest
 }
 
@@ -192,7 +208,7 @@ func takesList(flag *pflag.Flag) bool {
 
 // modelIsNamed reports whether no model is still to come. Until then a list takes one word, or it would swallow the model.
 func (l *commandLine) modelIsNamed() bool {
-	return len(l.arguments) > 0 || l.has("model") || l.has("config") || l.cmd.Name() == "run-batch"
+	return len(l.arguments) > 0 || l.has("model") || l.file != nil && l.file.has("model") || l.cmd.Name() == "run-batch"
 }
 
 // apply gives each setting to its flag.

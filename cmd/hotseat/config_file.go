@@ -10,33 +10,31 @@ import (
 	"github.com/hotseat/hotseat/internal/gateway/config"
 )
 
-// addConfigFile puts the settings of --config's file before the command line's own.
-// The file's value of a flag counts only if the command line gives it none.
-func (l *commandLine) addConfigFile() {
-	var paths []string
-	for _, s := range l.settings {
-		if s.flag.Name == "config" {
-			paths = append(paths, s.values...)
-		}
-	}
-	if len(paths) > 1 {
+// readConfigFile reads the file that --config names.
+func (l *commandLine) readConfigFile(path string) {
+	if l.file != nil {
 		l.fail(errors.New("--config is given twice: merge the files"))
-	}
-	if len(paths) != 1 {
 		return
 	}
-	entries, err := config.ReadFlags(paths[0], environ.Current())
+	entries, err := config.ReadFlags(path, environ.Current())
 	if err != nil {
 		l.fail(err)
 	}
-	file := commandLine{cmd: l.cmd}
+	l.file = &commandLine{cmd: l.cmd}
 	for _, entry := range entries {
-		earlier := len(file.faults)
-		if file.readEntry(entry); len(file.faults) > earlier {
-			l.fail(fmt.Errorf("%s: %w", entry.Place, file.faults[earlier]))
+		earlier := len(l.file.faults)
+		if l.file.readEntry(entry); len(l.file.faults) > earlier {
+			l.fail(fmt.Errorf("%s: %w", entry.Place, l.file.faults[earlier]))
 		}
 	}
-	l.settings = slices.Concat(slices.DeleteFunc(file.settings, l.overrides), l.settings)
+}
+
+// addConfigFile puts the file's settings before the command line's own.
+// The file's value of a flag counts only if the command line gives it none.
+func (l *commandLine) addConfigFile() {
+	if l.file != nil {
+		l.settings = slices.Concat(slices.DeleteFunc(slices.Clone(l.file.settings), l.overrides), l.settings)
+	}
 }
 
 // readEntry reads one key of the file as the flag of that name.
@@ -62,6 +60,9 @@ func (l *commandLine) readEntry(entry config.Flag) {
 
 // overrides reports whether the command line has its own value for a setting of the file.
 func (l *commandLine) overrides(s setting) bool {
-	name := strings.TrimPrefix(s.flag.Name, "no-")
-	return l.has(name) || l.has("no-"+name) || name == "model" && len(l.arguments) > 0
+	name, models := strings.TrimPrefix(s.flag.Name, "no-"), len(l.arguments)
+	if l.has("engine") || l.file.has("engine") { // The words after -- are then the guest's.
+		models -= l.afterDashes
+	}
+	return l.has(name) || l.has("no-"+name) || name == "model" && models > 0
 }

@@ -65,7 +65,7 @@ func main() {
 	replica.Main()
 
 	root, flush := newRoot(), func() {}
-	if cmd, _, err := root.Find(os.Args[1:min(len(os.Args), 2)]); err == nil && (cmd.Name() == "serve" || cmd.Name() == "run-batch") {
+	if cmd, _ := findCommand(root, os.Args[1:]); cmd.Name() == "serve" || cmd.Name() == "run-batch" {
 		flush = detachLog(cmd).Flush
 	}
 	ctx, args, err := readCommandLine(context.Background(), root, os.Args[1:])
