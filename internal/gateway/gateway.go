@@ -115,14 +115,8 @@ func (g *Gateway) Put(ctx context.Context, app config.App) error {
 	return g.put(ctx, app)
 }
 
-// maxAdded bounds the apps that the admin API may add, since every change plans them all.
-const maxAdded = 1024
-
 // put needs changing held.
 func (g *Gateway) put(ctx context.Context, app config.App) error {
-	if len(without(g.added, app.Name)) >= maxAdded {
-		return openai.Errorf(http.StatusConflict, "%d apps have been added to this server, which is the limit: remove one with DELETE /admin/apps/NAME", maxAdded)
-	}
 	if err := clash(app, slices.Concat(g.applied, g.added)); err != nil {
 		return err
 	}

@@ -11,6 +11,9 @@ import (
 	"github.com/hotseat/hotseat/internal/stall"
 )
 
+// maxAdded is how many added apps a server may have and still take a new model, since every change plans them all.
+const maxAdded = 1024
+
 // loadModel adds a model as an app, and loads it. Unlike a PUT it replaces nothing, and unless the app becomes
 // ready it leaves nothing behind. An app that an equal request has added is only loaded, so a script may repeat it.
 func (g *Gateway) loadModel(r *http.Request, body []byte) (any, error) {
@@ -41,6 +44,10 @@ func (g *Gateway) add(ctx context.Context, app config.App) (bool, error) {
 	defer g.changing.Unlock()
 	if g.hasAdded(app) {
 		return false, nil
+	}
+	if len(g.added) >= maxAdded {
+		return false, openai.Errorf(http.StatusConflict,
+			"%d apps have been added to this server, and the limit is %d: remove one with DELETE /admin/apps/NAME", len(g.added), maxAdded)
 	}
 	// An app that shared a name would take some of the other's requests.
 	root := g.routes.Load().groups[""]

@@ -33,13 +33,12 @@ func TestOnlyTheLoadThatAddedAnAppRemovesIt(t *testing.T) {
 	f.expect(f.call("GET /v1/models/a", ""), 200)
 }
 
-func TestTheAdminAPIAddsOnlySoManyApps(t *testing.T) {
+func TestOnlyLoadLimitsTheNumberOfApps(t *testing.T) {
 	f := newFixture(t, Config{}).apply()
 	for i := range maxAdded { // Planning each in turn would take seconds.
 		f.added = append(f.added, f.app(fmt.Sprint(i), ""))
 	}
 	f.expect(f.call("POST /admin/load", fmt.Sprintf(`{"model": %q}`, f.model)), 409, "1024 apps")
 	entry := fmt.Sprintf(`{"args": {"model": %q}}`, f.model)
-	f.expect(f.call("PUT /admin/apps/new", entry), 409, "1024 apps")
-	f.expect(f.call("PUT /admin/apps/7", entry), 200)
+	f.expect(f.call("PUT /admin/apps/new", entry), 200)
 }
