@@ -18,7 +18,9 @@ import (
 const maxObjectBytes = 1 << 20
 
 // readObject reads a mapping, or the JSON of one. Its numbers keep their digits.
-func readObject(value any) (object map[string]any, _ error) {
+func readObject(value any) (map[string]any, error) { return readObjectOf[any](value) }
+
+func readObjectOf[Value any](value any) (object map[string]Value, _ error) {
 	text, isText := value.(string)
 	if !isText {
 		data, _ := json.Marshal(value) // A mapping that JSON can't hold is refused below.
@@ -45,12 +47,12 @@ func readNested(value any) (any, error) {
 }
 
 // addKeys adds an object's keys to those that place holds.
-func addKeys(place *string, added map[string]any) {
+func addKeys[Value any](place *string, added map[string]Value) {
 	if len(added) == 0 {
 		return
 	}
-	object := map[string]any{}
-	earlier, _ := readObject(*place) // It is empty, or this function wrote it.
+	object := map[string]Value{}
+	earlier, _ := readObjectOf[Value](*place) // It is empty, or this function wrote it.
 	maps.Copy(object, earlier)
 	maps.Copy(object, added)
 	data, _ := json.Marshal(object) // Every value was decoded from JSON.
@@ -77,8 +79,9 @@ func eachSetting(value any, set func(name string, value any) error) error {
 	return err
 }
 
+// addTemplateKwargs leaves each variable as it was written, since a template prints a mapping in the order of its keys.
 func addTemplateKwargs(o *Options, value any) error {
-	variables, err := readObject(value)
+	variables, err := readObjectOf[json.RawMessage](value)
 	addKeys(&o.DefaultChatTemplateKwargs, variables)
 	return err
 }

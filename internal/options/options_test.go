@@ -41,6 +41,7 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 		{"pooler_config", []any{`{"pooling_type": "mean", "normalize": false}`, map[string]any{"seq_pooling_type": "MEAN", "use_activation": false, "enable_chunked_processing": false}},
 			Options{PoolerConfig: hf.PoolerConfig{Kind: "MEAN", SkipActivation: true}}},
 		{"hf_token", []any{true}, Options{}},
+		{"default_chat_template_kwargs", []any{`{"a": {"z": 1, "y": 2}}`}, Options{DefaultChatTemplateKwargs: `{"a":{"z":1,"y":2}}`}},
 		{"default_chat_template_kwargs", []any{`{"a":false}`, map[string]any{"a": false}}, Options{DefaultChatTemplateKwargs: `{"a":false}`}},
 		{"language-model-only", []any{true, "false"}, Options{}},
 		{"enable-auto-tool-choice", []any{true, "false"}, Options{}},
