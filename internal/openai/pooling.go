@@ -25,6 +25,9 @@ var PoolingRoutes = []string{EmbeddingsRoute, ClassifyRoute, ScoreRoute, "/v1/sc
 const (
 	MaxInputs      = MaxMessages // Texts to embed or classify, or documents to score.
 	MaxInputTokens = 1 << 25     // In all of them together.
+
+	// MaxRenderedBytes bounds the JSON that a template is given for all of them, with what they share counted for each.
+	MaxRenderedBytes = 256 << 20
 )
 
 // PoolingParams is what the pooling requests have in common.

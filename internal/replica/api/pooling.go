@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -77,6 +78,7 @@ type poolingSpec struct {
 
 	count    int                        // Of inputs.
 	tokenize func(i int) (input, error) // It is called from several goroutines at once.
+	rendered atomic.Int64               // The bytes that a template has been given.
 }
 
 // An input is a text or a pair as the model reads it and, once it has run, its vector.
@@ -131,6 +133,12 @@ func (s *server) renderInput(spec *poolingSpec, c openai.Conversation) (input, e
 	c.AddGenerationPrompt = cmp.Or(c.AddGenerationPrompt, new(false))
 	if err := c.Validate(); err != nil {
 		return input{}, err
+	}
+	// A query or a variable that the inputs share is rendered again for each, however little of it is kept.
+	given, _ := json.Marshal(c) // It was decoded from JSON.
+	if spec.rendered.Add(int64(len(given))) > openai.MaxRenderedBytes {
+		return input{}, openai.Invalid("input", "the inputs give the template more than the limit of %d MiB in all: split the request, or shorten what they share",
+			openai.MaxRenderedBytes>>20)
 	}
 	text, err := s.text.render(&c)
 	if err != nil {

@@ -197,6 +197,18 @@ func TestPoolingRefusals(t *testing.T) {
 	equal(t, "the status of a failed engine", s.send(embeddings, `{"input": ["a", "b"]}`).Code, http.StatusInternalServerError)
 }
 
+func TestWhatInputsShareIsCountedForEachThatATemplateRenders(t *testing.T) {
+	s := newServer(configFor(t, hftest.Write(t, hftest.CrossEncoder()), options.Options{ChatTemplate: joiningTemplate}), &counter{})
+	spec := &poolingSpec{PoolingParams: &openai.PoolingParams{}}
+	spec.rendered.Store(openai.MaxRenderedBytes - 1500) // Really rendering so much would take seconds.
+	p := pairs{s, spec, &openai.ScoringParams{Instruction: new(strings.Repeat("a", 1000))}, []string{"a"}, []string{"b", "c"}}
+	join := p.joiner()
+	_, err := join(0)
+	must(t, err)
+	_, err = join(1)
+	hftest.Refused(t, err, "limit of 256 MiB")
+}
+
 // A million ids would be too many values in any other place.
 func TestAnInputsTokenIDsAreNotCountedAsValues(t *testing.T) {
 	ids := "[" + strings.Repeat("3,", 1023) + "3]"

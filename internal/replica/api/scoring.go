@@ -116,7 +116,7 @@ func (p *pairs) joiner() func(i int) (input, error) {
 		case orDefault(p.spec.AddSpecialTokens, true):
 			in.ids, in.types = s.text.tokenizer.FramePair(first, second, p.spec.cut)
 		default:
-			in = s.frame(p.spec, slices.Concat(first, second), false)
+			in = s.frame(p.spec, slices.Concat(p.spec.cut.Cut(first), second), false) // A long query mustn't be copied for each document.
 		}
 		return in, err
 	}
