@@ -9,6 +9,7 @@ import (
 // PoolingParams says how texts are embedded or scored. The zero value follows the model's own files.
 type PoolingParams struct {
 	// Dimensions shortens each embedding, if the model has Matryoshka embeddings. Zero keeps the model's length.
+	// [LLM.Score] refuses it.
 	Dimensions int
 	// TruncatePromptTokens cuts the end off a longer input, and -1 stands for [LLM.MaxModelLen].
 	// With zero, an input that is too long fails the call.
@@ -41,6 +42,9 @@ func (l *LLM) Embed(ctx context.Context, texts []string, params PoolingParams) (
 // Score says how well each document suits the query, in the documents' order. A cross-encoder
 // reads each pair together, and an embedding model gives the cosine similarity of the two embeddings.
 func (l *LLM) Score(ctx context.Context, query string, documents []string, params PoolingParams) ([]float32, error) {
+	if params.Dimensions != 0 {
+		return nil, &RequestError{Param: "dimensions", Message: "Dimensions is only for Embed: leave it at zero to score"}
+	}
 	return poolTexts(ctx, l, documents, func(ctx context.Context, documents []string) ([]float32, error) {
 		return l.model.Client.Score(ctx, params.wire(), query, documents)
 	})

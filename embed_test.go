@@ -39,6 +39,8 @@ func TestEmbedAndScore(t *testing.T) {
 	if refusal, ok := errors.AsType[*RequestError](err); !ok || !strings.Contains(refusal.Error(), "prompt[599]") {
 		t.Errorf("a text that is too long: got %v", err)
 	}
+	_, err = llm.Score(ctx, "a", texts[:1], PoolingParams{Dimensions: 3})
+	hftest.Refused(t, err, "only for Embed")
 	if cut := must(llm.Embed(ctx, texts[599:], PoolingParams{TruncatePromptTokens: -1, Dimensions: 3})); len(cut[0]) != 3 {
 		t.Errorf("got %v, want 3 values", cut)
 	}
