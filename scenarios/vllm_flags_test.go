@@ -40,8 +40,6 @@ max-model-len: 64
 		}
 		v.admin("reload", "m").succeeded()
 	}
-	if replicas := v.app("m").Replicas; len(replicas) != 2 {
-		t.Errorf("the replicas are %+v", replicas)
-	}
+	v.sandbox.eventually("two replicas and no others", func() bool { return len(v.app("m").Replicas) == 2 })
 	v.expect("POST /v1/completions", `{"model": "m", "prompt": "x", "priority": -1}`, http.StatusOK)
 }

@@ -23,8 +23,9 @@ import (
 )
 
 const (
-	// lastScrapeTimeout is how long a frozen replica may delay its own stop, and so a swap.
-	lastScrapeTimeout = 500 * time.Millisecond
+	// lastScrapeTimeout is how long a frozen replica may delay its own stop, and so a swap. Any less, and a
+	// sound one on a busy machine could lose its last counts, since it may wait behind another scrape.
+	lastScrapeTimeout = 2 * time.Second
 	// maxScrapeBytes bounds a guest's page of metrics. vLLM's has about 60 KiB.
 	maxScrapeBytes = 8 << 20
 )
