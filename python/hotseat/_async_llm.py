@@ -126,8 +126,8 @@ class AsyncLLMEngine:
     ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
         """Yields a prompt's vector, as `LLM.encode` gives it, or nothing if it is aborted."""
         common = _pooling.fields(tokenization_kwargs, lora_request, priority=priority)
-        task = pooling_params.task or _pooling.default_task(await self.get_supported_tasks())
-        [message] = _pooling.calls(task, [_inputs.parse(prompt)], pooling_params, common)
+        supported = await self.get_supported_tasks()
+        [message] = _pooling.calls(None, supported, [_inputs.parse(prompt)], pooling_params, common)
         await self._check_unused(request_id)
         with self._request(request_id, message) as call:
             result = await _result(call)

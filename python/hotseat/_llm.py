@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from . import _inputs, _metrics, _pooling
+from ._args import EngineArgs
 from ._child import Message
 from ._display import PromptBar
 from ._inputs import Conversation, Prompt, PromptType, TextPrompt
@@ -64,6 +65,11 @@ class LLM:
         self._default_tool_choice = "auto" if kwargs.get("tool_call_parser") else "none"
         self._request_ids = itertools.count()
         self.llm_engine = EngineView(self._model)
+
+    @classmethod
+    def from_engine_args(cls: type[_Self], engine_args: EngineArgs) -> _Self:
+        """Loads the model that these arguments describe."""
+        return cls(**vars(engine_args))
 
     @property
     def model_config(self) -> ModelConfig:
@@ -177,8 +183,7 @@ class LLM:
             cache_salt=cache_salt,
         )
         parsed = _inputs.parse_all(prompts)
-        task = pooling_task or _pooling.default_task(self.supported_tasks)
-        calls = _pooling.calls(task, parsed, pooling_params, common)
+        calls = _pooling.calls(pooling_task, self.supported_tasks, parsed, pooling_params, common)
         return self._pool(list(calls), len(parsed), use_tqdm)
 
     def score(

@@ -32,6 +32,8 @@ class Model:
         if not isinstance(model, str | os.PathLike) or not model:
             raise OptionError(f"model must be a folder or a Hugging Face id, not {model!r}")
         given = _args.without_defaults(_args.flattened(options))
+        if callable(given.get("hf_overrides")):
+            raise OptionError("hf_overrides can't be a function: give the keys to change as a dict")
         self.name = os.fspath(model)
         self.served_name = given.pop("served_model_name", self.name)
         self.bars = bool(given.pop("use_tqdm_on_load", True))

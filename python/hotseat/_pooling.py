@@ -107,21 +107,14 @@ def output(request_id: str, result: Message) -> PoolingRequestOutput[PoolingOutp
     return PoolingRequestOutput(request_id, PoolingOutput(data), ids, cached)
 
 
-def default_task(supported: Sequence[str]) -> str:
-    """Gives the task for a call that names none. If the model lacks it, its refusal says so."""
-    return "classify" if "classify" in supported else "embed"
-
-
 def calls(
-    task: str,
+    task: str | None,
+    supported: Sequence[str],
     prompts: Sequence[Prompt],
     params: PoolingParams | Sequence[PoolingParams] | None,
     common: Message,
 ) -> Iterator[Message]:
     """Makes one call of the neighbours that share their parameters. The broker may split it."""
-    if task not in ("embed", "classify"):
-        message = f'the pooling task must be "embed" or "classify", not {task!r}'
-        raise RequestError(message, "pooling_task")
     each = list(params) if isinstance(params, Sequence) else [params] * len(prompts)
     if len(each) != len(prompts):
         message = f"pooling_params has {len(each)} entries for {len(prompts)} prompts"
@@ -129,7 +122,8 @@ def calls(
     runs = itertools.groupby(range(len(prompts)), lambda i: (each[i], prompts[i].cache_salt))
     for (p, salt), run in runs:
         indexes = list(run)
-        call = _call(task, p, common | ({"cache_salt": salt} if salt else {}))
+        salted = common | ({"cache_salt": salt} if salt else {})
+        call = _call(_task(task, getattr(p, "task", None), supported), p, salted)
         lists = {"input": [prompts[i].content for i in indexes]}
         yield call | {"lists": lists, "start": indexes[0], "total": len(prompts)}
 
@@ -154,6 +148,18 @@ def fields(
     """Gives a request's fields for the keyword arguments that all the methods share."""
     _inputs.refuse(lora_request=lora_request)
     return _inputs.tokenization(tokenization_kwargs) | _without_none(given)
+
+
+def _task(of_call: str | None, of_params: str | None, supported: Sequence[str]) -> str:
+    """Gives the task that is asked for. If the model lacks it, its refusal says so."""
+    task = of_call or of_params or ("classify" if "classify" in supported else "embed")
+    if task not in ("embed", "classify"):
+        message = f'the pooling task must be "embed" or "classify", not {task!r}'
+        raise RequestError(message, "pooling_task")
+    if of_params not in (None, task):
+        message = f"pooling_params has the task {of_params!r}, but the call's is {task!r}"
+        raise RequestError(message, "pooling_params")
+    return task
 
 
 def _call(task: str, params: PoolingParams | None, common: Message) -> Message:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hotseat import LLM, SamplingParams
+from hotseat import LLM, EngineArgs, SamplingParams
 from hotseat.errors import OptionError, RequestError
 from support import eventually, holders
 
@@ -42,6 +42,12 @@ def test_defaults_modes_and_priorities(other_model: str) -> None:
         ]
         with pytest.raises(RequestError, match="priority has 1 entries for 2 prompts"):
             llm.generate(["a", "b"], priority=[1])
+
+
+def test_an_llm_opens_from_engine_args(model: str) -> None:
+    args = EngineArgs(model, max_model_len=48, enable_expert_parallel=True)
+    with LLM.from_engine_args(args) as llm:
+        assert llm.model_config.max_model_len == 48
 
 
 def test_all_faults_come_at_once(model: str) -> None:

@@ -89,6 +89,7 @@ def test_an_old_argument_gets_one_line(
         ({"max_model_len": 5000}, OptionError, "end at 4096"),
         ({"devices": "gpu"}, OptionError, "can't read"),
         ({"tensor_parallel_size": 3}, NeverFitsError, 'use devices="cpu/3"'),
+        ({"hf_overrides": lambda config: config}, OptionError, "hf_overrides can't be a function"),
         ({"revision": object()}, OptionError, "can't be sent"),
         ({"model": None}, OptionError, "not None"),
         ({"model": "/no/such/folder"}, LoadError, "/no/such/folder"),

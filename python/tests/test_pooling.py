@@ -69,6 +69,13 @@ def test_a_task_that_the_model_lacks_is_refused(embedder: LLM, other_model: str)
         llm.embed("a", use_tqdm=False)
 
 
+def test_the_task_in_the_parameters_counts(embedder: LLM) -> None:
+    with pytest.raises(RequestError, match="can't classify"):
+        embedder.encode("a", PoolingParams(task="classify"), use_tqdm=False)
+    with pytest.raises(RequestError, match="task 'classify', but the call's is 'embed'"):
+        embedder.embed("a", pooling_params=PoolingParams(task="classify"), use_tqdm=False)
+
+
 def test_classify(tmp_path: Path) -> None:
     folder = tiny.write(tmp_path, seed=3, labels=3)
     with LLM(folder, runner="pooling", dtype="float32") as llm:
