@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -72,12 +73,7 @@ func load(cmd *cobra.Command, server *adminClient, target string, names []string
 	if err != nil {
 		return app, err
 	}
-	args := map[string]any{"model": target}
-	for _, s := range givenSettings(cmd) {
-		if key, value := s.option(); key != "url" && key != "api_key" {
-			args[key] = value
-		}
-	}
+	args := loadArgs(target, givenSettings(cmd))
 	if server.isLocal() {
 		makeAbsolute(args)
 	}
@@ -108,6 +104,25 @@ func load(cmd *cobra.Command, server *adminClient, target string, names []string
 		err = errors.Join(err, fmt.Errorf("there is no app named %q either: the apps are [%s]", target, strings.Join(apps, ", ")))
 	}
 	return added.AppStatus, err
+}
+
+// loadArgs gives the options that the server needs to add a model. As in serve, a repeated object adds its keys to the earlier one's.
+func loadArgs(model string, settings []setting) map[string]any {
+	args := map[string]any{"model": model}
+	for _, s := range settings {
+		key, value := s.option()
+		if earlier, ok := args[key].(string); ok && options.TakesObject(s.flag) {
+			var both map[string]json.RawMessage
+			if json.Unmarshal([]byte(earlier), &both) == nil && json.Unmarshal([]byte(s.values[0]), &both) == nil {
+				data, _ := json.Marshal(both) // Each value was just decoded.
+				value = string(data)
+			}
+		}
+		if key != "url" && key != "api_key" {
+			args[key] = value
+		}
+	}
+	return args
 }
 
 // startedStatus gives the status once the server has its own apps. Until then the status

@@ -102,7 +102,7 @@ var ignoredGroups = []struct{ switches, values, objects, lists string }{
 		switches: `allow_credentials cohere_is_reasoning_model disable_fastapi_docs
 			disable_frontend_multiprocessing enable_offline_docs enable_prompt_tokens_details enable_reasoning
 			enable_request_id_headers enable_ssl_refresh enable_tokenizer_info_endpoint`,
-		values: `allowed_headers allowed_methods api_server_count cohere_format endpoint_plugin_stop_timeout fingerprint_mode
+		values: `api_server_count cohere_format endpoint_plugin_stop_timeout fingerprint_mode
 			fingerprint_value h11_max_header_count h11_max_incomplete_event_size max_tokenize_tokens renderer_num_workers
 			sse_keep_alive_interval ssl_ca_certs tokenizer_pool_size`,
 	},

@@ -97,6 +97,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"hf_overrides": `{"a": "` + strings.Repeat("x", 1<<20) + `"}`}, "the limit is 1 MiB"},
 		{settings{"data_parallel_size": 2000}, "1 to 1024"},
 		{settings{"max_logprobs": -1}, "at most 20"},
+		{settings{"allowed_methods": `["GET"]`}, "to narrow them"},
 		{settings{"load_format": "tensorizer"}, `load_format is "tensorizer"`},
 		{settings{"ssl_cert_reqs": 2}, "to check clients' certificates"},
 		{settings{"enable_lora": true}, "enable_lora: true is not supported"},

@@ -74,6 +74,8 @@ func refusedKeys() []key {
 		refused("grpc_port", scalar, "use the HTTP API"),
 		refused("uds", scalar, "listen on a port of 127.0.0.1, or "+proxy),
 		refused("ssl_cert_reqs", scalar, "to check clients' certificates, "+proxy, "0"),
+		refused("allowed_methods", scalar, "a page of allowed_origins may use any, so to narrow them, "+proxy, `["*"]`, "[*]", "*"),
+		refused("allowed_headers", scalar, "a page of allowed_origins may send any, so to narrow them, "+proxy, `["*"]`, "[*]", "*"),
 		refused("ssl_ciphers", scalar, "to choose the ciphers, "+proxy),
 	}
 }
