@@ -39,8 +39,9 @@ test: test-go test-race test-kernels test-python
 test-go: $(VENV)/ready system-packages
 	$(FULL) go test -timeout 20m ./...
 
+# The race detector slows the float64 references greatly, so -short leaves out cases that differ only in their arithmetic.
 test-race:
-	go test -race -timeout 20m $(CONCURRENT)
+	go test -race -short -timeout 20m $(CONCURRENT)
 
 # One process can't load two versions of NVRTC.
 test-kernels: $(NVRTC)

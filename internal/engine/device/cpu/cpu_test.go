@@ -21,13 +21,17 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var allTypes = []dtype.Type{dtype.BFloat16, dtype.Float16, dtype.Float32}
 
 func TestConformance(t *testing.T) {
+	types := allTypes
+	if testing.Short() { // Threads share the work in the same way in every type.
+		types = types[:1]
+	}
 	for i, set := range kernel.Available() {
 		t.Run(set.Name, func(t *testing.T) {
 			if i > 0 { // Package kernel always tests them all.
 				hftest.Full(t)
 			}
 			t.Parallel()
-			devicetest.Run(t, Open, devicetest.Options{Kind: plan.CPU, DTypes: allTypes, Env: environ.Env{}.With(isaVariable + "=" + set.Name)})
+			devicetest.Run(t, Open, devicetest.Options{Kind: plan.CPU, DTypes: types, Env: environ.Env{}.With(isaVariable + "=" + set.Name)})
 		})
 	}
 }
