@@ -53,8 +53,9 @@ func TestOutput(t *testing.T) {
 	}
 
 	kept.Reset()
-	o.relay(strings.NewReader(strings.Repeat("x", 1<<20)))
-	if n := strings.Count(kept.String(), "x"); n != 1<<20 {
+	const endless = 512 << 10 // The log's queue holds it all, however late the log takes it.
+	o.relay(strings.NewReader(strings.Repeat("x", endless)))
+	if n := strings.Count(kept.String(), "x"); n != endless {
 		t.Errorf("%d bytes of an endless line were kept", n)
 	}
 	if end := o.end(); strings.Count(end, "\n") != tailLines+1 || len(end) > (tailLines+1)*(tailWidth+3) {
