@@ -10,6 +10,7 @@ const (
 	CacheLine = 64 // In bytes. Every allocation starts on one.
 	Lanes     = 16 // The outputs whose factors share a cache line.
 	PanelRows = 32 // The outputs that a product makes at once.
+	CPUShelf  = 32 // The blocks of a KV cache that lie together, with all of their layers.
 )
 
 // CPU is the Rules of the host's processor. Activations and vectors are float32 there, whatever the dtype.

@@ -29,6 +29,7 @@ type Device struct {
 	Slice   Slice  // Zero for a whole card or host.
 	Apart   int64  // The least that a rank books on it if the model has others, where only that keeps two off one device.
 	Suspect bool   // It may not be as free as it looks, so it is used only if the others won't do.
+	Fixed   bool   `json:",omitempty"` // Its driver has no virtual memory, so a KV cache on it can't be resized.
 	Holders []Holder
 
 	// ForeignUse is the memory that programs without a booking use, for display. Their Holder
@@ -93,6 +94,11 @@ type Plan struct {
 	Caches       Caches // The same on every rank.
 	States       int    `json:",omitempty"` // How many states of the Delta layers each rank has room for.
 	Ranks        []Rank
+
+	// Sizes is what a running replica's KV cache can be resized to, from nothing up to Caches and States.
+	// Size is the index of the one that it starts with, and that Ranks count. See Resizable.
+	Sizes []CacheSize `json:",omitempty"`
+	Size  int         `json:",omitempty"`
 
 	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.
 	Notes   []string // The choices made for the user, a sentence each.

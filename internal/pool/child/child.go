@@ -27,6 +27,10 @@ type Config struct {
 	Model      *wire.Model
 	Report     progress.Func
 
+	// Demand, if not nil, hears which of its plan's Sizes a ready replica's requests need, whenever
+	// that changes materially. It is plan.Parked until the first call, which must not block.
+	Demand func(size int)
+
 	// StartTimeout bounds the time between the child's messages until it is ready, and RunTimeout does from then on.
 	StartTimeout, RunTimeout time.Duration
 
@@ -70,6 +74,9 @@ type Process struct {
 	ending chan struct{} // Closed when the child is certain to end.
 	done   chan struct{}
 	err    error // Set before done closes.
+
+	resizing sync.Mutex // Held from an order to resize until its answer.
+	resized  chan wire.Resized
 }
 
 // Start starts a child and returns at once. If it fails, Reaped isn't called.
@@ -91,6 +98,7 @@ func Adopt(config Config, link Link) *Process {
 
 func (p *Process) begin() *Process {
 	p.ready, p.ending, p.done = make(chan wire.Ready, 1), make(chan struct{}), make(chan struct{})
+	p.resized = make(chan wire.Resized, 1)
 	p.dialer.connect = p.link.Dial
 	p.transport = &http.Transport{DialContext: p.dialer.dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
 	ctx, abort := context.WithCancelCause(context.Background())

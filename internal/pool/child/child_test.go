@@ -61,6 +61,7 @@ func play(role string, owner *wire.Owner) error {
 		defer input.Close()
 	}
 	owner.Ready(wire.Ready{})
+	go owner.ServeResizes(func(size int) error { return playResize(owner, size) })
 	return http.Serve(owner.Door, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/token":

@@ -47,6 +47,10 @@ func (p *Process) listen() (now phase, err error) {
 		case message.Ready != nil && now == starting:
 			now = running
 			p.ready <- *message.Ready
+		case message.Resized != nil:
+			p.resized <- *message.Resized
+		case message.Demand != nil && p.config.Demand != nil:
+			p.config.Demand(*message.Demand)
 		}
 	}
 }

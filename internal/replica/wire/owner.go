@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -26,13 +27,14 @@ type Owner struct {
 	Port  *mesh.Port // Only a Member has a port.
 
 	outbox     chan Message
+	resizes    chan Resize
 	leaseTaken atomic.Bool
 }
 
 // Serve is the whole life of a child: it reads its order, runs work, and sends
 // work's error as its last message. If the owner goes first, it exits at once.
 func Serve(work func(*Owner) error) {
-	owner := &Owner{outbox: make(chan Message, 256)}
+	owner := &Owner{outbox: make(chan Message, 256), resizes: make(chan Resize, 1)}
 	attach := owner.inherit
 	if Role(os.Getenv(RoleVariable)) == Member {
 		attach = owner.await
@@ -86,11 +88,11 @@ func (o *Owner) handshake(lifeline net.Conn) error {
 
 // exitWithOwner ends this process, and any that it started, once the owner has gone.
 func (o *Owner) exitWithOwner(lifeline net.Conn) {
-	var err error
-	for beats := make([]byte, 64); err == nil; {
-		_, err = ReadWithin(lifeline, beats, cmp.Or(o.Order.OwnerTimeout, math.MaxInt64))
+	lines := bufio.NewScanner(timedReader{lifeline, cmp.Or(o.Order.OwnerTimeout, math.MaxInt64)})
+	for lines.Scan() {
+		o.hear(lines.Bytes())
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	if errors.Is(lines.Err(), os.ErrDeadlineExceeded) {
 		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.OwnerTimeout)
 		os.Exit(1)
 	}
@@ -100,6 +102,14 @@ func (o *Owner) exitWithOwner(lifeline net.Conn) {
 	_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL) // A Member leads no group, and goes on to exit.
 	os.Exit(0)
 }
+
+// timedReader reads a lifeline with ReadWithin.
+type timedReader struct {
+	lifeline net.Conn
+	timeout  time.Duration
+}
+
+func (r timedReader) Read(b []byte) (int, error) { return ReadWithin(r.lifeline, b, r.timeout) }
 
 // ReadWithin reads from a lifeline, or fails with os.ErrDeadlineExceeded if the other end
 // is silent for timeout. Time during which this process is frozen doesn't count.

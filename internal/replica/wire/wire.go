@@ -23,7 +23,7 @@ import (
 )
 
 // Version changes whenever an older hotseat would misread an Order or a Message.
-const Version = 2
+const Version = 3
 
 // RoleVariable is set only in a child's environment.
 const RoleVariable = "HOTSEAT_CHILD_ROLE"
@@ -100,6 +100,9 @@ type Message struct {
 	Ready   *Ready          `json:",omitempty"`
 	Failure string          `json:",omitempty"` // Why the child has failed, in its last message.
 	Fault   *fault.Error    `json:",omitempty"` // Failure, with its facts as fields. An older child sends none.
+
+	Resized *Resized `json:",omitempty"`
+	Demand  *int     `json:",omitempty"` // The least of the plan's Sizes that would hold the replica's requests.
 }
 
 // Ready says that a child has started, and what it found.

@@ -33,7 +33,7 @@ type layerCache struct {
 	layer int
 }
 
-const shelfBlocks = 32
+const shelfBlocks = layout.CPUShelf
 
 // The two halves of a cache.
 const (
