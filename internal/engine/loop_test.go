@@ -91,6 +91,7 @@ func (nowhere) States(layout.State) (device.States, error)                      
 func (nowhere) Allocated(device.Category) int64                                    { return 0 }
 func (nowhere) Stage() ([]byte, error)                                             { return make([]byte, device.StageBytes), nil }
 func (nowhere) Put(device.Matrix, int, int, device.Tile) error                     { return nil }
+func (nowhere) Flush() error                                                       { return nil }
 func (nowhere) Close() error                                                       { return nil }
 
 // fakeConfig has the limits that an 8B model gets on an H100.

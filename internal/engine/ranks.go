@@ -93,7 +93,7 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	described := config.Manifest.Config
 	described.EmbedScale = config.Plan.DType.Round(described.EmbedScale) // As transformers rounds Gemma's.
 	laidOut := layout.New(&described)
-	laidOut.FP8Cache = config.Plan.FP8Cache
+	laidOut.FP8Cache, laidOut.Slots = config.Plan.FP8Cache, config.Plan.Slots
 	var decoders []*model.Decoder
 	var parts []model.Part
 	for i, rank := range group.Ranks() {

@@ -7,6 +7,8 @@ import "github.com/hotseat/hotseat/internal/hf/arch"
 type Rules interface {
 	// MatrixBytes is the size of a matrix, or of each one of a stack.
 	MatrixBytes(Shape) int
+	// LoRABytes is the size of one slot's A, and of its B.
+	LoRABytes(LoRA) (a, b int)
 	BufferBytes(rows, cols int, precision Precision) int
 	// BlockBytes is the size of one block, over all of the group's layers.
 	BlockBytes(Cache) int
@@ -41,6 +43,7 @@ type Widths struct {
 
 	Experts ExpertWidths `json:",omitzero"`
 	State   State        `json:",omitzero"`
+	LoRA    LoRAWidths   `json:",omitzero"`
 }
 
 // Sampled is how many tokens there are to sample from.
@@ -81,13 +84,14 @@ const (
 	ExpertInner               // Their inner values.
 	Recurrence                // What a Delta layer works out between its input and its output.
 	Sums                      // For each slot, the sum of its sequence's rows so far.
+	Shrunk                    // A product's input times its adapters' A.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
-		"routes", "expert rows", "expert inner values", "recurrence", "sums",
+		"routes", "expert rows", "expert inner values", "recurrence", "sums", "shrunk inputs",
 	}[r]
 }
 
@@ -134,6 +138,7 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 			f.Widths.FP8Inputs = max(f.Widths.FP8Inputs, shape.Cols)
 		}
 	}
+	f.countSlots(s)
 	for _, b := range m.Buffers {
 		if f.cols = append(f.cols, b.Cols(s)); b.role == inner {
 			f.Widths.Inner = max(f.Widths.Inner, b.Cols(s))

@@ -39,6 +39,20 @@ func (c CPU) MatrixBytes(s Shape) (bytes int) {
 	return bytes
 }
 
+// LoRAShapes gives the matrices that hold a slot's A and B.
+func (CPU) LoRAShapes(l LoRA) (a, b Shape) {
+	a.Rows, a.Cols = l.A()
+	b.Rows, b.Cols = l.B()
+	b.Use = l.Use
+	return a, b
+}
+
+// LoRABytes implements Rules.
+func (c CPU) LoRABytes(l LoRA) (a, b int) {
+	aShape, bShape := c.LoRAShapes(l)
+	return c.MatrixBytes(aShape), c.MatrixBytes(bShape)
+}
+
 // Panels is how many panels a matrix has. Each half of a gated one is padded by itself.
 func (CPU) Panels(s Shape) int {
 	if s.Use == Gated {

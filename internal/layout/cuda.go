@@ -96,6 +96,13 @@ func (c CUDA) MatrixBytes(s Shape) int {
 	return c.BufferBytes(rows, cols, Narrow)
 }
 
+// LoRABytes implements Rules.
+func (c CUDA) LoRABytes(l LoRA) (a, b int) {
+	aRows, aCols := l.A()
+	bRows, bCols := l.B()
+	return c.BufferBytes(aRows, aCols, Narrow), c.BufferBytes(bRows, bCols, Narrow)
+}
+
 // BufferBytes implements Rules.
 func (CUDA) BufferBytes(rows, cols int, precision Precision) int {
 	size := NarrowBytes

@@ -24,6 +24,8 @@ type Model struct {
 
 	// FP8Cache makes the caches hold E4M3. It is an option, not a part of the model, so New leaves it to the caller.
 	FP8Cache bool
+	// Slots is the room for adapters, and is the caller's to set too.
+	Slots Slots
 
 	tallies []tally // Matrices again, by shape, since the planner counts them for many shards.
 }

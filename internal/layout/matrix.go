@@ -94,7 +94,7 @@ func tallyShapes(matrices []Matrix) (tallies []tally) {
 
 func sameShapes(a, b []arch.Tensor) bool {
 	for i := range min(len(a), len(b)) {
-		if a[i].Stack != b[i].Stack || a[i].Rows != b[i].Rows || a[i].Cols != b[i].Cols || a[i].Format != b[i].Format {
+		if a[i].Stack != b[i].Stack || a[i].Rows != b[i].Rows || a[i].Cols != b[i].Cols || a[i].Format != b[i].Format || a[i].IsTable() != b[i].IsTable() {
 			return false
 		}
 	}

@@ -103,6 +103,11 @@ type Options struct {
 	// EnforceEager launches each CUDA kernel by itself, without graphs.
 	EnforceEager bool
 
+	// EnableLoRA gives the model slots for LoRA adapters.
+	EnableLoRA bool
+	// MaxLoRAs is the most adapters in one step, and MaxLoRARank the greatest rank of one.
+	MaxLoRAs, MaxLoRARank int
+
 	// LoadStallTimeout ends a load that makes no progress for this long. The default is a minute.
 	LoadStallTimeout time.Duration
 	// StepTimeout ends a replica that makes no progress for this long. The default is a minute.

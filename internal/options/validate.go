@@ -105,6 +105,14 @@ func (o Options) conflict() error {
 	return nil
 }
 
+// LoRALimits gives how many adapters a model holds at once, and the greatest rank of one. Both are 0 if it takes none.
+func (o Options) LoRALimits() (count, rank int) {
+	if !o.EnableLoRA {
+		return 0, 0
+	}
+	return cmp.Or(o.MaxLoRAs, 1), cmp.Or(o.MaxLoRARank, 16)
+}
+
 // FP8Cache reports whether the options ask for a KV cache of E4M3.
 func (o Options) FP8Cache() bool { return o.KVCacheDType == "fp8" || o.KVCacheDType == "fp8_e4m3" }
 

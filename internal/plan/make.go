@@ -126,7 +126,13 @@ func newPlanner(model *arch.Config, opts options.Options, devices []Device) (pla
 		return planner{}, fault.OptionErrorf("max_num_batched_tokens", "max_num_batched_tokens is %d, but an encoder takes each input in one step: use %d or more", most, p.shortestContext())
 	}
 	p.model.FP8Cache = opts.FP8Cache() && !model.TwoWay() // An encoder keeps nothing that would be worth rounding.
+	p.model.Slots = slotsOf(opts)
 	return p, nil
+}
+
+func slotsOf(opts options.Options) layout.Slots {
+	count, rank := opts.LoRALimits()
+	return layout.Slots{Count: count, Rank: layout.PaddedLoRARank(rank)}
 }
 
 func (p planner) rules() layout.Rules {

@@ -100,6 +100,8 @@ type Plan struct {
 	Sizes []CacheSize `json:",omitempty"`
 	Size  int         `json:",omitempty"`
 
+	Slots layout.Slots `json:",omitzero"` // The room for LoRA adapters, which counts among each rank's weights.
+
 	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.
 	Notes   []string // The choices made for the user, a sentence each.
 }

@@ -275,7 +275,7 @@ func (p planner) withFP8Weights() (_ planner, ok bool) {
 		return p, false
 	}
 	p.model = layout.New(config)
-	p.model.FP8Cache = p.opts.FP8Cache()
+	p.model.FP8Cache, p.model.Slots = p.opts.FP8Cache(), slotsOf(p.opts)
 	return p, true
 }
 

@@ -46,6 +46,8 @@ type Seq struct {
 	// Tables has one for each cache group. Each covers the new tokens, and all that the first of them sees.
 	Tables []layout.BlockTable
 	State  layout.StateUse // Only for a model with Delta layers.
+
+	Adapter Adapter // It applies to the sequence's outputs too.
 }
 
 // Output asks for a token to be sampled, or a known one scored, after one of the batch's tokens.

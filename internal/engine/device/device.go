@@ -58,7 +58,7 @@ type Group interface {
 	Uploader() (Uploader, error)
 
 	// Start finishes all that the device does once, and connects its ranks to each other.
-	// A model that has started can answer. Nothing is allocated or uploaded afterwards.
+	// A model that has started can answer. Nothing is allocated afterwards, and only adapters' slots are filled.
 	Start(ctx context.Context) error
 
 	// Submit starts a step and returns without waiting for it. At most two are
@@ -133,6 +133,9 @@ const (
 
 // Uploader moves weights from the host into matrices, on any of the ranks.
 // Different uploaders may fill different parts of one matrix at once.
+//
+// One that has given a stage before Group.Start may stay open. It then fills adapters' slots
+// while steps run, though never a slot that an uncollected step names, and allocates nothing.
 type Uploader interface {
 	// Stage gives StageBytes of memory to fill. Earlier stages are the device's again.
 	Stage() ([]byte, error)
@@ -141,7 +144,10 @@ type Uploader interface {
 	// The caller leaves those bytes alone from then on.
 	Put(dst Matrix, row, col int, tile Tile) error
 
-	// Close waits for the copies.
+	// Flush waits for the copies, so that every step that is submitted afterwards sees them.
+	Flush() error
+
+	// Close waits for the copies too.
 	Close() error
 }
 

@@ -69,6 +69,8 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 	return nil
 }
 
+func (u *uploader) Flush() error { return nil }
+
 func (u *uploader) Close() (err error) {
 	for _, run := range u.copies {
 		err = errors.Join(err, run())

@@ -278,6 +278,7 @@ type discard []byte
 
 func (d discard) Stage() ([]byte, error)                       { return d, nil }
 func (discard) Put(device.Matrix, int, int, device.Tile) error { return nil }
+func (discard) Flush() error                                   { return nil }
 func (discard) Close() error                                   { return nil }
 
 // processorTime is in nanoseconds. Unlike the clock, it leaves out other programs.

@@ -108,6 +108,21 @@ type Tensor struct {
 	linear *Linear // The settings that gave a matrix its Format. Nil for a table that is only looked up in.
 }
 
+// IsTable reports whether the tensor is only looked up in.
+func (t *Tensor) IsTable() bool { return !t.Vector && t.linear == nil }
+
+// Adaptable reports whether a LoRA adapter may change the tensor: a table of tokens, or a linear layer that isn't a routed expert's.
+func (t *Tensor) Adaptable() bool {
+	return t.Role == Embedding || t.Role == InputEmbedding || t.linear != nil && t.Stack.Units == 0
+}
+
+// HeadTensor is the head's row of the tensor table, which Tensors leaves out if the head is tied.
+func (c *Config) HeadTensor() Tensor {
+	var t table
+	t.linear(Head, c.VocabAxis(), WholeAxis(c.EmbedDim), &c.Head)
+	return t.tensors[0]
+}
+
 // Tensors lists every tensor that the model needs.
 func (c *Config) Tensors() []Tensor {
 	t := table{hidden: WholeAxis(c.Hidden), tensors: make([]Tensor, 0, 8+10*len(c.Layers))}

@@ -141,6 +141,8 @@ func (g *group) Uploader() (device.Uploader, error) {
 
 func (u *uploader) Stage() ([]byte, error) { return u.stage, nil }
 
+func (u *uploader) Flush() error { return nil }
+
 func (u *uploader) Close() error { return u.memory.release() }
 
 func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error {

@@ -94,6 +94,8 @@ func (u *uploader) Put(dst device.Matrix, row, col int, tile device.Tile) error 
 
 // Close keeps the pinned memory, a few MiB that go with the context. Freeing it
 // would stall the card, and the first token with it.
-func (u *uploader) Close() error {
+func (u *uploader) Close() error { return u.Flush() }
+
+func (u *uploader) Flush() error {
 	return u.eachLane(func(_ *card, l *lane) error { return l.stream.Wait() })
 }
