@@ -372,8 +372,8 @@ func TestOptionsByName(t *testing.T) {
 		!slices.Equal(notes, []string{"block_size has no effect in hotseat"}) {
 		t.Errorf("got %+v and %q, %v", got, notes, err)
 	}
-	_, err = Open(t.Context(), "m", Options{DType: "int3", EngineArgs: map[string]any{"enable_lora": true, "sead": 1}})
-	for _, want := range []string{"int3", "merge each adapter", "did you mean seed?"} {
+	_, err = Open(t.Context(), "m", Options{DType: "int3", EngineArgs: map[string]any{"headless": true, "sead": 1}})
+	for _, want := range []string{"int3", "run one server", "did you mean seed?"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, without %q", err, want)
 		}

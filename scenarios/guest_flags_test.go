@@ -128,7 +128,7 @@ func TestMistakesBesideEngine(t *testing.T) {
 		"m --engine vllm -pp 2":               "pipeline_parallel_size: 2 is not supported",
 		"m --engine vllm --ssl-cert-reqs 2":   "ssl_cert_reqs: 2 is not supported",
 		"m --engine llama-server --dtype f16": "dtype has no counterpart in llama-server",
-		"m --engine hotseat --enable-lora":    "enable_lora",
+		"m --engine hotseat --tokens-only":    "tokens_only",
 		"m --engine ./absent/vllm":            "couldn't be started",
 	} {
 		s.run(append([]string{"serve", "--port", "0"}, strings.Fields(line)...)...).failed(want)

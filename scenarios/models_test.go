@@ -176,7 +176,7 @@ func TestAFailedLoadLeavesNothing(t *testing.T) {
 		"tensor_parallel_size is 99":     {hftest.HubModel, "-tp", "99"},
 		"can't choose a program to run":  {hftest.HubModel, "--engine", "vllm"},
 		"executable can be set only in":  {hftest.HubModel, "--executable", gate.executable},
-		"enable_lora: true is not suppo": {hftest.HubModel, "--enable-lora"},
+		"tokens_only: true is not suppo": {hftest.HubModel, "--tokens-only"},
 	} {
 		v.admin(append([]string{"load"}, args...)...).failed(want)
 		if apps := v.status().Apps; len(apps) > 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -102,12 +103,12 @@ func TestEveryFlagOfVLLMIsKnown(t *testing.T) {
 }
 
 func TestAllFaultsComeAtOnce(t *testing.T) {
-	got := read(t, strings.Fields("serve m --max-modl-len 8 --enable-lora --lora-modules a=b c=d -ep -ep --dtype int8 --port.x 1 "+
+	got := read(t, strings.Fields("serve m --max-modl-len 8 --enable-prompt-embeds --logits-processors a b -ep -ep --dtype int8 --port.x 1 "+
 		"-tp two --tool-call-parser xlam --tensor-parallel-siz 2 --log-level loud -cc..a=1 -pp 1 --seed --chat-template")...)
 	want := []string{
 		"unknown flag: --max-modl-len: did you mean --max-model-len?", "--port takes no JSON object", "did you mean --tensor-parallel-size?",
 		"--compilation-config..a needs from 1 to 32 keys", "--seed needs a value", "--chat-template needs a value",
-		"enable_lora: true is not supported: merge each adapter", "lora_modules: a=b is not supported", `tensor_parallel_size: "two"`,
+		"enable_prompt_embeds: true is not supported: remove it", "logits_processors: a is not supported", `tensor_parallel_size: "two"`,
 		`dtype is "int8"`, `tool_call_parser is "xlam"`, `--log-level is "loud"`,
 	}
 	if got.err == nil || !slices.EqualFunc(strings.Split(got.err.Error(), "\n"), want, strings.Contains) {
@@ -148,13 +149,13 @@ override-generation-config:
 		Revision: "1234e56", TensorParallelSize: 4, EnforceEager: true, DisablePrefixCaching: true, Devices: "cpu/4",
 		HFOverrides: `{"text_config":{"a":1,"b":2}}`, OverrideGenerationConfig: `{"temperature":0.5}`,
 	}
-	if alone.options != want || !strings.HasPrefix(alone.spelled, "model=from-file revision=1234e56 api-key=a|b") || alone.err != nil {
+	if !reflect.DeepEqual(alone.options, want) || !strings.HasPrefix(alone.spelled, "model=from-file revision=1234e56 api-key=a|b") || alone.err != nil {
 		t.Errorf("the file alone gives %+v", alone)
 	}
 
 	both := read(t, "plan", "-tp", "2", "m", "--config="+path, "--no-enforce-eager", "--enable-prefix-caching", "--api-key", "c", "--override-generation-config.top_k=5")
 	want.TensorParallelSize, want.EnforceEager, want.DisablePrefixCaching, want.OverrideGenerationConfig = 2, false, false, `{"top_k":5}`
-	if both.options != want || strings.Contains(both.spelled, "from-file") || strings.Contains(both.spelled, "a|b") || both.err != nil {
+	if !reflect.DeepEqual(both.options, want) || strings.Contains(both.spelled, "from-file") || strings.Contains(both.spelled, "a|b") || both.err != nil {
 		t.Errorf("with flags it gives %+v", both)
 	}
 }
@@ -177,8 +178,8 @@ func TestAConfigFileChangesNoWordsRole(t *testing.T) {
 
 func TestABadConfigFileIsRefusedByLine(t *testing.T) {
 	for text, want := range map[string][]string{
-		"max-modl-len: 8\nenable-lora: true\ndtype: [a, b]\nport: 1\nport: 2\nconfig: other.yaml": {
-			"flags.yaml:1: unknown flag: --max-modl-len: did you mean", "flags.yaml:2: enable_lora: true", "flags.yaml:3: dtype takes a single value",
+		"max-modl-len: 8\nenable-prompt-embeds: true\ndtype: [a, b]\nport: 1\nport: 2\nconfig: other.yaml": {
+			"flags.yaml:1: unknown flag: --max-modl-len: did you mean", "flags.yaml:2: enable_prompt_embeds: true", "flags.yaml:3: dtype takes a single value",
 			"flags.yaml:5: port is already set on line 4", "flags.yaml:6: config can be given only on the command line",
 		},
 		"applications: []":               {"give it as an argument"},

@@ -23,13 +23,12 @@ var ignoredGroups = []struct{ switches, values, objects, lists string }{
 		objects: `ec_events_config ec_manager_config ec_transfer_config limit_mm_per_prompt media_io_kwargs mm_processor_kwargs`,
 		lists:   `allowed_media_domains`,
 	},
-	// These size the adapters, and so do nothing while enable_lora is refused.
+	// These tune how vLLM holds adapters. Here every layer that an adapter changes is applied, in the model's dtype.
 	{
 		switches: `enable_lora_embedding_modules enable_mixed_moe_lora_format enable_moe_shared_loras enable_tower_connector_lora
 			fully_sharded_loras specialize_active_lora`,
-		values: `lora_dtype lora_extra_vocab_size lora_split_k_reduction max_cpu_loras max_expert_lora_rank max_lora_cls_labels
-			max_lora_rank max_loras`,
-		lists: `lora_target_modules`,
+		values: `lora_dtype lora_extra_vocab_size lora_split_k_reduction max_cpu_loras max_expert_lora_rank max_lora_cls_labels`,
+		lists:  `lora_target_modules`,
 	},
 	// These only add to vLLM's logs, metrics and traces.
 	{

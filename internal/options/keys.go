@@ -97,6 +97,14 @@ func newKeys() []key {
 		text("kv_cache_dtype", "TYPE", "auto for the same as dtype, or fp8 to halve the KV cache",
 			func(o *Options) *string { return &o.KVCacheDType }),
 
+		{"enable_lora", toggle, "let requests choose a LoRA adapter",
+			field(readBool, func(o *Options) *bool { return &o.EnableLoRA })},
+		{"lora_modules", list, "adapters to serve, each as NAME=PATH, where PATH is a folder or a Hub id", addLoRAModules},
+		{"max_loras", "N", "most adapters in one step; others take turns (default 1)",
+			field(readCount, func(o *Options) *int { return &o.MaxLoRAs })},
+		{"max_lora_rank", "N", "largest rank of an adapter (default 16)",
+			field(readCount, func(o *Options) *int { return &o.MaxLoRARank })},
+
 		{"devices", "LIST", "auto, cpu, a list such as cuda:0,cuda:2, or slices such as cpu/8 (default HOTSEAT_DEVICES, or auto)",
 			field(readList, func(o *Options) *string { return &o.Devices })},
 		{"tensor_parallel_size", "N", "ranks to split the model over, or auto for the fewest that fit; also -tp (default 1)",

@@ -21,20 +21,30 @@ const maxObjectBytes = 1 << 20
 func readObject(value any) (map[string]any, error) { return readObjectOf[any](value) }
 
 func readObjectOf[Value any](value any) (object map[string]Value, _ error) {
-	text, isText := value.(string)
-	if !isText {
-		data, _ := json.Marshal(value) // A mapping that JSON can't hold is refused below.
-		text = string(data)
-	}
+	text := asJSON(value)
 	if len(text) > maxObjectBytes {
 		return nil, fmt.Errorf("its JSON has %d bytes, and the limit is %d MiB", len(text), maxObjectBytes>>20)
 	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if !json.Valid([]byte(text)) || decoder.Decode(&object) != nil {
+	if !decodeJSON(text, &object) {
 		return nil, fmt.Errorf(`%.60s is not a JSON object, such as {"key": true}`, fmt.Sprint(value))
 	}
 	return object, nil
+}
+
+// asJSON gives text as it is, and encodes any other value. One that JSON can't hold gives "".
+func asJSON(value any) string {
+	if text, ok := value.(string); ok {
+		return text
+	}
+	data, _ := json.Marshal(value)
+	return string(data)
+}
+
+// decodeJSON reports whether text is JSON of the shape of into.
+func decodeJSON(text string, into any) bool {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	return json.Valid([]byte(text)) && decoder.Decode(into) == nil
 }
 
 // readNested is readObject for one key's value, where an empty object stands for none.

@@ -67,6 +67,17 @@ type Options struct {
 	// KVCacheDType is auto for the same as DType, or fp8.
 	KVCacheDType string
 
+	// EnableLoRA lets requests choose a LoRA adapter. LoRAModules and LoRAFolder imply it, so ask LoRALimits.
+	EnableLoRA bool
+	// LoRAModules are the adapters that have names from the start.
+	LoRAModules []LoRAModule
+	// LoRAFolder holds further adapters, a folder each. No key sets it: it is Ray Serve's dynamic_lora_loading_path.
+	LoRAFolder string
+	// MaxLoRAs is the most adapters in one step, 1 by default.
+	MaxLoRAs int
+	// MaxLoRARank is the largest rank of an adapter, 16 by default.
+	MaxLoRARank int
+
 	// Devices is auto, cpu, a list such as cuda:0,cuda:2, or slices such as
 	// cpu/8 or cuda:0/2. The default is HOTSEAT_DEVICES, or else auto.
 	Devices string
@@ -102,11 +113,6 @@ type Options struct {
 	DisablePrefixCaching bool
 	// EnforceEager launches each CUDA kernel by itself, without graphs.
 	EnforceEager bool
-
-	// EnableLoRA gives the model slots for LoRA adapters.
-	EnableLoRA bool
-	// MaxLoRAs is the most adapters in one step, and MaxLoRARank the greatest rank of one.
-	MaxLoRAs, MaxLoRARank int
 
 	// LoadStallTimeout ends a load that makes no progress for this long. The default is a minute.
 	LoadStallTimeout time.Duration

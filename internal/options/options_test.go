@@ -56,7 +56,7 @@ func TestAValueMeansTheSameFromAnywhere(t *testing.T) {
 	} {
 		for _, value := range test.values {
 			var got Options
-			if note, err := got.Set(test.key, value); got != test.want || note != "" || err != nil {
+			if note, err := got.Set(test.key, value); !reflect.DeepEqual(got, test.want) || note != "" || err != nil {
 				t.Errorf("%s: %#v gives %+v, %q, %v", test.key, value, got, note, err)
 			}
 		}
@@ -100,7 +100,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		{settings{"allowed_methods": `["GET"]`}, "to narrow them"},
 		{settings{"load_format": "tensorizer"}, `load_format is "tensorizer"`},
 		{settings{"ssl_cert_reqs": 2}, "to check clients' certificates"},
-		{settings{"enable_lora": true}, "enable_lora: true is not supported"},
+		{settings{"tokens_only": true}, "tokens_only: true is not supported"},
 	} {
 		var o Options
 		var err error
@@ -123,10 +123,10 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 func TestWhatChangesNothingGetsANote(t *testing.T) {
 	for name, value := range map[string]any{
 		"speculative_config": `{"method": "mtp"}`, "enable_expert_parallel": true, "max_logprobs": 5,
-		"pipeline_parallel_size": 1.0, "enable_lora": "no", "logits_processors": []any{}, "uds": "None",
+		"pipeline_parallel_size": 1.0, "tokens_only": "no", "logits_processors": []any{}, "uds": "None",
 	} {
 		var got Options
-		if note, err := got.Set(name, value); note != name+" has no effect in hotseat" || got != (Options{}) || err != nil {
+		if note, err := got.Set(name, value); note != name+" has no effect in hotseat" || !reflect.DeepEqual(got, Options{}) || err != nil {
 			t.Errorf("%s gives %+v, %q, %v", name, got, note, err)
 		}
 	}
@@ -143,13 +143,14 @@ func TestEveryFieldHasAKey(t *testing.T) {
 	_, _ = o.Set("default_chat_template_kwargs", `{"a": 1}`)
 	_, _ = o.Set("override_generation_config", `{"top_k": 1}`)
 	_, _ = o.Set("pooler_config", `{"dimensions": 1}`)
+	_, _ = o.Set("lora_modules", "a=b")
 	_, _ = o.Set("enable_prefix_caching", false)
 	note, _ := o.Set("structured_outputs_config", `{"backend": "guidance", "disable_any_whitespace": true, "disable_additional_properties": true}`)
 	if want := "structured_outputs_config.backend has no effect in hotseat"; note != want {
 		t.Errorf("the note is %q, want %q", note, want)
 	}
 	for field, value := range reflect.ValueOf(o).Fields() {
-		if keyless := field.Name == "Guest"; value.IsZero() != keyless {
+		if keyless := field.Name == "Guest" || field.Name == "LoRAFolder"; value.IsZero() != keyless {
 			t.Errorf("%s is %v after every key was set", field.Name, value)
 		}
 	}
@@ -162,7 +163,7 @@ func TestFlags(t *testing.T) {
 	flags.SetOutput(&notes)
 	got.Flags(flags)
 	err := flags.Parse(strings.Fields("--enforce-eager model --no-enable-prefix-caching --max-model-len=1K --swap-space 4 --trust-remote-code"))
-	if want := (Options{EnforceEager: true, DisablePrefixCaching: true, MaxModelLen: 1024}); err != nil || got != want || flags.NArg() != 1 {
+	if want := (Options{EnforceEager: true, DisablePrefixCaching: true, MaxModelLen: 1024}); err != nil || !reflect.DeepEqual(got, want) || flags.NArg() != 1 {
 		t.Errorf("got %+v and %q, %v", got, flags.Args(), err)
 	}
 	if want := "note: swap_space has no effect in hotseat\nnote: trust_remote_code has no effect in hotseat\n"; notes.String() != want {

@@ -11,7 +11,6 @@ func refusedKeys() []key {
 	const (
 		noCode     = "hotseat runs no Python code, so remove it, or let vLLM serve the model with hotseat serve --engine vllm"
 		guest      = "remove it, or let vLLM serve the model with hotseat serve --engine vllm"
-		merge      = "merge each adapter into its model, and serve those"
 		oneServer  = "run one server, with distributed_executor_backend set to ray for the other machines"
 		proxy      = "put a proxy such as nginx in front of the server"
 		tokensOnly = "send token ids to /v1/completions, with return_token_ids"
@@ -31,9 +30,7 @@ func refusedKeys() []key {
 		refused("data_parallel_external_lb", toggle, oneServer),
 		refused("data_parallel_multi_port_external_lb", toggle, oneServer),
 
-		refused("enable_lora", toggle, merge),
-		refused("lora_modules", list, merge),
-		refused("default_mm_loras", object, merge),
+		refused("default_mm_loras", object, guest),
 		refused("diffusion_config", object, guest),
 		refused("mm_encoder_only", toggle, guest),
 		refused("enable_mm_embeds", toggle, guest),

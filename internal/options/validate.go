@@ -44,6 +44,7 @@ func (o Options) Validate() error {
 		within("wait", o.Wait, 0, math.MaxInt64, "a duration such as 10m"),
 		within("load_stall_timeout", o.LoadStallTimeout, 0, math.MaxInt64, "a duration such as 1m"),
 		within("step_timeout", o.StepTimeout, 0, math.MaxInt64, "a duration such as 1m"),
+		o.checkLoRA(),
 		o.conflict(),
 	)
 }
@@ -103,14 +104,6 @@ func (o Options) conflict() error {
 			o.MaxNumBatchedTokens, o.MaxNumSeqs)
 	}
 	return nil
-}
-
-// LoRALimits gives how many adapters a model holds at once, and the greatest rank of one. Both are 0 if it takes none.
-func (o Options) LoRALimits() (count, rank int) {
-	if !o.EnableLoRA {
-		return 0, 0
-	}
-	return cmp.Or(o.MaxLoRAs, 1), cmp.Or(o.MaxLoRARank, 16)
 }
 
 // FP8Cache reports whether the options ask for a KV cache of E4M3.

@@ -51,8 +51,8 @@ def test_an_llm_opens_from_engine_args(model: str) -> None:
 
 
 def test_all_faults_come_at_once(model: str) -> None:
-    with pytest.raises(OptionError, match="(?s)enable_lora.*did you mean seed.*logprobs_mode"):
-        LLM(model, enable_lora=True, sead=1, logprobs_mode="cooked")
+    with pytest.raises(OptionError, match="(?s)headless.*did you mean seed.*logprobs_mode"):
+        LLM(model, headless=True, sead=1, logprobs_mode="cooked")
 
 
 def test_data_parallel_size_starts_that_many_replicas(model: str) -> None:

@@ -92,13 +92,13 @@ def test_a_scripts_own_flags_stay_its_own() -> None:
 def test_an_argument_with_no_field_is_still_noted_or_refused(
     model: str, caplog: pytest.LogCaptureFixture
 ) -> None:
-    noted = AsyncEngineArgs(model, max_lora_rank=8)
-    assert pickle.loads(pickle.dumps(dataclasses.replace(noted, seed=1))).max_lora_rank == 8
+    noted = AsyncEngineArgs(model, max_cpu_loras=8)
+    assert pickle.loads(pickle.dumps(dataclasses.replace(noted, seed=1))).max_cpu_loras == 8
     AsyncLLMEngine(noted).shutdown()
-    assert caplog.messages == ["hotseat: max_lora_rank has no effect in hotseat"]
+    assert caplog.messages == ["hotseat: max_cpu_loras has no effect in hotseat"]
 
     refused = EngineArgs.from_cli_args(parse(f"--model {model} --enable-prompt-embeds"))
     with pytest.raises(OptionError, match="enable_prompt_embeds"):
         LLM(**dataclasses.asdict(refused))
-    with pytest.raises(TypeError, match="max_lora_rnk"):
-        EngineArgs(model, max_lora_rnk=8)
+    with pytest.raises(TypeError, match="max_cpu_lors"):
+        EngineArgs(model, max_cpu_lors=8)

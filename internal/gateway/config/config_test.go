@@ -174,7 +174,7 @@ func TestFaults(t *testing.T) {
 		"applications: [{args: {dtype: half}}]":                            "apps.yaml:1: args needs model",
 		"applications: [{args: {modell: m}}]":                              `apps.yaml:1: unknown key "modell" in args: did you mean model?`,
 		"applications:\n- args:\n    model: m\n    tensor_parallel_sze: 2": `apps.yaml:4: unknown key "tensor_parallel_sze" in args: did you mean tensor_parallel_size?`,
-		"applications:\n- args:\n    model: m\n    enable_lora: true":      "apps.yaml:4: enable_lora: true is not supported: merge each adapter into its model, and serve those",
+		"applications:\n- args:\n    model: m\n    headless: true":         "apps.yaml:4: headless: true is not supported: run one server, with distributed_executor_backend set to ray for the other machines",
 		"applications: [{args: {model: m, served_model_name: ''}}]":        "apps.yaml:1: served_model_name has an empty name: give one, or remove the key",
 		"applications: [{args: &a {<<: *a}}]":                              "apps.yaml:1: args needs model",
 
