@@ -85,13 +85,14 @@ const (
 	Recurrence                // What a Delta layer works out between its input and its output.
 	Sums                      // For each slot, the sum of its sequence's rows so far.
 	Shrunk                    // A product's input times its adapters' A.
+	AdapterRuns               // A step's rows, grouped by adapter.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
-		"routes", "expert rows", "expert inner values", "recurrence", "sums", "shrunk inputs",
+		"routes", "expert rows", "expert inner values", "recurrence", "sums", "shrunk inputs", "adapters' runs",
 	}[r]
 }
 

@@ -96,13 +96,6 @@ func (c CUDA) MatrixBytes(s Shape) int {
 	return c.BufferBytes(rows, cols, Narrow)
 }
 
-// LoRABytes implements Rules.
-func (c CUDA) LoRABytes(l LoRA) (a, b int) {
-	aRows, aCols := l.A()
-	bRows, bCols := l.B()
-	return c.BufferBytes(aRows, aCols, Narrow), c.BufferBytes(bRows, bCols, Narrow)
-}
-
 // BufferBytes implements Rules.
 func (CUDA) BufferBytes(rows, cols int, precision Precision) int {
 	size := NarrowBytes
@@ -141,6 +134,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
+	s[AdapterRuns], s[Shrunk] = c.loraScratch(w.LoRA, b)
 	if w.Quantized > 0 {
 		s[Arrivals] = ArrivalsBytes
 	}

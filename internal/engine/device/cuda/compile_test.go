@@ -255,3 +255,13 @@ func TestCacheSkipsDamagedFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestLoRAKernelsCompile(t *testing.T) {
+	compiler := newCompiler(realNVRTC(t), "")
+	for arch, narrow := range map[int]dtype.Type{80: dtype.Float16, 90: dtype.BFloat16, 120: dtype.BFloat16} {
+		t.Run(fmt.Sprint(arch), func(t *testing.T) {
+			t.Parallel()
+			checkCompiles(t, compiler, compiler.variantFor(arch, 0, narrow), module{file: "lora.cu"}, arch)
+		})
+	}
+}

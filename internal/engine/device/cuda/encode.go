@@ -174,6 +174,8 @@ type shape struct {
 	rows      [2]int // By layout.Extent.
 	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
 	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
+
+	lora [2]loraShape // By layout.Extent.
 }
 
 // Past this many rows a step is so long that queueing it kernel by kernel hides behind the one before.

@@ -20,6 +20,7 @@ type matrix struct {
 
 	format  arch.Format
 	kernels *formatKernels // Nil unless it is tiled.
+	slots   *slots         // Nil unless it is adapted.
 }
 
 func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {

@@ -28,6 +28,9 @@ func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, 
 	c, to := o.card, out.(*buffer)
 	o.sum(pendingSum{to: to, Addition: device.Addition{Replace: true, Scale: scale}}, func(term *buffer) {
 		c.launch(c.embed, o.rowGrid(to, 8), term.at, addressOf(table), to.stride, tokens.Start, tokens.Len, c.scratch[layout.LastTokens].At)
+		if m := table.(*matrix); c.adapts(m, to.extent) {
+			c.adaptEmbedding(term, m, tokens)
+		}
 	})
 }
 
@@ -40,6 +43,9 @@ func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, 
 			o.quantizedLinear(to, input{at: x.(*buffer).at}, device.Projection{Weight: weight}, addToWide)
 		} else {
 			c.multiply(nvidia.Product{Out: to.at, OutType: to.dtype, X: x.(*buffer).at, Rows: rows, Add: true}, m)
+		}
+		if c.adapts(m, to.extent) {
+			c.expand(to, to.at, c.shrink(x.(*buffer).at, m, to.extent), device.Projection{Weight: m})
 		}
 		if bias != nil {
 			o.pending = pendingSum{to: to, bias: addressOf(bias)}
@@ -71,7 +77,7 @@ func (o *ops) Rescale(x device.Buffer, scale, softCap float32) {
 func (o *ops) Project(out, x device.Buffer, p device.Projection) {
 	from := x.(*buffer)
 	in := o.narrowInput(from)
-	if weight := p.Weight.(*matrix); weight.roundsInput(o.rows(from)) {
+	if weight := p.Weight.(*matrix); weight.roundsInput(o.rows(from)) && !o.card.adapts(weight, from.extent) {
 		in = o.card.fp8Input(o.rows(from), weight)
 	}
 	o.prepareInput(from, p.Norm, in)
@@ -83,6 +89,10 @@ func (o *ops) linear(out *buffer, in input, p device.Projection) {
 	c, x, weight, rows := o.card, in.at, p.Weight.(*matrix), o.rows(out)
 	up := layout.Padded(weight.half)
 	if rows == 0 {
+		return
+	}
+	if c.adapts(weight, out.extent) {
+		o.adaptedLinear(out, in, p)
 		return
 	}
 	if weight.kernels != nil {

@@ -96,9 +96,9 @@ func writingOf(out *buffer) writing {
 type product struct {
 	out, x, weights, rowScales, inputScales, bias, partials, arrivals, runs nvidia.Address
 
-	extent, stride                                    int32
-	writing                                           writing
-	inputBytes, panels, tiles, up, activation, splits int32
+	extent, stride                                              int32
+	writing                                                     writing
+	inputBytes, panels, tiles, up, upScales, activation, splits int32
 	arch.Clamp
 }
 
@@ -109,11 +109,15 @@ func newProduct(out *buffer, x input, p device.Projection, how writing) product 
 	if x.scales != 0 {
 		inputBytes = weight.stride
 	}
+	upScales := 0
+	if weight.use == layout.Gated {
+		upScales = weight.rows / 2
+	}
 	return product{
 		out: out.at, x: x.at, weights: weight.at, rowScales: weight.rowScales(), inputScales: x.scales, bias: addressOf(p.Bias),
 		extent: int32(out.extent), stride: int32(out.stride), writing: how, inputBytes: int32(inputBytes),
 		panels: int32(weight.panels()), tiles: int32(weight.tiles()),
-		up: int32(layout.Padded(weight.half)), activation: int32(p.Activation), splits: 1,
+		up: int32(layout.Padded(weight.half)), upScales: int32(upScales), activation: int32(p.Activation), splits: 1,
 	}
 }
 

@@ -26,20 +26,23 @@ type queue struct {
 	rehearsing bool                    // forward issues only the products that are new.
 
 	// The step being queued.
-	encoder encoder
-	shape   shape
+	encoder  encoder
+	grouping grouping
+	shape    shape
 }
 
 // rowCount is the rows of an extent as cuBLAS gets them.
 type rowCount struct {
-	extent layout.Extent
-	rows   int
+	extent  layout.Extent
+	rows    int
+	adapted layout.Kinds // An adapted matrix may need cuBLAS where it otherwise doesn't.
 }
 
 // mailbox is the pinned memory of one step in flight.
 type mailbox struct {
 	input   []byte
 	results []byte // The Results, and then any vectors.
+	runs    []byte // Nil unless the model has slots for adapters.
 	done    *nvidia.Event
 }
 
@@ -121,6 +124,7 @@ func (c *card) enqueue(s *step) error {
 	c.encoder.encode(s.batch, g.limits)
 	mayReplay := !g.config.Eager && (c.allReducer == nil || c.allReducer.replayable())
 	c.shape = c.encoder.shape(mayReplay, len(g.members) > 1, min(g.config.Plan.MaxTokens, g.config.Plan.MaxOutputs))
+	c.shape.lora = c.grouping.encode(s.batch, c.shape, g.config.Plan.Slots)
 	if c.prepare(s); c.stream.Err() != nil {
 		return c.stream.Err()
 	}
@@ -130,6 +134,7 @@ func (c *card) enqueue(s *step) error {
 	if c.input.At != c.headers {
 		c.stream.Copy(c.headers, nvidia.AddressOf(box.input), headersBytes(len(g.limits)))
 	}
+	c.copyRuns(box)
 	c.stream.Overlap = false
 	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))
 	if c.shape.replayed {
@@ -165,8 +170,8 @@ func (c *card) prepare(s *step) {
 	if size := c.encoder.size(); size > c.input.Bytes {
 		c.whileIdle(func() { c.stream.Fail(c.allocInput(2 * size)) })
 	}
-	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken])}
-	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput])}
+	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken]), c.shape.lora[layout.PerToken].kinds}
+	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput]), c.shape.lora[layout.PerOutput].kinds}
 	switch _, captured := c.graphs[c.shape]; {
 	case c.shape.replayed && !captured:
 		c.whileIdle(func() { c.graphs[c.shape] = c.stream.Capture(func() { c.forward(s) }) })

@@ -153,7 +153,8 @@ struct Product {
   Writing writing;
   int inputBytes;    // From one row of x to the next.
   int panels, tiles; // The matrix's size.
-  int up;            // If the matrix is gated, where the up projection's bias and row scales begin. Otherwise 0.
+  int up;            // If out joins each gate with its up projection, where the latter's bias begins. Otherwise 0.
+  int upScales;      // If the matrix is gated, joined or not, where the up projection's row scales begin. Otherwise 0.
   int activation;
   int splits;         // How many blocks share out each panel's tiles.
   float limit, alpha; // An arch.Clamp. Only with EXPERTS.
@@ -192,7 +193,8 @@ struct Outputs {
 
   INLINE Outputs(const Product &p, int row) : col(p.up ? row / 2 : row), scales{1, 1}, biases{0, 0} {
     int other = col + (p.up ? p.up : 1);
-    if (p.rowScales) scales = make_float2(p.rowScales[col], p.rowScales[other]);
+    const float *own = p.rowScales + (p.upScales ? row / 2 : row);
+    if (p.rowScales) scales = make_float2(own[0], own[p.upScales ? p.upScales : 1]);
     if (FOLDABLE) scales.x *= widePowerOfTwo(REBIAS - FOLDABLE), scales.y *= widePowerOfTwo(REBIAS - FOLDABLE);
     if (p.bias) biases = make_float2(widen(p.bias[col]), widen(p.bias[other]));
   }
