@@ -29,6 +29,7 @@ type Config struct {
 	Options  options.Options
 	Env      environ.Env
 	Report   progress.Func
+	Stock    *Stock // What has been readied before the model was known, or nil.
 
 	// The rest is for a replica that spans machines. The process with rank 0
 	// calls Start, and each of the others calls Follow.
@@ -67,7 +68,7 @@ type Engine struct {
 
 // Start loads a model and starts to serve requests. ctx bounds only the loading.
 func Start(ctx context.Context, config Config) (*Engine, error) {
-	return start(ctx, config, openDevice)
+	return start(ctx, config, config.Stock.open)
 }
 
 func start(ctx context.Context, config Config, open func(device.Config) (device.Group, error)) (*Engine, error) {

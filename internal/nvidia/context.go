@@ -136,6 +136,9 @@ type Kernel struct {
 	sharedBytes int
 }
 
+// KernelName identifies a kernel to another process, which can load it from the disk's cache.
+type KernelName struct{ Image, Name string }
+
 // Kernel finds a kernel, which will be launched with that much dynamic shared memory.
 func (m *Module) Kernel(name string, sharedBytes int) (*Kernel, error) {
 	const maxDynamicShared = 8

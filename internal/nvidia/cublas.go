@@ -32,15 +32,18 @@ type Multiplier struct {
 // WorkspaceBytes is the scratch memory that a Multiplier needs.
 const WorkspaceBytes = 32 << 20
 
-// Multiplier makes one for the current context.
-func (b *CuBLAS) Multiplier(workspace Address) (*Multiplier, error) {
+// Multiplier makes one for the current context. SetWorkspace must come before its first product.
+func (b *CuBLAS) Multiplier() (*Multiplier, error) {
 	const disallowReducedPrecisionReduction = 16
-	m := &Multiplier{lib: b.lib, workspace: workspace, one: 1}
+	m := &Multiplier{lib: b.lib, one: 1}
 	if err := b.lib.call("cublasCreate_v2", uintptr(unsafe.Pointer(&m.handle))); err != nil {
 		return nil, err
 	}
 	return m, b.lib.call("cublasSetMathMode", m.handle, disallowReducedPrecisionReduction)
 }
+
+// SetWorkspace gives the products that follow their WorkspaceBytes of scratch memory.
+func (m *Multiplier) SetWorkspace(at Address) { m.workspace, m.stream = at, nil }
 
 // Product is Out[Rows, N] = X[Rows, K] · Weight[N, K]ᵀ, summed in float32. All are dense, by rows.
 type Product struct {

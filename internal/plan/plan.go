@@ -50,7 +50,9 @@ func (d Device) isHost() bool { return d.Kind == CPU && path.Base(d.Name) == "cp
 func (d Device) Free() int64 {
 	free := d.Usable
 	for _, h := range d.Holders {
-		free -= h.Bytes
+		if !h.Spare {
+			free -= h.Bytes
+		}
 	}
 	return max(free, 0)
 }
@@ -60,7 +62,7 @@ func (d Device) Free() int64 {
 func (d Device) Unbooked() int64 {
 	unbooked := d.Usable
 	for _, h := range d.Holders {
-		if !h.Foreign {
+		if !h.Foreign && !h.Spare {
 			unbooked -= h.Bytes
 		}
 	}
@@ -79,6 +81,8 @@ type Holder struct {
 
 	// Foreign marks memory that is in use without a booking. It has no ID or PID.
 	Foreign bool
+	// Spare marks a process that has no model yet. It yields to any model, so its bytes count as free.
+	Spare bool `json:",omitempty"`
 }
 
 // Plan is how one replica runs.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf"
+	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/progress"
@@ -70,4 +71,6 @@ type Info struct {
 	PID     int
 	Node    string
 	Devices []string // One for each rank.
+
+	Kernels []nvidia.KernelName // Those that it has loaded, for a later Warm.
 }

@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -44,6 +45,12 @@ func Main() {
 
 // run serves the owner's model with its kind of engine, and returns only when that has failed.
 func run(owner *wire.Owner, role wire.Role) error {
+	// A cold start is a spare that has its model at once, and so has nothing to ready ahead of it.
+	spare := cmp.Or(owner.Order.Spare, &wire.Spare{})
+	stock, warmed := engine.Warm(environ.Current(), spare.Cards, spare.Kernels)
+	if err := owner.AwaitModel(warmed); err != nil {
+		return err
+	}
 	switch {
 	case owner.Order.Model.Engine == wire.Guest:
 		return guest.Serve(owner)
@@ -51,7 +58,9 @@ func run(owner *wire.Owner, role wire.Role) error {
 		return runMember(owner)
 	}
 	defer showNCCLDebug(owner.Report)()
-	return serve(owner, engineConfig(owner, environ.Current()))
+	config := engineConfig(owner, environ.Current())
+	config.Stock = stock
+	return serve(owner, config)
 }
 
 func engineConfig(owner *wire.Owner, env environ.Env) engine.Config {
@@ -79,7 +88,7 @@ func serve(owner *wire.Owner, run engine.Config) error {
 
 	served := make(chan error, 1)
 	go func() { served <- http.Serve(owner.Door, api.New(config)) }()
-	var ready wire.Ready
+	ready := wire.Ready{Kernels: run.Stock.Kernels()}
 	for _, rank := range model.Plan.Ranks {
 		ready.Devices = append(ready.Devices, rank.Device.Name)
 	}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
@@ -25,6 +26,7 @@ type Config struct {
 	Executable string // The default is HOTSEAT_EXECUTABLE, or else this program.
 	Env        environ.Env
 	Model      *wire.Model
+	Spare      *wire.Spare // In place of a Model, which Assign then gives.
 	Report     progress.Func
 
 	// Demand, if not nil, hears which of its plan's Sizes a ready replica's requests need, whenever
@@ -75,6 +77,9 @@ type Process struct {
 	done   chan struct{}
 	err    error // Set before done closes.
 
+	assigned chan wire.Order        // Takes a spare's second order to send.
+	next     atomic.Pointer[Config] // Replaces config when a spare has taken that order.
+
 	resizing sync.Mutex // Held from an order to resize until its answer.
 	resized  chan wire.Resized
 }
@@ -98,7 +103,7 @@ func Adopt(config Config, link Link) *Process {
 
 func (p *Process) begin() *Process {
 	p.ready, p.ending, p.done = make(chan wire.Ready, 1), make(chan struct{}), make(chan struct{})
-	p.resized = make(chan wire.Resized, 1)
+	p.assigned, p.resized = make(chan wire.Order, 1), make(chan wire.Resized, 1)
 	p.dialer.connect = p.link.Dial
 	p.transport = &http.Transport{DialContext: p.dialer.dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
 	ctx, abort := context.WithCancelCause(context.Background())
@@ -106,6 +111,16 @@ func (p *Process) begin() *Process {
 	go p.supervise(ctx)
 	return p
 }
+
+// Assign gives a spare its model, once. The config replaces its first, and must differ in
+// nothing that spawning used. Ready comes next, and gives ErrSpareLost if the spare never took the model.
+func (p *Process) Assign(config Config) {
+	p.next.Store(&config)
+	p.assigned <- p.order(config)
+}
+
+// ErrSpareLost marks the end of a spare that hadn't begun on a model, which is therefore not to blame.
+var ErrSpareLost = errors.New("the spare process has ended")
 
 // Ready waits until the child has started. After an error it has been reaped.
 func (p *Process) Ready(ctx context.Context) (wire.Ready, error) {
@@ -126,7 +141,7 @@ func (p *Process) PID() int { return p.pid }
 // Done is closed once the child has been reaped.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Err says why the child ended: nil before Done, and after Stop.
+// Err says why the child ended: nil before Done, and after Stop unless it was a spare.
 func (p *Process) Err() error {
 	select {
 	case <-p.done:
@@ -152,7 +167,8 @@ func (p *Process) supervise(ctx context.Context) {
 	defer context.AfterFunc(ctx, p.stopListening)()
 
 	var sending sync.WaitGroup
-	sending.Go(p.send)
+	order := p.order(p.config)
+	sending.Go(func() { p.send(order) })
 	reached, err := p.listen()
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -166,6 +182,9 @@ func (p *Process) supervise(ctx context.Context) {
 	sending.Wait()
 	if !stopped {
 		p.err = p.explain(reached, err, exit)
+	}
+	if p.config.Spare != nil {
+		p.err = errors.Join(ErrSpareLost, p.err)
 	}
 	if p.config.Reaped != nil {
 		p.config.Reaped()
@@ -184,18 +203,31 @@ func (p *Process) stopListening() {
 // beatsPerTimeout is the fewest heartbeats that are sent within RunTimeout, so that a few late ones end nothing.
 const beatsPerTimeout = 8
 
-// send gives the child its order. A child on another machine may never see end of
-// file if this process dies, so send goes on to send it heartbeats.
-func (p *Process) send() {
-	order := wire.Order{Heartbeat: min(p.config.RunTimeout/beatsPerTimeout, time.Second), Model: p.config.Model}
-	if p.config.Lease != nil {
-		order.LeasePath = p.config.Lease.Name()
+func (p *Process) order(c Config) wire.Order {
+	order := wire.Order{Heartbeat: min(c.RunTimeout/beatsPerTimeout, time.Second), Model: c.Model, Spare: c.Spare}
+	if c.Lease != nil {
+		order.LeasePath = c.Lease.Name()
 	}
 	if p.isRemote() {
-		order.OwnerTimeout = p.config.RunTimeout
+		order.OwnerTimeout = c.RunTimeout
 	}
+	return order
+}
+
+// send gives the child its order, and a spare its second. A child on another machine may
+// never see end of file if this process dies, so send goes on to send it heartbeats.
+func (p *Process) send(order wire.Order) {
 	// If the child can't read any of this, listen learns why.
-	for err := json.NewEncoder(p.link.Lifeline).Encode(order); err == nil && p.isRemote(); {
+	encoder := json.NewEncoder(p.link.Lifeline)
+	err := encoder.Encode(order)
+	if order.Spare != nil {
+		select {
+		case <-p.ending:
+		case order = <-p.assigned:
+			_ = encoder.Encode(order)
+		}
+	}
+	for err == nil && p.isRemote() {
 		select {
 		case <-p.ending:
 			return

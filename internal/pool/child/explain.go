@@ -28,10 +28,12 @@ func (p *Process) explain(reached phase, err error, exit Exit) error {
 		what = fmt.Sprintf("didn't answer within %s of starting", timeout)
 	case silent && reached == starting:
 		what = fmt.Sprintf("made no progress for %s while starting, and was ended (see load_stall_timeout)", timeout)
+	case silent && reached == spare:
+		what = fmt.Sprintf("was silent for %s, and was ended", timeout)
 	case silent:
 		what = fmt.Sprintf("was silent for %s, and was ended (see step_timeout)", timeout)
 	default:
-		what = exit.Outcome + [...]string{" before it answered", " while starting", ""}[reached]
+		what = exit.Outcome + [...]string{" before it answered", "", " while starting", ""}[reached]
 	}
 	if reached == spawned && !p.isRemote() && p.config.Executable == "" && p.config.Env.Get("HOTSEAT_EXECUTABLE") == "" {
 		what += initAdvice

@@ -15,6 +15,7 @@ type phase int
 
 const (
 	spawned phase = iota
+	spare
 	starting
 	running
 )
@@ -23,7 +24,7 @@ const (
 const handshakeTimeout = 20 * time.Second
 
 func (p *Process) timeout(now phase) time.Duration {
-	return [...]time.Duration{min(handshakeTimeout, p.config.StartTimeout), p.config.StartTimeout, p.config.RunTimeout}[now]
+	return [...]time.Duration{min(handshakeTimeout, p.config.StartTimeout), p.config.RunTimeout, p.config.StartTimeout, p.config.RunTimeout}[now]
 }
 
 // listen passes on the child's messages until there is a reason to end it.
@@ -38,6 +39,10 @@ func (p *Process) listen() (now phase, err error) {
 		case now == spawned && message.Hello != wire.Version:
 			return now, failure{fmt.Errorf("%s is another version of hotseat (protocol %d, not %d): use the one that this program was built with",
 				p.program, message.Hello, wire.Version)}
+		case now == spawned && p.config.Spare != nil:
+			now = spare
+		case now == spare && message.Taken:
+			now, p.config = starting, *p.next.Load()
 		case now == spawned:
 			now = starting
 		case message.Failure != "":

@@ -18,7 +18,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -68,40 +67,17 @@ func (f Folder) ListFiles(ctx context.Context) (records []Record, err error) {
 	return records, err
 }
 
-// Take books a plan's devices, all or none, under the ID, App and Model of
-// record. If others' leases leave too little, the error is a *plan.BusyError.
-func (f Folder) Take(ctx context.Context, record Record, p plan.Plan) (*Lease, error) {
-	l, err := f.take(ctx, record, p)
-	if errors.Is(err, fs.ErrNotExist) { // The folder was removed just after it was made.
-		return f.take(ctx, record, p)
+// Take books a plan's devices, all or none, under the ID, App, Model and Spare of record. Unless it is for a spare,
+// it first has any spare that is in the way ended. If others' leases leave too little, the error is a *plan.BusyError.
+func (f Folder) Take(ctx context.Context, record Record, p plan.Plan) (l *Lease, err error) {
+	write := func(record Record) (err error) {
+		l, err = f.newLease(record)
+		return err
+	}
+	if err = f.book(ctx, nil, record, p, write); errors.Is(err, fs.ErrNotExist) { // The folder was removed just after it was made.
+		err = f.book(ctx, nil, record, p, write)
 	}
 	return l, err
-}
-
-func (f Folder) take(ctx context.Context, record Record, p plan.Plan) (*Lease, error) {
-	if err := f.Check(); err != nil {
-		return nil, err
-	}
-	dir, err := f.lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock(dir)
-	others, err := f.read(dir)
-	if err != nil {
-		return nil, err
-	}
-	others = f.withRemoved(others)
-	devices := p.Devices()
-	for i, d := range devices {
-		devices[i].Holders = Holders(d, others, 0)
-		record.Devices = append(record.Devices, bookingOf(p, d))
-	}
-	if slices.ContainsFunc(devices, func(d plan.Device) bool { return p.Booked(d.Name) > d.Unbooked() }) {
-		return nil, plan.Busy("another program booked them first", devices)
-	}
-	record.PID, record.OwnerPID, record.UID, record.Since = os.Getpid(), os.Getpid(), os.Getuid(), time.Now()
-	return f.newLease(record)
 }
 
 // unlock unlocks a file before it closes it. Otherwise a child of another goroutine, between its

@@ -50,7 +50,7 @@ func Holders(d plan.Device, records []Record, foreign int64) []plan.Holder {
 	var holders []plan.Holder
 	for i, r := range records {
 		if bytes := own[i] + card.take(loose[i]); bytes > 0 {
-			holders = append(holders, plan.Holder{ID: r.ID, App: r.App, PID: r.PID, Bytes: bytes})
+			holders = append(holders, plan.Holder{ID: r.ID, App: r.App, PID: r.PID, Bytes: bytes, Spare: r.Spare})
 		}
 	}
 	if bytes := card.take(foreign); bytes > 0 {

@@ -21,8 +21,12 @@ type Lease struct {
 	inherited *os.File // The first file, which the replica holds too.
 	stop      context.CancelFunc
 	restorer  sync.WaitGroup
+	wanted    chan struct{}
 
 	mu       sync.Mutex // Guards the rest.
+	record   Record
+	released bool
+	noticed  bool // Whether wanted is closed.
 	contents []byte
 	file     *os.File // The file that was last written to the folder.
 }
@@ -39,7 +43,7 @@ func (f Folder) newLease(record Record) (*Lease, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Lease{folder: f, inherited: file, stop: stop, contents: contents, file: file}
+	l := &Lease{folder: f, inherited: file, stop: stop, wanted: make(chan struct{}), record: record, contents: contents, file: file}
 	l.restorer.Go(func() { l.keepRestoring(ctx) })
 	return l, nil
 }
@@ -51,9 +55,17 @@ func (l *Lease) File() *os.File { return l.inherited }
 func (l *Lease) SetPID(pid int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	line := fmt.Appendf(nil, "{\"pid\": %d}\n", pid)
+	l.record.PID = pid
+	l.append(fmt.Appendf(nil, "{\"pid\": %d}\n", pid))
+}
+
+// append adds a line, whose fields replace the earlier ones. It needs mu held.
+func (l *Lease) append(line []byte) {
 	l.contents = append(l.contents, line...)
 	_, _ = l.file.Write(line) // A file that is left short is written again.
+	if l.file != l.inherited {
+		_, _ = l.inherited.Write(line) // Others may still find this one, through the replica.
+	}
 }
 
 // Release ends the lease for everyone who has its file.
@@ -62,7 +74,11 @@ func (l *Lease) Release() {
 	l.restorer.Wait()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.released = true
 	os.Remove(l.file.Name())
+	if l.noticed {
+		os.Remove(l.folder.noticeFor(l.record)) // Whoever left it may have been killed.
+	}
 	l.replaceFile(l.inherited)
 	unlock(l.inherited)
 }
@@ -83,6 +99,7 @@ func (l *Lease) keepRestoring(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+			l.heedNotice()
 			if !l.intact() {
 				_ = l.restore(ctx) // The next tick tries again.
 			}

@@ -22,6 +22,9 @@ type Record struct {
 	UID      int       `json:"uid"`
 	Since    time.Time `json:"since"`
 	Devices  []Booking `json:"devices"`
+
+	// Spare marks a process that has no model yet, and yields to any that needs its bytes. Older versions count it as a model.
+	Spare bool `json:"spare"`
 }
 
 // Booking is a number of bytes on one device.

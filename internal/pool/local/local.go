@@ -39,20 +39,35 @@ func (*Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (p
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	held, err := lease.In(spec.Env).Take(ctx, lease.Record{ID: spec.ID, App: spec.App, Model: spec.Model}, spec.Plan)
+	held, err := lease.In(spec.Env).Take(ctx, recordOf(spec), spec.Plan)
 	if err != nil {
 		return nil, err
 	}
-	report.Report(progress.Event{Stage: progress.Starting, Text: rankDevices(spec.Plan)})
-	cards := cardsOf(spec.Plan)
-	if len(cards) > 1 {
-		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("%s: the cards are %s", rankDevices(spec.Plan), strings.Join(cards, ", "))})
+	announce(spec.Plan, report)
+	process, err := spawn(childConfig(spec, held, report), held)
+	if err != nil {
+		return nil, err
 	}
-	process, err := child.Start(child.Config{
+	return awaitReady(ctx, process)
+}
+
+func recordOf(spec pool.Spec) lease.Record {
+	return lease.Record{ID: spec.ID, App: spec.App, Model: spec.Model}
+}
+
+func announce(p plan.Plan, report progress.Func) {
+	report.Report(progress.Event{Stage: progress.Starting, Text: rankDevices(p)})
+	if cards := cardsOf(p); len(cards) > 1 {
+		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("%s: the cards are %s", rankDevices(p), strings.Join(cards, ", "))})
+	}
+}
+
+func childConfig(spec pool.Spec, held *lease.Lease, report progress.Func) child.Config {
+	return child.Config{
 		Role:         wire.Replica,
 		Label:        fmt.Sprintf("the replica of %s [%s]", spec.App, rankDevices(spec.Plan)),
 		Executable:   spec.Options.Executable,
-		Env:          spec.Env.With(visibleDevices + "=" + strings.Join(cards, ",")),
+		Env:          spec.Env.With(visibleDevices + "=" + strings.Join(cardsOf(spec.Plan), ",")),
 		Model:        spec.Order(),
 		Report:       report,
 		StartTimeout: cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout) + stallGrace,
@@ -60,17 +75,26 @@ func (*Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (p
 		Lease:        held.File(),
 		HasKeeper:    spec.Engine.HasKeeper(),
 		Reaped:       held.Release,
-	})
+	}
+}
+
+// spawn starts the process that holds a lease, or else releases the lease.
+func spawn(config child.Config, held *lease.Lease) (*child.Process, error) {
+	process, err := child.Start(config)
 	if err != nil {
 		held.Release()
 		return nil, err
 	}
 	held.SetPID(process.PID())
+	return process, nil
+}
+
+func awaitReady(ctx context.Context, process *child.Process) (pool.Replica, error) {
 	ready, err := process.Ready(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return replica{process, pool.Info{PID: process.PID(), Devices: ready.Devices}}, nil
+	return replica{process, pool.Info{PID: process.PID(), Devices: ready.Devices, Kernels: ready.Kernels}}, nil
 }
 
 type replica struct {

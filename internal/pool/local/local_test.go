@@ -19,6 +19,9 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	wire.Serve(func(owner *wire.Owner) error {
+		if err := owner.AwaitModel(func() error { return playWarming(owner.Order.Spare) }); err != nil {
+			return err
+		}
 		if model := owner.Order.Model; model.Name != "broken" {
 			owner.Ready(wire.Ready{Devices: []string{os.Getenv(visibleDevices), model.Options.HFToken}})
 			return nil

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"os"
@@ -27,6 +28,7 @@ type Owner struct {
 	Port  *mesh.Port // Only a Member has a port.
 
 	outbox     chan Message
+	assigned   chan Order
 	resizes    chan Resize
 	leaseTaken atomic.Bool
 }
@@ -34,7 +36,7 @@ type Owner struct {
 // Serve is the whole life of a child: it reads its order, runs work, and sends
 // work's error as its last message. If the owner goes first, it exits at once.
 func Serve(work func(*Owner) error) {
-	owner := &Owner{outbox: make(chan Message, 256), resizes: make(chan Resize, 1)}
+	owner := &Owner{outbox: make(chan Message, 256), assigned: make(chan Order, 1), resizes: make(chan Resize, 1)}
 	attach := owner.inherit
 	if Role(os.Getenv(RoleVariable)) == Member {
 		attach = owner.await
@@ -76,21 +78,27 @@ func (o *Owner) handshake(lifeline net.Conn) error {
 		}
 	}()
 	o.outbox <- Message{Hello: Version}
-	if err := json.NewDecoder(lifeline).Decode(&o.Order); err != nil {
+	decoder := json.NewDecoder(lifeline)
+	if err := decoder.Decode(&o.Order); err != nil {
 		return fmt.Errorf("reading the owner's order: %w", err)
 	}
 	if o.Order.LeasePath != "" {
 		syscall.CloseOnExec(LeaseFD)
 	}
-	go o.exitWithOwner(lifeline)
+	go o.exitWithOwner(io.MultiReader(decoder.Buffered(), timedReader{lifeline, cmp.Or(o.Order.OwnerTimeout, math.MaxInt64)}))
 	return nil
 }
 
 // exitWithOwner ends this process, and any that it started, once the owner has gone.
-func (o *Owner) exitWithOwner(lifeline net.Conn) {
-	lines := bufio.NewScanner(timedReader{lifeline, cmp.Or(o.Order.OwnerTimeout, math.MaxInt64)})
-	for lines.Scan() {
-		o.hear(lines.Bytes())
+func (o *Owner) exitWithOwner(lifeline io.Reader) {
+	lines := bufio.NewScanner(lifeline)
+	lines.Buffer(nil, math.MaxInt) // An Order lists every tensor.
+	for spare := o.Order.Spare != nil; lines.Scan(); {
+		if spare {
+			spare = !o.hearOrder(lines.Bytes())
+		} else {
+			o.hear(lines.Bytes())
+		}
 	}
 	if errors.Is(lines.Err(), os.ErrDeadlineExceeded) {
 		fmt.Fprintf(os.Stderr, "hotseat: the program that owns this replica was silent for %s\n", o.Order.OwnerTimeout)

@@ -2,7 +2,7 @@
 // child's end of that conversation. It imports no engine, so owners can use it.
 //
 // A child starts with its Role in RoleVariable, and with two sockets that have
-// no name. One is the lifeline, its control connection: it reads one Order there
+// no name. One is the lifeline, its control connection: it reads its Order there
 // and writes Messages, all as JSON, and it exits at end of file. The other is the
 // Door, through which it is handed HTTP connections.
 //
@@ -48,7 +48,7 @@ const (
 
 // Order is all that a child is told. Nothing goes in its arguments, which any user can read.
 type Order struct {
-	// Heartbeat is how often the child sends a Message once it is ready.
+	// Heartbeat is how often the child sends a Message once it is ready, and while it is a spare.
 	Heartbeat time.Duration
 	// LeasePath names the lease file that the child has inherited, if any. It keeps the file
 	// open for as long as it lives, and removes it if the owner goes first.
@@ -58,6 +58,7 @@ type Order struct {
 	OwnerTimeout time.Duration
 
 	Model *Model
+	Spare *Spare // In place of a Model, which a second Order then brings.
 }
 
 // Engine is a kind of engine. The fleet chooses one for each app, and all else follows that choice.
@@ -98,6 +99,7 @@ type Message struct {
 	Hello   int             `json:",omitempty"` // The child's Version, in its first message.
 	Event   *progress.Event `json:",omitempty"`
 	Ready   *Ready          `json:",omitempty"`
+	Taken   bool            `json:",omitempty"` // A spare has read its second Order.
 	Failure string          `json:",omitempty"` // Why the child has failed, in its last message.
 	Fault   *fault.Error    `json:",omitempty"` // Failure, with its facts as fields. An older child sends none.
 
@@ -110,4 +112,6 @@ type Ready struct {
 	PID       int
 	Devices   []string         // A replica's, one for each rank.
 	Inventory nvidia.Inventory // A survey's.
+
+	Kernels []nvidia.KernelName `json:",omitempty"` // Those that a replica has loaded.
 }

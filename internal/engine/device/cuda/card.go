@@ -14,11 +14,11 @@ import (
 // card is one context on a GPU, and the ranks that take turns on its stream.
 // Once steps begin, all that changes here belongs to the goroutine that queues them.
 type card struct {
-	group   *group
-	index   int
-	gpu     nvidia.GPU
-	private bool // Another card has this GPU's primary context.
-	ranks   []*rank
+	group *group
+	index int
+	gpu   nvidia.GPU
+	stock *cardStock
+	ranks []*rank
 
 	context    *nvidia.Context
 	stream     *nvidia.Stream
@@ -59,8 +59,8 @@ func (c *card) annotate(err error) error {
 }
 
 // open makes the context and takes the card's memory, while its kernels and cuBLAS start to load.
-func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (err error) {
-	if c.context, err = c.gpu.Context(c.private); err != nil {
+func (c *card) open(driverVersion int) (err error) {
+	if c.context, err = c.stock.context(); err != nil {
 		return err
 	}
 	c.variant = c.group.compiler.variantFor(c.gpu.Arch, c.group.settings.arch, c.group.config.Plan.DType)
@@ -80,7 +80,7 @@ func (c *card) open(driverVersion int, cuBLAS func() (*nvidia.CuBLAS, error)) (e
 	if err := c.context.Do(c.allocate); err != nil {
 		return err
 	}
-	c.loading.Go(func() error { return c.startCuBLAS(cuBLAS) })
+	c.loading.Go(c.startCuBLAS)
 	c.loading.Go(func() error { return c.context.Do(c.allocMasks) })
 	return nil
 }
@@ -101,7 +101,7 @@ func (c *card) allocate() (err error) {
 }
 
 func (c *card) startLoading(v variant, modules []module) {
-	c.loading.Go(func() error { return load(c.context, c.group.compiler, v, modules...) })
+	c.loading.Go(func() error { return c.stock.load(v, modules...) })
 }
 
 // kernelSet is a pointer to a struct of kernels that are compiled for some sizes.

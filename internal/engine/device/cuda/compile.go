@@ -108,11 +108,15 @@ func (c *compiler) variantFor(capability, limit int, t dtype.Type) variant {
 	return v
 }
 
-func (c *compiler) image(source nvidia.Source, v variant) ([]byte, error) {
-	headers, options := readSources("*.cuh"), v.options()
+// imageName is the name under which a file's image is cached.
+func (c *compiler) imageName(source nvidia.Source, v variant) string {
 	// NVRTC's version decides which drivers can load the image.
-	key := sha256.Sum256(fmt.Append(nil, c.library.Version, options, source, headers))
-	name := fmt.Sprintf("%s-%x", strings.TrimSuffix(source.Name, ".cu"), key[:12])
+	key := sha256.Sum256(fmt.Append(nil, c.library.Version, v.options(), source, readSources("*.cuh")))
+	return fmt.Sprintf("%s-%x", strings.TrimSuffix(source.Name, ".cu"), key[:12])
+}
+
+func (c *compiler) image(source nvidia.Source, v variant) ([]byte, error) {
+	name := c.imageName(source, v)
 	image, err, _ := c.flights.Do(name, func() (any, error) {
 		if image := c.recall(name); image != nil {
 			return image, nil
@@ -121,7 +125,7 @@ func (c *compiler) image(source nvidia.Source, v variant) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		image, _, err := nvrtc.Compile(source, headers, options)
+		image, _, err := nvrtc.Compile(source, readSources("*.cuh"), v.options())
 		if err == nil {
 			c.keep(name, image)
 		}

@@ -3,6 +3,7 @@ package cuda
 import (
 	"fmt"
 
+	"github.com/hotseat/hotseat/internal/dtype"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -10,27 +11,29 @@ import (
 // The layout package counts cuBLAS's workspace. This compiles only if it has the size right.
 var _ [layout.CuBLASBytes]struct{} = [nvidia.WorkspaceBytes]struct{}{}
 
-// startCuBLAS makes the card's multiplier and runs a first product, which takes a tenth of a second.
-func (c *card) startCuBLAS(cuBLAS func() (*nvidia.CuBLAS, error)) error {
-	library, err := cuBLAS()
+// startCuBLAS gives the card its multiplier and runs a first product, which takes a tenth of a second unless the stock was warmed.
+func (c *card) startCuBLAS() (err error) {
+	c.stock.warming.Wait()
+	if c.multiplier, err = c.stock.multiplier(); err != nil {
+		return err
+	}
+	c.multiplier.SetWorkspace(c.scratch[layout.Library].At)
+	return c.context.Do(func() error {
+		return firstProducts(c.context, c.multiplier, c.scratch[layout.WarmUp].At, c.group.config.Plan.DType)
+	})
+}
+
+// firstProducts has cuBLAS load what it needs for each dtype. There is room at the address for two square matrices.
+func firstProducts(context *nvidia.Context, m *nvidia.Multiplier, at nvidia.Address, types ...dtype.Type) error {
+	stream, err := context.Stream()
 	if err != nil {
 		return err
 	}
-	return c.context.Do(func() error {
-		stream, err := c.context.Stream()
-		if err != nil {
-			return err
-		}
-		m, err := library.Multiplier(c.scratch[layout.Library].At)
-		if err != nil {
-			return err
-		}
-		c.multiplier = m
-		const side = layout.WarmUpSide
-		t, at := c.group.config.Plan.DType, c.scratch[layout.WarmUp].At
+	const side = layout.WarmUpSide
+	for _, t := range types {
 		m.Multiply(stream, nvidia.Product{Out: at.Plus(side * side * narrowBytes), X: at, Weight: at, Rows: side, N: side, K: side, Type: t, OutType: t})
-		return stream.Wait()
-	})
+	}
+	return stream.Wait()
 }
 
 // multiply has cuBLAS make a product with these weights.

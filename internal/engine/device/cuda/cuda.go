@@ -86,32 +86,31 @@ type outcome struct {
 	err  error
 }
 
+// Open starts the config's local ranks, from an empty Stock.
+func Open(config device.Config) (device.Group, error) { return NewStock(config.Env).Open(config) }
+
 // Open starts the config's local ranks. Kernels and cuBLAS go on loading in the
 // background, beside the weights.
-func Open(config device.Config) (_ device.Group, err error) {
+func (s *Stock) Open(config device.Config) (_ device.Group, err error) {
 	if err := check(config.Plan); err != nil {
 		return nil, err
 	}
-	g := &group{config: config, limits: make([]taskLimits, len(config.Plan.Caches))}
-	if g.settings, err = readSettings(config.Env); err != nil {
-		return nil, err
-	}
-	driver, libraries, err := openDriver(config.Env)
+	h, err := s.host()
 	if err != nil {
 		return nil, err
 	}
+	g := &group{config: config, settings: h.settings, compiler: h.compiler, limits: make([]taskLimits, len(config.Plan.Caches))}
 	defer func() {
 		if err != nil {
 			_ = g.Close()
 		}
 	}()
-	if err := g.dealCards(driver); err != nil {
+	if err := g.dealCards(s, h.gpus); err != nil {
 		return nil, err
 	}
-	cuBLAS := meanwhile(&g.background, func() (*nvidia.CuBLAS, error) { return nvidia.OpenCuBLAS(libraries.CuBLAS.Path) })
-	g.compiler = newCompiler(libraries.NVRTC, g.settings.cacheDir)
-	g.nccl, g.barrier = libraries.NCCL, collective.New(layout.Span{Len: len(g.cards)}, len(g.cards), nil)
-	if err := g.eachCard(func(c *card) error { return c.open(driver.Version, cuBLAS) }); err != nil {
+	g.background.Go(func() { _, _ = h.cuBLAS() }) // It opens while the contexts are made, and each card reports a failure.
+	g.nccl, g.barrier = h.libraries.NCCL, collective.New(layout.Span{Len: len(g.cards)}, len(g.cards), nil)
+	if err := g.eachCard(func(c *card) error { return c.open(h.driver.Version) }); err != nil {
 		return nil, err
 	}
 	return g, nil
@@ -152,23 +151,6 @@ func openDriver(env environ.Env) (*nvidia.Driver, nvidia.Libraries, error) {
 	return driver, libraries, libraries.Check()
 }
 
-// meanwhile starts f, and returns a function that waits for its result.
-func meanwhile[T any](owner *sync.WaitGroup, f func() (T, error)) func() (T, error) {
-	var (
-		value T
-		err   error
-		done  = make(chan struct{})
-	)
-	owner.Go(func() {
-		defer close(done)
-		value, err = f()
-	})
-	return func() (T, error) {
-		<-done
-		return value, err
-	}
-}
-
 // check refuses what no plan should have asked for.
 func check(p plan.Plan) error {
 	if p.DType == dtype.Float32 {
@@ -178,11 +160,7 @@ func check(p plan.Plan) error {
 }
 
 // dealCards puts neighbouring ranks that are on one GPU together.
-func (g *group) dealCards(driver *nvidia.Driver) error {
-	gpus, err := driver.GPUs()
-	if err != nil {
-		return err
-	}
+func (g *group) dealCards(stock *Stock, gpus []nvidia.GPU) error {
 	for i := range g.config.Local.Len {
 		planned := g.config.Plan.Ranks[g.config.Local.Start+i]
 		uuid := planned.Device.Card
@@ -192,7 +170,7 @@ func (g *group) dealCards(driver *nvidia.Driver) error {
 		}
 		if i == 0 || !g.cards[len(g.cards)-1].gpu.Is(uuid) || g.settings.collective == throughHost {
 			taken := slices.ContainsFunc(g.cards, func(c *card) bool { return c.gpu.Is(uuid) })
-			g.cards = append(g.cards, &card{group: g, index: len(g.cards), gpu: gpus[found], private: taken})
+			g.cards = append(g.cards, &card{group: g, index: len(g.cards), gpu: gpus[found], stock: stock.card(uuid, taken)})
 		}
 		c := g.cards[len(g.cards)-1]
 		r := &rank{card: c, index: i, onCard: len(c.ranks), Budget: device.Budget{Plan: planned}}

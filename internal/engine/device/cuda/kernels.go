@@ -80,17 +80,16 @@ func (k *kernels) modeModule(v variant, mode device.LogprobsMode) (variant, modu
 	return v, module{"sample_mode.cu", 0, named{"sampleInMode": &k.sampleInMode}}
 }
 
-// load compiles or recalls the files, side by side, and loads them.
-func load(context *nvidia.Context, compiler *compiler, v variant, modules ...module) error {
+// load compiles or recalls the files, side by side, and loads them unless Warm has.
+func (c *cardStock) load(v variant, modules ...module) error {
 	var all errgroup.Group
 	for _, m := range modules {
 		all.Go(func() error {
-			image, err := compiler.image(readSources(m.file)[0], v)
+			loaded, err := c.loadModule(v, m)
 			if err != nil {
 				return err
 			}
-			return context.Do(func() error {
-				loaded, err := context.Load(image)
+			return c.do(func(context *nvidia.Context) (err error) {
 				for name, kernel := range m.kernels {
 					if err == nil {
 						*kernel, err = loaded.Kernel(name, m.sharedBytes)
@@ -104,4 +103,25 @@ func load(context *nvidia.Context, compiler *compiler, v variant, modules ...mod
 		})
 	}
 	return all.Wait()
+}
+
+func (c *cardStock) loadModule(v variant, m module) (*nvidia.Module, error) {
+	h, err := c.host()
+	if err != nil {
+		return nil, err
+	}
+	source := readSources(m.file)[0]
+	loaded := c.takeModule(h.compiler.imageName(source, v), m)
+	if loaded != nil {
+		return loaded, nil
+	}
+	image, err := h.compiler.image(source, v)
+	if err != nil {
+		return nil, err
+	}
+	err = c.do(func(context *nvidia.Context) error {
+		loaded, err = context.Load(image)
+		return err
+	})
+	return loaded, err
 }

@@ -2,8 +2,6 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/dtype"
@@ -15,36 +13,24 @@ import (
 // Measure times a card, for long enough that cuBLAS meets the power limit. It
 // makes a context in this process.
 func Measure(env environ.Env, uuid string) (speeds device.Speeds, err error) {
-	settings, err := readSettings(env)
+	card := NewStock(env).card(uuid, false)
+	h, err := card.host()
 	if err != nil {
 		return speeds, err
 	}
-	driver, libraries, err := openDriver(env)
+	cuBLAS, err := h.cuBLAS()
 	if err != nil {
 		return speeds, err
 	}
-	gpus, err := driver.GPUs()
-	if err != nil {
-		return speeds, err
-	}
-	found := slices.IndexFunc(gpus, func(gpu nvidia.GPU) bool { return gpu.Is(uuid) })
-	if found < 0 {
-		return speeds, fmt.Errorf("the driver shows no %s", uuid)
-	}
-	cuBLAS, err := nvidia.OpenCuBLAS(libraries.CuBLAS.Path)
-	if err != nil {
-		return speeds, err
-	}
-	context, err := gpus[found].Context(false)
+	context, err := card.context()
 	if err != nil {
 		return speeds, err
 	}
 	defer func() { err = errors.Join(err, context.Close()) }()
 
-	m := meter{context: context, speeds: device.Speeds{Name: gpus[found].Name}}
+	m := meter{context: context, speeds: device.Speeds{Name: context.GPU().Name}}
 	file := module{file: "limits.cu", kernels: named{"scatterValues": &m.scatter, "readAll": &m.read}}
-	compiler := newCompiler(libraries.NVRTC, settings.cacheDir)
-	if err = load(context, compiler, compiler.variantFor(gpus[found].Arch, 0, dtype.BFloat16), file); err == nil {
+	if err = card.load(h.compiler.variantFor(context.GPU().Arch, 0, dtype.BFloat16), file); err == nil {
 		err = context.Do(func() error { return m.run(cuBLAS) })
 	}
 	return m.speeds, err
@@ -66,10 +52,11 @@ func (m *meter) run(cuBLAS *nvidia.CuBLAS) error {
 	if err != nil {
 		return err
 	}
-	multiplier, err := cuBLAS.Multiplier(at.Plus(bytes))
+	multiplier, err := cuBLAS.Multiplier()
 	if err != nil {
 		return err
 	}
+	multiplier.SetWorkspace(at.Plus(bytes))
 	// perSecond repeats work to warm up, and then for as long again to time it.
 	perSecond := func(period time.Duration, work func()) (rate float64) {
 		for range 2 {

@@ -48,13 +48,13 @@ func (u *uploader) eachLane(f func(*card, *lane) error) error {
 	return failures
 }
 
-func (u *uploader) Stage() ([]byte, error) {
-	err := u.eachLane(func(c *card, l *lane) (err error) {
-		if u.pinned == nil { // Pinning is slow, so each uploader's own goroutine does it.
-			if u.pinned, err = c.context.Pin(2 * device.StageBytes); err != nil {
-				return err
-			}
+func (u *uploader) Stage() (_ []byte, err error) {
+	if u.pinned == nil { // Pinning is slow, so each uploader's own goroutine does it.
+		if u.pinned, err = u.cards[0].stock.takeStages(); err != nil {
+			return nil, u.cards[0].annotate(err)
 		}
+	}
+	err = u.eachLane(func(_ *card, l *lane) error {
 		l.stream.Mark(l.copied[u.turn])
 		return errors.Join(l.stream.Err(), l.copied[1-u.turn].Wait())
 	})
