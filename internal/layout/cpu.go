@@ -99,7 +99,12 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 	// long sequences, and more of them keep every thread busy without being split.
 	const partials = 1 << 20
 	rows, e := max(b.Tokens, b.Outputs), w.Experts
+	var shrunk int
+	if l := w.LoRA; l.Count > 0 {
+		shrunk = rows * (c.StagedStride(l.Inputs, 4) + c.StagedStride(l.Parts*l.Rank, 4))
+	}
 	return Scratch{
+		Shrunk:     shrunk,
 		Input:      max(rows*c.StagedStride(max(w.Residual, w.Inner, e.Shared), 4), partials),
 		Product:    c.BufferBytes(rows, e.Shared, Wide),
 		Routes:     roundUp(4*(3*rows*e.Chosen+2*e.Count), CacheLine),

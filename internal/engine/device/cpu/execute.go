@@ -46,6 +46,7 @@ type worker struct {
 	widenedWeights kernel.Widened
 	row            []float32 // executor.widest values.
 	gate, up       []float32 // A task's product, before its activation.
+	term           []float32 // A task's product by an adapter's A or B.
 	attentionScratch
 	recurrenceScratch
 }
@@ -67,6 +68,7 @@ func (g *group) compile(forward func(rank int, ops device.Ops)) error {
 			row:              make([]float32, g.widest),
 			gate:             make([]float32, bandRows*kernel.Width),
 			up:               make([]float32, bandRows*kernel.Width),
+			term:             make([]float32, bandRows*kernel.Width),
 			attentionScratch: g.newAttentionScratch(),
 
 			recurrenceScratch: g.newRecurrenceScratch(),

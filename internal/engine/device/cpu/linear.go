@@ -44,6 +44,7 @@ func (r *rank) termOf(dst *buffer) *buffer {
 
 // project records a product in two phases. The first normalizes the rows and stages them in the type
 // that the kernel takes. In the second, a task is a band of rows by kernel.Width columns of the output.
+// An adapted weight has one more between them.
 func (r *rank) project(dst, x *buffer, p device.Projection) {
 	l, norm := r.newLinear(p.Weight, p.Bias, p.Activation), r.newNorm(p.Norm, x.cols)
 	r.require(l.weight.cols == x.cols && l.outputs == dst.cols && x.extent == dst.extent,
@@ -53,7 +54,12 @@ func (r *rank) project(dst, x *buffer, p device.Projection) {
 	r.require(r.plan.Batch().Rows(x.extent)*l.inStride <= len(r.staged), "a product of %d columns, more than the plan's widths", x.cols)
 	r.widest = max(r.widest, x.cols)
 
-	r.record(r.eachRow(x.extent, func(w *worker, i int) { l.stage(i, norm.of(w, x.row(i))) }), phase{
+	r.record(r.eachRow(x.extent, func(w *worker, i int) { l.stage(i, norm.of(w, x.row(i))) }))
+	if l.weight.lora != nil {
+		l.adaptation = r.newAdaptation(l.weight.lora, x.extent)
+		r.record(l.adaptation.shrink())
+	}
+	r.record(phase{
 		tasks: func() int { return divideUp(r.step.count(x.extent), bandRows) * l.columns() },
 		do: func(w *worker, task int) {
 			l.multiply(w, band{rows: r.step.count(x.extent)}.cut(task/l.columns()), task%l.columns())
@@ -67,6 +73,7 @@ type linear struct {
 	weight     *matrix
 	multiplier kernel.Multiplier
 	outputs    int
+	adaptation *adaptation // May be nil.
 
 	bias     *vector // May be nil, and so may activate.
 	activate func(x []float32)
@@ -125,7 +132,12 @@ func (l *linear) columns() int { return divideUp(l.outputs, kernel.Width) }
 
 func (l *linear) staged(row int) []byte { return l.in[row*l.inStride:][:l.inStride] }
 
-func (l *linear) stage(row int, x []float32) { l.kernels.Stage(l.staged(row), x, &l.multiplier) }
+func (l *linear) stage(row int, x []float32) {
+	if l.adaptation != nil {
+		l.adaptation.stage(row, x)
+	}
+	l.kernels.Stage(l.staged(row), x, &l.multiplier)
+}
 
 func (l *linear) output(row int) []float32 { return l.out[row*l.outStride:][:l.outputs] }
 
@@ -179,5 +191,7 @@ func (l *linear) product(w *worker, out []float32, outStride int, b band, panel 
 	if l.bias != nil {
 		w.product.Bias = (*[kernel.Width]float32)(l.bias.at(b.index)[panel*kernel.Width:])
 	}
-	l.multiplier.Multiply(&w.product, b.rows)
+	if l.multiplier.Multiply(&w.product, b.rows); l.adaptation != nil {
+		l.adaptation.expand(w, out, outStride, b, panel)
+	}
 }

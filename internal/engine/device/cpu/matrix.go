@@ -23,6 +23,7 @@ type matrix struct {
 	gated      bool
 	lines      int // In each strip.
 	planes     [arch.RowScalePlane + 1]plane
+	lora       *lora // Nil unless Adapt gave this handle.
 }
 
 // plane is one of a matrix's planes, a panel after another. It is empty if the format lacks it.

@@ -19,6 +19,8 @@ type step struct {
 	err     error
 
 	firstRows []int // Where each of Seqs starts in Tokens.
+
+	adapterRuns [layout.PerOutput + 1][]adapterRun // By extent.
 }
 
 // row is a token's place in its sequence.
@@ -56,6 +58,9 @@ func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
 			s.pieces[len(s.pieces)-1].size++
 			s.rows = append(s.rows, row{seq, position})
 		}
+	}
+	if p.Slots.Count > 0 {
+		s.findAdapterRuns()
 	}
 	s.masked = s.masked[:0]
 	for i := range batch.Outputs {
@@ -96,6 +101,10 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 			within("a table's first block", table.First, 0, layout.Oldest(seq.Start, p.Caches[group].Window)/layout.BlockSize)
 			within("a sequence's end", seq.Start+seq.Len, 0, table.End()*layout.BlockSize)
 			indexes("a block", table.Blocks, p.Caches[group].Blocks)
+		}
+		if adapter := seq.Adapter; adapter.Rank != 0 {
+			within("an adapter's slot", adapter.Slot, 0, p.Slots.Count-1)
+			within("an adapter's rank", adapter.Rank, layout.PaddedLoRARank(max(adapter.Rank, 1)), p.Slots.Rank)
 		}
 		if use := seq.State; p.States > 0 {
 			within("the tokens before a snapshot", use.SnapshotAfter, 0, seq.Len)

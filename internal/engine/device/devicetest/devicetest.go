@@ -43,6 +43,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Modulate", s.modulate)
 			t.Run("NormalizeAcross", s.normalizeAcross)
 			t.Run("Experts", s.experts)
+			t.Run("Adapters", s.adapters)
 			t.Run("Attend", s.attend)
 			t.Run("Recur", s.recur)
 			t.Run("Pool", s.pool)
