@@ -49,6 +49,7 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 
 	alone, _ := p.fit(Emptied(plan.Devices()), context)
 	plan.Cramped = plan.CachesLess(alone) || plan.MaxTokens < alone.MaxTokens
+	plan.SmallerBatch = plan.MaxTokens < alone.MaxTokens || plan.MaxSeqs < alone.MaxSeqs
 	plan.Quantization, plan.Notes = model.Quantization(), p.notes(plan, alone)
 	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
 		plan.MixedPrefill = cpuMixedPrefill

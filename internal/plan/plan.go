@@ -106,8 +106,9 @@ type Plan struct {
 
 	Slots layout.Slots `json:",omitzero"` // The room for LoRA adapters, which counts among each rank's weights.
 
-	Cramped bool     // Other holders left it a smaller KV cache than empty devices would.
-	Notes   []string // The choices made for the user, a sentence each.
+	Cramped      bool     // Other holders left it a smaller KV cache than empty devices would.
+	SmallerBatch bool     `json:"-"` // They left it a smaller batch too.
+	Notes        []string // The choices made for the user, a sentence each.
 }
 
 // Batch is the most that one step holds.

@@ -50,8 +50,9 @@ type rollout struct {
 }
 
 type request struct {
-	ticket  ID
-	arrived time.Time
+	ticket    ID
+	arrived   time.Time
+	cacheless bool // A parked replica can answer it.
 }
 
 // Phase is how far a replica is through its life.
@@ -72,8 +73,9 @@ type replica struct {
 	pid    int
 	app    *app
 	model  Model
-	plan   plan.Plan
+	plan   plan.Plan // It has the size of cache that is booked.
 	phase  Phase
+	cache  kvCache
 
 	ongoing     int
 	readyAt     time.Time
@@ -150,24 +152,41 @@ func (s *State) reconcile(a *app) {
 	}
 }
 
-// dispatch gives each queued request, oldest first, to the replica with the fewest ongoing requests.
+// dispatch gives each queued request, oldest first, to the replica with the fewest ongoing
+// requests. Those that need no cache go ahead of any that wait for one.
 func (s *State) dispatch(a *app) {
 	for len(a.queue) > 0 {
-		var best *replica
-		for _, r := range a.replicas {
-			open := r.serving() && (a.spec.MaxOngoing == 0 || r.ongoing < a.spec.MaxOngoing)
-			if open && (best == nil || cmp.Or(r.ongoing-best.ongoing, int(r.lastGranted-best.lastGranted)) < 0) {
-				best = r
+		next, r := 0, a.leastLoaded((*replica).open)
+		if r == nil {
+			if r = a.leastLoaded((*replica).serving); r == nil {
+				return
+			}
+			if next = slices.IndexFunc(a.queue, func(q request) bool { return q.cacheless }); next < 0 {
+				return
 			}
 		}
-		if best == nil {
-			return
-		}
-		best.ongoing++
-		best.lastGranted, best.lastUsed = a.queue[0].ticket, s.now
+		granted := a.queue[next]
+		copy(a.queue[1:], a.queue[:next])
 		a.queue = a.queue[1:]
-		s.emit(Action{Verb: Grant, App: a.name, Ticket: best.lastGranted, Worker: best.id})
+		r.ongoing++
+		r.lastGranted, r.lastUsed = granted.ticket, s.now
+		if !granted.cacheless {
+			r.cache.users++
+			s.useCache(r)
+		}
+		s.emit(Action{Verb: Grant, App: a.name, Ticket: granted.ticket, Worker: r.id})
 	}
+}
+
+// leastLoaded picks, among the replicas that meet a condition, the one to give a request. It is nil if none has room.
+func (a *app) leastLoaded(is func(*replica) bool) (best *replica) {
+	for _, r := range a.replicas {
+		hasRoom := is(r) && (a.spec.MaxOngoing == 0 || r.ongoing < a.spec.MaxOngoing)
+		if hasRoom && (best == nil || cmp.Or(r.ongoing-best.ongoing, int(r.lastGranted-best.lastGranted)) < 0) {
+			best = r
+		}
+	}
+	return best
 }
 
 // drainUnwanted drains the replicas beyond an app's target, and those of an older model.

@@ -12,7 +12,7 @@ import (
 // Allocation is an app's part of an arrangement.
 type Allocation struct {
 	// Limit is the most that a replica books on a device, so that the apps
-	// arranged with it fit too, whichever starts first. Zero is no limit.
+	// arranged with it fit too, whichever starts first. Zero is no limit. A cache that can be resized only starts within it.
 	Limit int64
 	// Reservations has a plan for each pinned replica. All the apps' reservations
 	// are known to fit together, which replicas that are placed one by one might not.
@@ -68,7 +68,9 @@ func (s *State) Arrange(specs []AppSpec, dropped []string) ([]Allocation, error)
 				ar.kept[i] = append(ar.kept[i], b.plan)
 			}
 		}
-		ar.fixed = append(ar.fixed, pinned...)
+		for _, b := range pinned {
+			ar.fixed = append(ar.fixed, b.floor())
+		}
 	}
 
 	allocations, err := ar.arrange()
@@ -93,7 +95,7 @@ type arranger struct {
 	*State
 	specs        []AppSpec
 	kept         [][]plan.Plan // For each app, the plans of its pinned replicas that stay where they are.
-	fixed        []booking     // The bookings of all the fleet's pinned replicas that stay where they are.
+	fixed        []booking     // The floors of all the fleet's pinned replicas that stay where they are.
 	ignoreOthers bool          // Other programs' memory counts as free.
 	pack         bool          // Each replica takes the first devices that it fits on, not the emptiest.
 

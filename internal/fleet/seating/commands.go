@@ -151,14 +151,16 @@ func (s *State) unload(a *app, ticket ID, cause error) {
 
 // Enqueue queues a request, whose ticket ends in a Grant or in a refusal. A retry
 // was accepted once and then lost its replica, so even a full queue takes it.
-func (s *State) Enqueue(name string, retry bool) ID {
+func (s *State) Enqueue(name string, retry bool) ID { return s.enqueue(name, retry, false) }
+
+func (s *State) enqueue(name string, retry, cacheless bool) ID {
 	ticket, a := s.newTicket(name)
 	switch {
 	case a == nil:
 	case !retry && a.spec.MaxQueued > 0 && len(a.queue) >= a.spec.MaxQueued:
 		s.finish(ticket, fmt.Errorf("%w: %s has reached its max_queued_requests of %d; try again later", ErrQueueFull, name, a.spec.MaxQueued))
 	default:
-		a.queue = append(a.queue, request{ticket, s.now})
+		a.queue = append(a.queue, request{ticket, s.now, cacheless})
 		if a.count((*replica).serving) == 0 {
 			a.recheckAt = time.Time{}
 		}

@@ -72,14 +72,21 @@ func (s *State) Ready(id ID, pid int) {
 	a := r.app
 	a.lastUsed, a.err, a.lostRaces = s.now, nil, 0
 	a.counts.Loads++
+	s.cacheReady(r)
 }
 
 // RequestDone reports the end of a request that was granted to a replica.
 func (s *State) RequestDone(id ID) {
 	if r := s.replica(id); r != nil {
-		r.ongoing--
-		r.lastUsed, r.app.lastUsed = s.now, s.now
+		r.cache.users--
+		s.useCache(r)
+		s.endRequest(r)
 	}
+}
+
+func (s *State) endRequest(r *replica) {
+	r.ongoing--
+	r.lastUsed, r.app.lastUsed = s.now, s.now
 }
 
 // Exited reports that a replica has gone or never started, and that its devices

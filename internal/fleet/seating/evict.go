@@ -28,10 +28,10 @@ func (p *pass) choose(a *app, required bool) (choice, error) {
 		return choice{}, err
 	}
 	candidates := p.candidates(a, required)
-	c, err := p.chooseAmong(a, candidates)
+	c, err := p.chooseAmong(a, candidates, required)
 	if reserved := p.reservedByOthers(a); err == nil && len(reserved) > 0 {
 		avoiding := pass{p.State, p.ahead, append(reserved, p.claims...)}
-		if elsewhere, err := avoiding.chooseAmong(a, candidates); err == nil {
+		if elsewhere, err := avoiding.chooseAmong(a, candidates, required); err == nil {
 			c = elsewhere
 		}
 	}
@@ -43,12 +43,12 @@ func (p *pass) choose(a *app, required bool) (choice, error) {
 
 // chooseAmong prefers the devices that are reserved for the app. It goes elsewhere
 // if those devices are suspect, or if only they would take an eviction.
-func (p *pass) chooseAmong(a *app, candidates []candidate) (choice, error) {
+func (p *pass) chooseAmong(a *app, candidates []candidate, required bool) (choice, error) {
 	devices := p.inventory(a).devices
-	c, err := p.pickVictims(a, devices, candidates)
+	c, err := p.pickVictims(a, devices, candidates, required)
 	if unused := a.unusedReservations(); len(unused) > 0 {
 		trusted := slices.DeleteFunc(devicesOf(unused[0].plan, devices), func(d plan.Device) bool { return d.Suspect })
-		reserved, errReserved := p.pickVictims(a, trusted, candidates)
+		reserved, errReserved := p.pickVictims(a, trusted, candidates, required)
 		if errReserved == nil && (err != nil || len(reserved.victims) == 0 || len(c.victims) > 0) {
 			return reserved, nil
 		}
@@ -59,14 +59,21 @@ func (p *pass) chooseAmong(a *app, candidates []candidate) (choice, error) {
 // pickVictims takes candidates in order until the app fits, and goes on through the
 // idle ones while its KV cache is cramped. It then puts back each victim whose memory
 // turned out not to be needed.
-func (p *pass) pickVictims(a *app, devices []plan.Device, candidates []candidate) (choice, error) {
+//
+// A required replica whose cache can be resized evicts nobody for a larger one, since
+// it can grow later. It only waits for those that are going anyway, if its batch is cramped too.
+func (p *pass) pickVictims(a *app, devices []plan.Device, candidates []candidate, required bool) (choice, error) {
 	planWithout := func(victims []*replica) (plan.Plan, error) {
-		return p.plan(a, devices, append(p.bookings(victims), p.claims...))
+		placed, err := p.planBeside(a, devices, p.floors(victims, required))
+		if required && len(placed.Sizes) > 0 {
+			placed.Cramped = placed.SmallerBatch
+		}
+		return placed, err
 	}
 	var victims []*replica
 	best, err := planWithout(nil)
 	for _, c := range candidates {
-		if err == nil && (!best.Cramped || c.cost > idle) {
+		if err == nil && (!best.Cramped || c.cost > idle || c.cost == idle && required && len(best.Sizes) > 0) {
 			break
 		}
 		victims = append(victims, c.replica)
@@ -77,7 +84,9 @@ func (p *pass) pickVictims(a *app, devices []plan.Device, candidates []candidate
 	}
 	for i := len(victims) - 1; i >= 0; i-- {
 		fewer := slices.Delete(slices.Clone(victims), i, i+1)
-		if q, err := planWithout(fewer); err == nil && (!q.Cramped || best.Cramped && !q.CachesLess(best)) {
+		q, err := planWithout(fewer)
+		growsLater := required && len(q.Sizes) > 0 && victims[i].staying() && victims[i].app != a
+		if err == nil && (growsLater || !q.Cramped || best.Cramped && !q.CachesLess(best)) {
 			victims, best = fewer, q
 		}
 	}
@@ -119,7 +128,7 @@ func (p *pass) candidates(a *app, required bool) (all []candidate) {
 			if c.cost == busy && kept > 1 {
 				c.cost = redundant
 			}
-			if required || c.cost == alreadyLeaving || c.cost == idle && p.now.Sub(r.lastUsed) >= max(p.config.MinStay, recheckEvery) {
+			if required || c.cost == alreadyLeaving || c.cost == idle && p.longIdle(r) {
 				all = append(all, c)
 			}
 		}
@@ -130,9 +139,16 @@ func (p *pass) candidates(a *app, required bool) (all []candidate) {
 	return all
 }
 
+func (s *State) longIdle(r *replica) bool {
+	return r.phase != Starting && r.ongoing == 0 && s.now.Sub(r.lastUsed) >= max(s.config.MinStay, recheckEvery)
+}
+
 // asCandidate says what it would cost to evict the replica r for the app a, and when that is allowed.
 func (p *pass) asCandidate(a *app, r *replica) candidate {
 	owesRequests := len(r.app.queue) > 0 && r.app.queue[0].ticket <= r.loadedFor
+	if oldest, waits := r.app.oldestForCache(); waits && !r.open() && oldest.ticket < a.pendingID {
+		owesRequests = true // It is about to wake for a request that came first.
+	}
 	switch {
 	case r.leaving():
 		return candidate{r, alreadyLeaving, p.now}
@@ -145,7 +161,7 @@ func (p *pass) asCandidate(a *app, r *replica) candidate {
 	}
 
 	c := candidate{r, busy, r.readyAt.Add(p.config.MinStay)}
-	if r.ongoing == 0 {
+	if r.ongoing == 0 && len(r.app.queue) == 0 {
 		c.cost, c.evictable = idle, earlier(c.evictable, r.lastUsed.Add(idleAfter))
 	}
 	if p.config.MaxWait > 0 && a.pendingID != 0 {

@@ -124,9 +124,15 @@ type booking struct {
 	id, app string
 	pid     int // It is 0 until the replica is ready.
 	plan    plan.Plan
+
+	replica *replica // It is nil for a claim or a reservation.
+	parks   bool     // Its cache may be given up, and not only shrunk.
+	fixed   bool     // Its replica is stopping, so its cache keeps its size.
 }
 
-func (r *replica) booking() booking { return booking{r.holder, r.app.name, r.pid, r.plan} }
+func (r *replica) booking() booking {
+	return booking{id: r.holder, app: r.app.name, pid: r.pid, plan: r.plan, replica: r, parks: r.app.parks(), fixed: r.phase >= Stopping}
+}
 
 // bytesOn gives the bytes that a plan books on one device, which several ranks may share.
 func bytesOn(p plan.Plan, d plan.Device) (bytes int64) {
@@ -162,7 +168,7 @@ func (s *State) bookings(except []*replica) (all []booking) {
 
 // withBookings gives surveyed devices as they would be if this fleet held exactly these
 // bookings. A booking that the survey saw keeps the survey's bytes, since only the pool
-// knows how a booking on a slice counts against the whole card.
+// knows how a booking on a slice counts against the whole card. But a cache may have been resized since.
 func (s *State) withBookings(devices []plan.Device, bookings []booking) []plan.Device {
 	devices = slices.Clone(devices)
 	for i, d := range devices {
@@ -172,6 +178,9 @@ func (s *State) withBookings(devices []plan.Device, bookings []booking) []plan.D
 		for _, b := range bookings {
 			if seen := slices.IndexFunc(holders, func(h plan.Holder) bool { return h.ID == b.id }); seen >= 0 {
 				holders[seen].PID = cmp.Or(b.pid, holders[seen].PID)
+				if len(b.plan.Sizes) > 0 {
+					holders[seen].Bytes = cmp.Or(bytesOn(b.plan, d), holders[seen].Bytes)
+				}
 			} else if bytes := bytesOn(b.plan, d); bytes > 0 {
 				holders = append(holders, plan.Holder{ID: b.id, App: b.app, PID: b.pid, Bytes: bytes})
 			}

@@ -1,13 +1,14 @@
 package seating
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // Counts is an app's history.
-type Counts struct{ Loads, Evictions, Failures int }
+type Counts struct{ Loads, Evictions, Parkings, Failures int }
 
 // AppReport is a snapshot of an app.
 type AppReport struct {
@@ -34,8 +35,9 @@ func (r AppReport) Serving() bool {
 type ReplicaReport struct {
 	Worker  ID
 	Phase   Phase
-	Plan    plan.Plan
+	Plan    plan.Plan // It has the size of cache that is booked.
 	Ongoing int
+	Parked  bool
 }
 
 // App reports on one app, if there is such an app.
@@ -62,7 +64,8 @@ func (a *app) report() AppReport {
 		Wanted: a.target > 0, Fetching: a.fetching != 0, Reason: a.reason, Err: a.err, EvictedBy: a.evictedBy,
 	}
 	for _, r := range a.replicas {
-		report.Replicas = append(report.Replicas, ReplicaReport{r.id, r.phase, r.plan, r.ongoing})
+		report.Replicas = append(report.Replicas, ReplicaReport{r.id, r.phase, r.plan, r.ongoing, r.parked()})
+		report.Reason = cmp.Or(report.Reason, r.cache.reason)
 	}
 	return report
 }

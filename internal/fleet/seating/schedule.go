@@ -53,6 +53,7 @@ func (s *State) schedule() bool {
 		return cmp.Or(a.priority()-b.priority(), int(a.pendingID-b.pendingID))
 	})
 	p := pass{State: s}
+	s.cacheClaims = nil
 	for _, a := range pending {
 		have := a.count((*replica).current)
 		if have < a.target && s.due(a.retryAt) && s.due(a.recheckAt) && p.scheduleOne(a, have < a.required()) {
@@ -84,14 +85,20 @@ func (p *pass) scheduleOne(a *app, required bool) bool {
 	if !surveyed {
 		p.survey(a)
 	}
+	claim := p.claimOf(a, c, required)
 	if len(c.victims) == 0 && surveyed {
-		p.start(a, c)
-		return true
+		if started, ok := p.planToStart(c.plan, claim); ok {
+			p.start(a, started, c.plan.Size)
+			return true
+		}
 	}
 	if (surveyed || !p.othersBooked(p.inventory(a))) && p.evict(a, c.victims) {
 		return true
 	}
-	p.claims = append(p.claims, booking{id: "claim " + a.name, app: a.name, plan: c.plan})
+	p.claims = append(p.claims, booking{id: "claim " + a.name, app: a.name, plan: c.plan, parks: a.parks()})
+	if len(claim.bytes) > 0 && !slices.ContainsFunc(c.victims, (*replica).staying) {
+		p.cacheClaims = append(p.cacheClaims, claim)
+	}
 	if required && len(c.victims) > 0 && a.checking == 0 {
 		p.explain(a, waitingFor(a, c.victims))
 	}
@@ -157,8 +164,8 @@ func (s *State) check(a *app) bool {
 	return passed
 }
 
-func (s *State) start(a *app, c choice) {
-	r := &replica{id: s.newID(), app: a, model: a.spec.Model, plan: c.plan}
+func (s *State) start(a *app, p plan.Plan, plannedSize int) {
+	r := &replica{id: s.newID(), app: a, model: a.spec.Model, plan: p, cache: kvCache{size: p.Size, target: p.Size, planned: plannedSize}}
 	r.holder = s.HolderID(r.id)
 	a.replicas, a.reason, a.evictedBy = append(a.replicas, r), "", ""
 	s.stopFileWork(a)

@@ -10,6 +10,9 @@
 //   - A replica can't be evicted before it has taken every request that was queued
 //     when it became ready, so every load makes progress.
 //   - Every other protection of a replica that isn't pinned expires with time.
+//
+// Replicas whose plans have Sizes share what their weights leave of a device, and
+// one that is left no KV cache is parked. The same rules hold for their turns at that memory.
 package seating
 
 import (
@@ -53,13 +56,14 @@ type ID int
 type Verb string
 
 // The verbs. The owner answers a Survey with Surveyed or SurveyCancelled, a Fetch with
-// Fetched, a Check with Checked, a Start with Ready (unless it fails) and then Exited, and a
-// Grant with RequestDone.
+// Fetched, a Check with Checked, a Start with Ready (unless it fails) and then Exited, a
+// Resize with Resized, and a Grant with RequestDone.
 const (
 	Survey  Verb = "survey"  // List the devices in Model's device set.
 	Fetch   Verb = "fetch"   // Start Worker, to download Model's files.
 	Check   Verb = "check"   // Start Worker, to check that Model's files would still load. An eviction waits for it.
 	Start   Verb = "start"   // Start Worker, as a replica of Model that follows Plan.
+	Resize  Verb = "resize"  // Give the KV cache of the replica Worker the size that Plan has.
 	Drain   Verb = "drain"   // The replica Worker takes no more requests, and Text says why.
 	Stop    Verb = "stop"    // End Worker now.
 	Grant   Verb = "grant"   // Send Ticket's request to the replica Worker.
@@ -97,6 +101,8 @@ type State struct {
 	inventories map[string]*inventory // By device set.
 	exitWaits   []exitWait
 	lastExit    time.Time // When a replica last gave back its devices.
+	cacheClaims []need    // What the pending apps need of the caches, as the last walk of their list found.
+	cacheEvents int       // Counts the uses and the wakes of all caches.
 
 	actions []Action  // Those decided since the last Decide returned.
 	wake    time.Time // The earliest future deadline that the current Decide has looked at.
@@ -113,7 +119,7 @@ func (s *State) SetTime(now time.Time) { s.now = now }
 // Decide returns what to do about all that has happened since it was last called.
 // It must be called again at the time wake even if nothing happens, unless wake is zero.
 func (s *State) Decide() (actions []Action, wake time.Time) {
-	for again := true; again; again = s.schedule() {
+	for again := true; again; again = s.schedule() || s.shareCaches() {
 		s.wake = time.Time{}
 		for _, a := range s.apps {
 			s.reconcile(a)
