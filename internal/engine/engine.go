@@ -60,6 +60,8 @@ type Engine struct {
 	seed       uint64
 	byPriority bool
 	inbox      inbox
+	sizes      int // How many the KV cache can take.
+	demand     <-chan int
 
 	stop context.CancelCauseFunc
 	done chan struct{} // Closed when no request will progress again.
@@ -72,6 +74,9 @@ func Start(ctx context.Context, config Config) (*Engine, error) {
 }
 
 func start(ctx context.Context, config Config, open func(device.Config) (device.Group, error)) (*Engine, error) {
+	if config.Peers != nil && len(config.Plan.Sizes) > 0 {
+		return nil, errors.New("the KV cache of a replica that spans machines can't be resized")
+	}
 	r, err := load(ctx, config, open)
 	if err != nil {
 		return nil, err
@@ -85,6 +90,8 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		done:       make(chan struct{}),
 	}
 	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
+	l.sizer = newSizer(config.Plan)
+	e.sizes, e.demand = len(config.Plan.Sizes), l.sizer.demands
 	l.postStats()
 
 	ctx, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -99,11 +106,15 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 func newScheduler(config Config) *sched.Scheduler {
 	p, model := config.Plan, &config.Manifest.Config
 	reusesPrefixes := !model.Headless || model.Pooling.Kind == arch.LastToken && !model.TwoWay()
-	return sched.New(sched.Config{
+	s := sched.New(sched.Config{
 		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
 		Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
 		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})
+	if len(p.Sizes) > 0 {
+		s.Resize(p.Sizes[p.Size].Blocks, p.Sizes[p.Size].States)
+	}
+	return s
 }
 
 // Submit queues requests, all or none, and gives a stream for each. Together they

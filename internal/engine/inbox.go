@@ -11,7 +11,8 @@ type inbox struct {
 	added    [][]*requestState // Those of each Submit.
 	waiting  int               // How many requests that is.
 	canceled []int
-	reset    bool            // The prefix cache is to be emptied.
+	reset    bool // The prefix cache is to be emptied.
+	resizes  []resize
 	open     map[int]*Stream // By id: those that the loop hasn't let go of.
 	nextID   int
 	stats    Stats // As of the loop's last turn.
@@ -56,6 +57,20 @@ func (in *inbox) take() (added [][]*requestState, canceled []int, reset bool) {
 	added, canceled, in.added, in.canceled = in.added, in.canceled, nil, nil
 	reset, in.reset, in.waiting = in.reset, false, 0
 	return added, canceled, reset
+}
+
+func (in *inbox) addResize(order resize) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.resizes = append(in.resizes, order)
+	signal(in.wake)
+}
+
+func (in *inbox) takeResizes() (orders []resize) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	orders, in.resizes = in.resizes, nil
+	return orders
 }
 
 func (in *inbox) forget(id int) {

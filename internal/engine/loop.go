@@ -23,6 +23,7 @@ type loop struct {
 	ranks     *ranks
 	scheduler *sched.Scheduler
 	masker    masker
+	sizer     sizer
 	inbox     *inbox
 	states    map[int]*requestState // By id: those that aren't over.
 	totals    Stats
@@ -49,8 +50,11 @@ func (l *loop) run(ctx context.Context) error {
 	next, flying := new(step), new(step)
 	for ctx.Err() == nil {
 		l.readInbox()
-		l.fill(next, l.scheduler.Plan())
+		if err := l.plan(next, flying.empty()); err != nil {
+			return err
+		}
 		l.postStats()
+		l.postDemand()
 		if next.empty() && flying.empty() {
 			select {
 			case <-l.inbox.wake:
@@ -80,6 +84,20 @@ func (l *loop) run(ctx context.Context) error {
 		next, flying = flying, next
 	}
 	return context.Cause(ctx)
+}
+
+// plan fills the next step. The cache is resized only while the devices
+// are idle, so an order to do that leaves the step empty until they are.
+func (l *loop) plan(next *step, idle bool) error {
+	if l.sizer.orders = append(l.sizer.orders, l.inbox.takeResizes()...); len(l.sizer.orders) > 0 && !idle {
+		l.fill(next, nil)
+		return nil
+	}
+	if err := l.resize(); err != nil {
+		return err
+	}
+	l.fill(next, l.scheduler.Plan())
+	return nil
 }
 
 func (s *step) empty() bool { return len(s.batch.Seqs) == 0 }

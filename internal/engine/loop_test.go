@@ -24,6 +24,7 @@ const stepTime = 10 * time.Millisecond
 type fake struct {
 	onSubmit  func()
 	onCollect func(context.Context) error
+	onResize  func(size int) error
 
 	advanced func()
 	flying   [2]*device.Batch
@@ -48,6 +49,13 @@ func (f *fake) Ranks() []device.Rank               { return []device.Rank{nowher
 func (f *fake) Uploader() (device.Uploader, error) { return nowhere{}, nil }
 
 func (f *fake) Start(context.Context) error { return nil }
+
+func (f *fake) Resize(size int) error {
+	if f.steps > f.done {
+		return device.ErrBusy
+	}
+	return f.onResize(size)
+}
 
 func (f *fake) Close() error {
 	f.closed.Store(true)
@@ -105,8 +113,10 @@ func fakeConfig() Config {
 	}
 }
 
-func (f *fake) start(t testing.TB) *Engine {
-	e, err := start(t.Context(), fakeConfig(), func(config device.Config) (device.Group, error) {
+func (f *fake) start(t testing.TB) *Engine { return f.startWith(t, fakeConfig()) }
+
+func (f *fake) startWith(t testing.TB, config Config) *Engine {
+	e, err := start(t.Context(), config, func(config device.Config) (device.Group, error) {
 		f.advanced = config.Advanced
 		return f, nil
 	})

@@ -118,6 +118,7 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 	for name, run := range map[string]struct {
 		options options.Options
 		blocks  int // Few enough to force preemption.
+		resized bool
 	}{
 		"batched":              {},
 		"chunks of 7":          {options: options.Options{MaxNumBatchedTokens: 7}},
@@ -125,6 +126,7 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 		"preempted, no prefix": {options: options.Options{MaxNumBatchedTokens: 33, DisablePrefixCaching: true}, blocks: 30},
 		"2 ranks":              {options: options.Options{TensorParallelSize: 2}},
 		"3 ranks, preempted":   {options: options.Options{TensorParallelSize: 3, MaxNumBatchedTokens: 20}, blocks: 30},
+		"resized":              {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64}, resized: true},
 	} {
 		// Ranks sum in another order, and the last bit of a key can decide which way FP8 rounds it.
 		if run.options.KVCacheDType = cacheType; run.options.FP8Cache() && run.options.TensorParallelSize > 1 {
@@ -137,11 +139,15 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 					config.Plan.Caches[i].Blocks = run.blocks
 				}
 			}
-			e := startEngine(t, config)
+			launch := startEngine
+			if run.resized {
+				launch = startResizing
+			}
+			e := launch(t, config)
 			sameReplies(t, generate(t, e, workload()...), want, len(config.Plan.Ranks) == 1)
 
 			stats := e.Stats()
-			if (stats.Preemptions > 0) != (run.blocks > 0) || (stats.PrefixHits == 0) != run.options.DisablePrefixCaching {
+			if (stats.Preemptions > 0) != (run.blocks > 0 || run.resized) || (stats.PrefixHits == 0) != run.options.DisablePrefixCaching {
 				t.Errorf("the run didn't test what it should: %+v", stats)
 			}
 			if stats.Running+stats.Waiting+stats.UsedBlocks > 0 {

@@ -13,14 +13,15 @@ import (
 // Context owns memory, streams and kernels on one card. The methods of those,
 // and its own other than Do and Close, must be called inside Do.
 //
-// Nothing is freed before Close, and nothing is made while the context is sealed.
+// Only a Reservation frees anything before Close, and nothing is made or freed while the context is sealed.
 type Context struct {
-	gpu     GPU
-	lib     *library
-	handle  uintptr
-	private bool
-	owned   sync.Map // From each handle to the name of the function that frees it.
-	sealed  atomic.Bool
+	gpu      GPU
+	lib      *library
+	handle   uintptr
+	private  bool
+	owned    sync.Map // From each handle to the name of the function that frees it.
+	reserved sync.Map // Its keys are each *Reservation.
+	sealed   atomic.Bool
 }
 
 // Context opens the card's primary context, which is the one that NCCL uses,
@@ -65,7 +66,7 @@ func (c *Context) Seal(sealed bool) { c.sealed.Store(sealed) }
 // Sealed reports what Seal last set.
 func (c *Context) Sealed() bool { return c.sealed.Load() }
 
-// create is a call that makes something, which a sealed context refuses.
+// create is a call that makes or frees something, which a sealed context refuses.
 //
 //go:uintptrescapes
 func (c *Context) create(name string, args ...uintptr) error {
@@ -78,7 +79,11 @@ func (c *Context) create(name string, args ...uintptr) error {
 // Close frees all that the context made. It does so piece by piece, because
 // cuBLAS and NCCL keep a primary context alive.
 func (c *Context) Close() error {
+	c.Seal(false)
 	err := c.Do(func() (err error) {
+		for r := range c.reserved.Range {
+			err = cmp.Or(err, r.(*Reservation).free())
+		}
 		for handle, free := range c.owned.Range {
 			err = cmp.Or(err, c.lib.call(free.(string), handle.(uintptr))) // After a fault, all fail alike.
 		}

@@ -15,7 +15,7 @@ const (
 	oldestArch = 80
 )
 
-const errorNoDevice = 100
+const errorOutOfMemory, errorNoDevice = 2, 100
 
 // Driver is the CUDA driver.
 type Driver struct {
@@ -56,7 +56,8 @@ type GPU struct {
 	Bytes           int64
 	Arch            int // The compute capability, such as 86 for 8.6.
 	Multiprocessors int
-	SharedBytes     int // The most shared memory that one multiprocessor can have.
+	SharedBytes     int  // The most shared memory that one multiprocessor can have.
+	VirtualMemory   bool // A context can Reserve. Some virtual GPUs' can't.
 }
 
 // GPUs lists the cards that this process's CUDA_VISIBLE_DEVICES allows.
@@ -77,12 +78,12 @@ func (d *Driver) GPUs() ([]GPU, error) {
 }
 
 func (d *Driver) gpu(index int) (GPU, error) {
-	const multiprocessorCount, capabilityMajor, capabilityMinor, sharedPerMultiprocessor = 16, 75, 76, 81
+	const multiprocessorCount, capabilityMajor, capabilityMinor, sharedPerMultiprocessor, virtualMemory = 16, 75, 76, 81, 102
 	var (
-		gpu                       = GPU{lib: d.lib}
-		name                      [256]byte
-		id                        [16]byte
-		major, minor, sms, shared int32
+		gpu                                = GPU{lib: d.lib}
+		name                               [256]byte
+		id                                 [16]byte
+		major, minor, sms, shared, virtual int32
 	)
 	if err := d.lib.call("cuDeviceGet", uintptr(unsafe.Pointer(&gpu.handle)), uintptr(index)); err != nil {
 		return GPU{}, err
@@ -96,9 +97,10 @@ func (d *Driver) gpu(index int) (GPU, error) {
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&minor)), capabilityMinor, handle),
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&sms)), multiprocessorCount, handle),
 		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&shared)), sharedPerMultiprocessor, handle),
+		d.lib.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&virtual)), virtualMemory, handle),
 	)
 	gpu.Name, gpu.Arch, gpu.Multiprocessors = unix.ByteSliceToString(name[:]), int(10*major+minor), int(sms)
-	gpu.SharedBytes = int(shared)
+	gpu.SharedBytes, gpu.VirtualMemory = int(shared), virtual != 0
 	gpu.uuid = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	return gpu, err
 }

@@ -18,6 +18,7 @@ type Card struct {
 	Name    string
 	Arch    int    // The compute capability, such as 86 for 8.6.
 	Unified bool   // Its memory is the host's, so Usable and Free are only upper bounds.
+	Fixed   bool   `json:",omitempty"` // It has no virtual memory, so an allocation can't shrink or grow.
 	Usable  int64  // Bytes, less what the driver keeps for itself.
 	Free    int64  // Bytes that no process holds now.
 	Problem string // Why this card can't be used, if it can't.

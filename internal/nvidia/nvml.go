@@ -32,7 +32,8 @@ func (m *monitor) driverVersion() string {
 }
 
 // wholeCards lists every card in the order of the bus. It gives none if any
-// can't be read, which includes those with unified memory, or is cut into MIG instances.
+// can't be read, which includes those with unified memory, or is cut into MIG instances,
+// or is a virtual GPU, since only the driver knows whether one of those has virtual memory.
 func (m *monitor) wholeCards() []Card {
 	var count uint32
 	if m == nil || m.lib.call("nvmlDeviceGetCount_v2", uintptr(unsafe.Pointer(&count))) != nil {
@@ -45,12 +46,15 @@ func (m *monitor) wholeCards() []Card {
 			name, uuid       [96]byte
 			major, minor     int32
 			mig, pendingMode uint32
+			virtualization   uint32
 		)
 		if m.lib.call("nvmlDeviceGetHandleByIndex_v2", uintptr(i), uintptr(unsafe.Pointer(&handle))) != nil {
 			return nil
 		}
 		_ = m.lib.call("nvmlDeviceGetMigMode", handle, uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pendingMode))) // Most cards have none.
-		if mig != 0 || errors.Join(
+		const virtualGPU = 2
+		_ = m.lib.call("nvmlDeviceGetVirtualizationMode", handle, uintptr(unsafe.Pointer(&virtualization)))
+		if mig != 0 || virtualization == virtualGPU || errors.Join(
 			m.lib.call("nvmlDeviceGetName", handle, uintptr(unsafe.Pointer(&name)), uintptr(len(name))),
 			m.lib.call("nvmlDeviceGetUUID", handle, uintptr(unsafe.Pointer(&uuid)), uintptr(len(uuid))),
 			m.lib.call("nvmlDeviceGetCudaComputeCapability", handle, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor))),
@@ -68,7 +72,7 @@ func (m *monitor) wholeCards() []Card {
 // card describes a GPU that the driver listed. Without NVML it is taken to be empty.
 func (m *monitor) card(gpu GPU) Card {
 	card := Card{UUID: "GPU-" + gpu.uuid, Name: gpu.Name, Arch: gpu.Arch, Usable: gpu.Bytes, Free: gpu.Bytes, Problem: tooOld(gpu.Name, gpu.Arch)}
-	card.Unified = gpu.integrated()
+	card.Unified, card.Fixed = gpu.integrated(), !gpu.VirtualMemory
 	for _, uuid := range []string{"GPU-" + gpu.uuid, "MIG-" + gpu.uuid} {
 		var handle uintptr
 		if m != nil && m.lib.call("nvmlDeviceGetHandleByUUID", uintptr(unsafe.Pointer(cString(uuid))), uintptr(unsafe.Pointer(&handle))) == nil {

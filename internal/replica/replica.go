@@ -93,6 +93,12 @@ func serve(owner *wire.Owner, run engine.Config) error {
 		ready.Devices = append(ready.Devices, rank.Device.Name)
 	}
 	owner.Ready(ready)
+	go owner.ServeResizes(config.Engine.Resize)
+	go func() {
+		for size := range config.Engine.Demand() {
+			owner.ReportDemand(size)
+		}
+	}()
 
 	select {
 	case err := <-served:

@@ -28,6 +28,14 @@ type Budget struct {
 	used [Categories]int64
 }
 
+// Budget gives the budget of one of the plan's ranks. A KV cache that can be resized is charged at its largest.
+func (c Config) Budget(rank int) Budget {
+	if len(c.Plan.Sizes) > 0 {
+		c.Plan = c.Plan.Resized(c.Plan.LargestSize())
+	}
+	return Budget{Plan: c.Plan.Ranks[rank]}
+}
+
 // Charge counts an allocation, unless the plan has no room for it.
 func (b *Budget) Charge(c Category, bytes int) error {
 	if planned := c.Planned(b.Plan); b.used[c]+int64(bytes) > planned {

@@ -5,6 +5,7 @@ package device
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/environ"
@@ -84,10 +85,21 @@ type Group interface {
 	// first, the error names the ranks that haven't finished.
 	Collect(ctx context.Context) ([]Result, error)
 
+	// Resize gives the caches and the states the memory of one of the plan's Sizes, while no step is
+	// uncollected. The blocks and states that both sizes have keep their contents, and new ones hold anything.
+	// After an ErrNoMemory the group goes on at its old size. After any other error, only Close is of use.
+	Resize(size int) error
+
 	Close() error
 }
 
-// Rank is one rank's memory. Nothing is freed before the group closes. Asking
+// These are errors of Resize.
+var (
+	ErrNoMemory = errors.New("there is too little free memory")
+	ErrBusy     = errors.New("the KV cache can't be resized while a step is uncollected")
+)
+
+// Rank is one rank's memory. Nothing but what Resize gives back is freed before the group closes. Asking
 // for more than the plan's bytes of a Category is an error.
 type Rank interface {
 	// Matrix allocates weights. A quantized one is only multiplied by, and holds its weights once the group has started.

@@ -89,6 +89,12 @@ func (c *cache) audit(users []int) error {
 	}
 	published := 0
 	for id, b := range c.blocks[:c.head()] {
+		if id >= c.size {
+			if users[id] > 0 || b.digest != (digest{}) {
+				return fmt.Errorf("block %d is past the size of %d, but is in use or can be found", id, c.size)
+			}
+			users[id] = 1 // The cache itself.
+		}
 		if b.users != users[id] || inRing[id] != (b.users == 0) {
 			return fmt.Errorf("block %d counts %d users and has %d; free: %t", id, b.users, users[id], inRing[id])
 		}

@@ -38,6 +38,7 @@ type cache struct {
 	// The free blocks form a ring, in the order in which they will be taken.
 	// Its head is one more element, after the real blocks.
 	blocks []block
+	size   int // How many of them have memory. The cache itself holds the others.
 	free   int
 	index  map[digest]int
 }
@@ -49,7 +50,7 @@ type block struct {
 }
 
 func newCache(size, window int) *cache {
-	c := &cache{window: window, blocks: make([]block, size+1), free: size, index: map[digest]int{}}
+	c := &cache{window: window, blocks: make([]block, size+1), size: size, free: size, index: map[digest]int{}}
 	for i := range c.blocks {
 		c.blocks[i].prev, c.blocks[i].next = (i+size)%(size+1), (i+1)%(size+1)
 	}

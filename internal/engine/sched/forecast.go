@@ -109,5 +109,19 @@ func (f *forecast) size(q *Seq, group, i int) int {
 	}
 	// Until its prompt is computed, a window's blocks come with those of a whole chunk.
 	chunk := min(max(q.target()-q.computed, 1), f.maxChunk)
-	return max(min(whole, layout.WindowBlocks(window, chunk)), len(q.tables[group].Blocks))
+	blocks := min(whole, layout.WindowBlocks(window, chunk))
+	if q.tables != nil {
+		blocks = max(blocks, len(q.tables[group].Blocks))
+	}
+	return blocks
+}
+
+// peak is the most blocks of a group that a running or waiting sequence is expected to need for itself.
+func (f *forecast) peak(q *Seq, group int) int {
+	last := f.periods(q) - 1
+	blocks := max(f.size(q, group, 0), f.size(q, group, last))
+	if q.state == running {
+		blocks -= f.borrowed(q, group, last)
+	}
+	return blocks
 }

@@ -39,7 +39,7 @@ func (s *Scheduler) mostBeside(q *Seq) int {
 	s.lookUp(q, s.cachedPrefix(q).start)
 	s.future.empty(s.running)
 	for i, other := range s.running {
-		if s.future.add(other); i+1 == s.config.MaxSeqs || !s.future.fits(q) {
+		if s.future.add(other); i+1 == s.mostSeqs || !s.future.fits(q) {
 			return i
 		}
 	}

@@ -62,7 +62,7 @@ type Chunk struct {
 // Stats is a scheduler's present load, and its totals so far.
 type Stats struct {
 	Running, Waiting   int // Sequences.
-	UsedBlocks, Blocks int // Of the fullest cache group.
+	UsedBlocks, Blocks int // Of the fullest cache group, at its present size.
 	Snapshots          int // States that the prefix cache holds.
 
 	Preemptions               int64
@@ -80,6 +80,8 @@ type Scheduler struct {
 	future  forecast
 	totals  Stats
 
+	mostSeqs int // How many can run at the cache's present size.
+
 	// The step being planned, and what is left of its budgets.
 	step            []Chunk
 	tokens, outputs int
@@ -90,7 +92,7 @@ type Scheduler struct {
 
 // New gives a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, waiting: queue{lastOf: map[turn]*list.Element{}}, filling: map[digest]bool{}}
+	s := &Scheduler{config: config, mostSeqs: config.MaxSeqs, waiting: queue{lastOf: map[turn]*list.Element{}}, filling: map[digest]bool{}}
 	for _, c := range config.Caches {
 		s.caches = append(s.caches, newCache(c.Blocks, c.Window))
 	}
@@ -138,9 +140,9 @@ func (s *Scheduler) End(q *Seq) {
 func (s *Scheduler) Stats() Stats {
 	stats := s.totals
 	stats.Running, stats.Waiting = s.config.MaxSeqs-len(s.slots), s.waiting.Len()
-	for group, c := range s.caches {
-		if size := s.config.Caches[group].Blocks; (size-c.free)*stats.Blocks >= stats.UsedBlocks*size {
-			stats.UsedBlocks, stats.Blocks = size-c.free, size
+	for _, c := range s.caches {
+		if used := c.size - c.free; used*stats.Blocks >= stats.UsedBlocks*c.size {
+			stats.UsedBlocks, stats.Blocks = used, c.size
 		}
 	}
 	if s.states != nil {
@@ -151,18 +153,12 @@ func (s *Scheduler) Stats() Stats {
 
 // Plan chooses the next step, which is valid until the next call. Every step
 // but the latest must have been recorded. If that one has too, the new step is
-// empty only when no sequence is left.
+// empty only when no sequence is left, or the cache has been resized to nothing.
 func (s *Scheduler) Plan() []Chunk {
 	clear(s.step)
 	clear(s.filling)
 	s.step, s.tokens, s.outputs = s.step[:0], s.config.MaxTokens, s.config.MaxOutputs
-	for _, q := range s.running {
-		s.endAtLimit(q)
-	}
-	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
-	for _, q := range s.running {
-		s.slide(q)
-	}
+	s.tidy()
 	s.makeWay()
 	decoding := 0
 	for _, q := range s.running {
@@ -186,6 +182,17 @@ func (s *Scheduler) Plan() []Chunk {
 		}
 	}
 	return s.step
+}
+
+// tidy takes from the running sequences what they no longer need, and drops those that have ended.
+func (s *Scheduler) tidy() {
+	for _, q := range s.running {
+		s.endAtLimit(q)
+	}
+	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
+	for _, q := range s.running {
+		s.slide(q)
+	}
 }
 
 // endAtLimit ends a sequence that needs no more steps.
@@ -218,7 +225,7 @@ func (s *Scheduler) advance() {
 // block or snapshot is being filled by another keeps its place and waits for that, so that
 // the choices of one request, or a batch with one preamble, compute it once.
 func (s *Scheduler) admit() {
-	if s.waiting.Len() == 0 || len(s.slots) == 0 {
+	if s.waiting.Len() == 0 || len(s.running) >= s.mostSeqs {
 		return
 	}
 	s.future.reset(s.running)

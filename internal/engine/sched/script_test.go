@@ -17,6 +17,8 @@ import (
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
 //	reset   empties the prefix cache
+//	resize [blocks=] [window-blocks=] [states=]
+//	demand
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -66,6 +68,19 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 	case "reset":
 		s.ResetPrefixCache()
 		out = s.status()
+	case "resize":
+		var blocks []int
+		for _, name := range []string{"blocks", "window-blocks"} {
+			if d.HasArg(name) {
+				blocks = append(blocks, arg(name, 0))
+			}
+		}
+		s.Resize(blocks, arg("states", 0))
+		out = s.status()
+	case "demand":
+		blocks := make([]int, len(s.caches))
+		states := s.Demand(blocks)
+		out = fmt.Sprintf("blocks=%v states=%d\n", blocks, states)
 	case "step":
 		for range arg("times", 1) {
 			out = s.step() + s.status()

@@ -90,6 +90,28 @@ func (s *simulation) step() (bool, error) {
 	return busy, s.audit()
 }
 
+// resize wipes the blocks and states that go, as a device may.
+func (s *simulation) resize(blocks []int, states int) {
+	s.Resize(blocks, states)
+	for group, kv := range s.kv {
+		clear(kv[blocks[group]:])
+	}
+	clear(s.held[states:])
+}
+
+// resizeAtRandom parks the cache, if it may, or else gives it some size that holds the longest sequence.
+func (s *simulation) resizeAtRandom(r *rand.Rand, longest int, mayPark bool) {
+	blocks, states := make([]int, len(s.kv)), 0
+	if !mayPark || r.IntN(3) > 0 {
+		for group, c := range s.config.Caches {
+			least := min(layout.BlocksFor(longest), layout.WindowBlocks(c.Window, s.config.MaxTokens))
+			blocks[group] = least + r.IntN(c.Blocks-least+1)
+		}
+		states = min(1+r.IntN(s.config.States+1), s.config.States)
+	}
+	s.resize(blocks, states)
+}
+
 func (s *simulation) end(q *Seq) {
 	s.over[q] = true
 	s.End(q)
@@ -224,7 +246,7 @@ func TestRandomWorkloads(t *testing.T) {
 	var copied, tails int
 	for seed := range uint64(1000) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1, 1+int(seed/800)*2)
+			s := runRandomWorkload(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1, 1+int(seed/800)*2, false)
 			preemptions, hits = preemptions+s.Stats().Preemptions, hits+s.Stats().PrefixHits
 			copied, tails = copied+s.copied, tails+s.tails
 		})
@@ -234,7 +256,15 @@ func TestRandomWorkloads(t *testing.T) {
 	}
 }
 
-func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities int) *simulation {
+func TestRandomWorkloadsWhileResizing(t *testing.T) {
+	for seed := range uint64(160) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			runRandomWorkload(t, rand.New(rand.NewPCG(seed, 1)), seed%2 == 1, 1+int(seed/120)*2, true)
+		})
+	}
+}
+
+func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities int, resizing bool) *simulation {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
 		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
@@ -276,11 +306,16 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities in
 			s.end(q)
 		case action == 6 && r.IntN(4) == 0:
 			s.ResetPrefixCache()
+		case resizing && action > 16:
+			s.resizeAtRandom(r, longest, true)
 		default:
 			if _, err := s.step(); err != nil {
 				t.Fatal(err)
 			}
 		}
+	}
+	if resizing {
+		s.resizeAtRandom(r, longest, false)
 	}
 	s.drain(t)
 

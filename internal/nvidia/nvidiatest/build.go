@@ -17,7 +17,7 @@ var sources embed.FS
 
 // installDriver puts one library in dir under the names of four, so that they share their state.
 func installDriver(t testing.TB, dir string) {
-	write(t, filepath.Join(dir, "libcuda.so.1"), build(t, "driver.c", "stream.c", "rules.c", "nccl.c", "cublas.c"))
+	write(t, filepath.Join(dir, "libcuda.so.1"), build(t, "driver.c", "virtual.c", "stream.c", "rules.c", "nccl.c", "cublas.c"))
 	for _, name := range []string{"libnvidia-ml.so.1", "libcublas.so.12", "libnccl.so.2"} {
 		if err := os.Symlink("libcuda.so.1", filepath.Join(dir, name)); err != nil {
 			t.Fatal(err)

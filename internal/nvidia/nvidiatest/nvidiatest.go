@@ -27,6 +27,9 @@ type Config struct {
 	NVRTC   []NVRTC // The copies, in the order that they are found. The default is NVRTC130.
 	Links   Links
 	Broken  string // The name of a kernel file that doesn't compile, or "cuBLAS".
+
+	VirtualGPU bool  // The cards are a hypervisor's, and have no virtual memory.
+	Crowded    int64 // If not 0, the last card has only so many bytes free for a process's virtual memory.
 }
 
 // NVRTC is a release of that library.
@@ -89,6 +92,8 @@ func New(t testing.TB, c Config) *Machine {
 		"STANDIN_CUDA":         cmp.Or(c.CUDA, 13000),
 		"STANDIN_LINKS":        c.Links,
 		"STANDIN_BROKEN":       c.Broken,
+		"STANDIN_VIRTUAL_GPU":  c.VirtualGPU,
+		"STANDIN_CROWDED":      c.Crowded,
 	} {
 		m.Env = append(m.Env, fmt.Sprint(name, "=", value))
 	}
@@ -148,6 +153,20 @@ func (m *Machine) Steps() (steps []Step) {
 		steps = append(steps, s)
 	}
 	return steps
+}
+
+// Mapped gives, for each card whose virtual memory has changed since the last call, the bytes behind it after each change.
+func (m *Machine) Mapped() map[int][]int64 {
+	mapped := map[int][]int64{}
+	for _, line := range m.take("holds") {
+		var card int
+		var bytes int64
+		if _, err := fmt.Sscan(line, &card, &bytes); err != nil {
+			m.t.Fatal(err)
+		}
+		mapped[card] = append(mapped[card], bytes)
+	}
+	return mapped
 }
 
 // Loaded gives the kinds of image that have been loaded since the last call, such as "NVRTC 12010 sm_86".

@@ -158,7 +158,7 @@ func (p *Pool) find(c deviceItem, found nvidia.Inventory, env environ.Env) (whol
 		}
 		return whole, 0, fault.NeverFits.Errorf("%s. hotseat doctor lists the devices, and %s needs none", reason, fault.Setting("devices", "cpu"))
 	}
-	return plan.Device{Name: name, Kind: plan.CUDA, Card: card.UUID, Usable: card.Usable}, card.Free, nil
+	return plan.Device{Name: name, Kind: plan.CUDA, Card: card.UUID, Usable: card.Usable, Fixed: card.Fixed}, card.Free, nil
 }
 
 // survey asks a short-lived child, so that the caller never loads the driver.

@@ -86,7 +86,7 @@ func Open(config device.Config) (device.Group, error) {
 		masksReady: make(chan struct{}, 1),
 	}
 	for i := local.Start; i < local.Start+local.Len; i++ {
-		r := &rank{group: g, index: i, Budget: device.Budget{Plan: config.Plan.Ranks[i]}}
+		r := &rank{group: g, index: i, Budget: config.Budget(i)}
 		if err := r.allocScratch(); err != nil {
 			return nil, errors.Join(err, g.memory.release())
 		}
@@ -130,7 +130,12 @@ func (g *group) Ranks() []device.Rank {
 }
 
 // Start has nothing to wait for, since the kernels are part of the program.
-func (g *group) Start(context.Context) error { return nil }
+func (g *group) Start(context.Context) error {
+	if len(g.plan.Sizes) == 0 {
+		return nil
+	}
+	return g.Resize(g.plan.Size)
+}
 
 func (g *group) Submit(batch *device.Batch, forward func(rank int, ops device.Ops)) error {
 	switch {

@@ -9,15 +9,17 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
-// cache is a cache group's keys and values: each layer's in turn, as paging.cuh lays them out.
+// cache is a cache group's keys and values: [shelf][layer][block], with each block as paging.cuh lays out a page.
+// A cache that can't be resized is one shelf.
 type cache struct {
 	layout.Cache
 	*attentionKernels
 	*rotaryKernels
 	at, scales nvidia.Address
-	layerBytes int
+	layerBytes int // On one shelf.
 }
 
 // Cache doesn't clear the memory, since attention reads no position before it is written.
@@ -25,13 +27,17 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 	if err := rules.Check(r.Plan.Widths, shape); err != nil {
 		return nil, err
 	}
-	c, bytes := r.card, r.card.group.config.Plan.Caches[shape.Group].Blocks*rules.BlockBytes(shape)
-	c.group.limits[shape.Group].tighten(limitsFor(shape, c.gpu))
+	c, p, blockBytes := r.card, &r.card.group.config.Plan, rules.BlockBytes(shape)
+	limits := limitsFor(shape, c.gpu)
+	limits.Shelves = shelves{Blocks: shelfOf(p, shape.Group), Layers: shape.Layers}
+	c.group.limits[shape.Group].tighten(limits)
 	v := c.variant
 	v.twoWay = shape.TwoWay
 	v = v.attending(shape.HeadDim, shape.FP8, shape.Variant)
-	kv := &cache{Cache: shape, attentionKernels: kernelsOf[attentionKernels](c, v), rotaryKernels: kernelsOf[rotaryKernels](c, v), layerBytes: bytes / shape.Layers}
-	if kv.at, err = r.allocate(device.KV, bytes, c.take); err != nil || !shape.FP8 {
+	kv := &cache{Cache: shape, attentionKernels: kernelsOf[attentionKernels](c, v), rotaryKernels: kernelsOf[rotaryKernels](c, v)}
+	kv.layerBytes = limits.Shelves.Blocks * blockBytes / shape.Layers
+	kv.at, err = r.allocateKV(p.Caches[shape.Group].Blocks*blockBytes, func(size plan.CacheSize) int { return size.Blocks[shape.Group] * blockBytes })
+	if err != nil || !shape.FP8 {
 		return kv, err
 	}
 	kv.scales, err = r.allocate(device.Workspace, shape.ScalesBytes(), func(bytes int) nvidia.Address {

@@ -24,10 +24,11 @@ type card struct {
 	stream     *nvidia.Stream
 	allReducer allReducer // Nil if there is no other card.
 
-	memory  arena
-	tiled   []*matrix // To be arranged once they are uploaded.
-	scratch [layout.Regions]nvidia.Region
-	zeroed  *nvidia.Event // Follows the clearing of the latest allocation.
+	memory     arena
+	resizables []resizable // The KV cache, if it isn't in the arena.
+	tiled      []*matrix   // To be arranged once they are uploaded.
+	scratch    [layout.Regions]nvidia.Region
+	zeroed     *nvidia.Event // Follows the clearing of the latest allocation.
 
 	// Kernels and cuBLAS load in the background, and may be used once loading.Wait has returned.
 	loading errgroup.Group

@@ -10,8 +10,8 @@
 // masks, the sampling. The masks cross on a second stream meanwhile. No kernel waits for the host.
 //
 // Several cards in one process deadlock if one allocates, frees or loads anything while
-// another waits for it in a collective. So all loading ends before NCCL begins, nothing is
-// freed while serving, and the contexts are sealed except in card.whileIdle.
+// another waits for it in a collective. So all loading ends before NCCL begins, only the
+// KV cache is freed while serving, and the contexts are sealed except in card.whileIdle.
 package cuda
 
 import (
@@ -56,6 +56,7 @@ type group struct {
 	barrier     *collective.Group // Where this process's cards meet.
 	host        *collective.Group // Where cards sum through host memory, if they do.
 
+	size      int // Which of the plan's Sizes the KV cache has, if there are any.
 	submitted int
 	running   []*step // Oldest first.
 	masksDue  bool    // The latest step is waiting for ApplyMasks.
@@ -99,7 +100,7 @@ func (s *Stock) Open(config device.Config) (_ device.Group, err error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &group{config: config, settings: h.settings, compiler: h.compiler, limits: make([]taskLimits, len(config.Plan.Caches))}
+	g := &group{config: config, size: config.Plan.Size, settings: h.settings, compiler: h.compiler, limits: make([]taskLimits, len(config.Plan.Caches))}
 	defer func() {
 		if err != nil {
 			_ = g.Close()
@@ -173,7 +174,7 @@ func (g *group) dealCards(stock *Stock, gpus []nvidia.GPU) error {
 			g.cards = append(g.cards, &card{group: g, index: len(g.cards), gpu: gpus[found], stock: stock.card(uuid, taken)})
 		}
 		c := g.cards[len(g.cards)-1]
-		r := &rank{card: c, index: i, onCard: len(c.ranks), Budget: device.Budget{Plan: planned}}
+		r := &rank{card: c, index: i, onCard: len(c.ranks), Budget: g.config.Budget(g.config.Local.Start + i)}
 		c.ranks, g.ranks = append(c.ranks, r), append(g.ranks, r)
 	}
 	return nil

@@ -19,7 +19,7 @@ var rules layout.CUDA
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
 func roundUp(n, d int) int { return ceilDiv(n, d) * d }
 
-// arena is all the memory that the plan gives a card's ranks, taken in one allocation.
+// arena is all the memory that the plan gives a card's ranks, taken in one allocation, but for a KV cache that can be resized.
 type arena struct {
 	base nvidia.Address
 	used int
@@ -31,7 +31,9 @@ func (c *card) allocArena() (err error) {
 	}
 	var bytes int64
 	for _, r := range c.ranks {
-		bytes += r.Plan.Weights + r.Plan.Workspace + r.Plan.KV
+		if bytes += r.Plan.Weights + r.Plan.Workspace; !c.group.resizes() {
+			bytes += r.Plan.KV
+		}
 	}
 	if c.memory.base, err = c.context.Alloc(int(bytes)); err != nil {
 		return fmt.Errorf("can't allocate the planned %s, so another program may have taken memory since: %w", bytesize.Format(bytes), err)

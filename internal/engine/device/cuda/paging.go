@@ -30,6 +30,19 @@ type taskLimits struct {
 	PrefillTokens int // In one task.
 	DecodeTasks   int // How many fill a card.
 	Parts         int // The most partial results that there is room for.
+	Shelves       shelves
+}
+
+// shelves says how a cache group's blocks lie: so many of the first layer, then as many of the next, and so on.
+// The zero value has all of a layer's together.
+type shelves struct{ Blocks, Layers int }
+
+// page gives where a block lies, in pages from its layer's first. So the kernels know nothing of shelves.
+func (s shelves) page(block int) int32 {
+	if block < s.Blocks || s.Blocks == 0 {
+		return int32(block)
+	}
+	return int32(block + int(uint32(block)/uint32(s.Blocks))*s.Blocks*(s.Layers-1))
 }
 
 // limitsFor gives the limits that suit one rank.
@@ -92,9 +105,11 @@ func (p *paging) encode(seqs []device.Seq, group int, l taskLimits) {
 		table := seq.Tables[group]
 		first, end := l.pages(seq)
 		task := pagingTask{row: int32(len(p.tokenPages)), start: int32(seq.Start), table: int32(len(p.tables) - first), part: -1}
-		p.tables = appendInts(p.tables, table.Blocks[first-table.First:end-table.First])
+		for _, block := range table.Blocks[first-table.First : end-table.First] {
+			p.tables = append(p.tables, l.Shelves.page(block))
+		}
 		for position := seq.Start; position < seq.Start+seq.Len; position++ {
-			p.tokenPages = append(p.tokenPages, int32(table.Block(position)))
+			p.tokenPages = append(p.tokenPages, l.Shelves.page(table.Block(position)))
 		}
 		if seq.Len > 1 {
 			task.part = int32(seq.Len) // For Task::lastPosition.

@@ -6,6 +6,7 @@ import (
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // deltaKernels is the kernels that are compiled for one size of a Delta layer's heads and convolution.
@@ -54,7 +55,8 @@ func (r *rank) States(shape layout.State) (_ device.States, err error) {
 	c, v := r.card, r.card.variant
 	c.encoder.chunking.wanted, v.delta = true, deltaSizes{shape.KeyDim, shape.ValueDim, shape.Taps}
 	s := &states{State: shape, deltaKernels: kernelsOf[deltaKernels](c, v)}
-	s.at, err = r.allocate(device.KV, c.group.config.Plan.States*rules.StateBytes(shape), c.take)
+	stateBytes := rules.StateBytes(shape)
+	s.at, err = r.allocateKV(c.group.config.Plan.States*stateBytes, func(size plan.CacheSize) int { return size.States * stateBytes })
 	return s, err
 }
 

@@ -8,7 +8,7 @@ pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 Card cards[MAX_CARDS];
 __thread int current;
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_BINARY = 209, UNSUPPORTED_PTX = 222, LAUNCH_FAILED = 719 };
+enum { NO_BINARY = 209, UNSUPPORTED_PTX = 222, LAUNCH_FAILED = 719 };
 
 int cuGetErrorString(int error, const char **words) {
   switch (error) {
@@ -40,7 +40,14 @@ static int shared_bytes(int arch) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int card) {
-  enum { MULTIPROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76, SHARED_PER_MULTIPROCESSOR = 81 };
+  enum {
+    MULTIPROCESSORS = 16,
+    INTEGRATED = 18,
+    MAJOR = 75,
+    MINOR = 76,
+    SHARED_PER_MULTIPROCESSOR = 81,
+    VIRTUAL_MEMORY = 102
+  };
   int arch = number("STANDIN_ARCH");
   switch (attribute) {
   case MULTIPROCESSORS: return *value = 108, 0;
@@ -48,6 +55,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int card) {
   case MAJOR: return *value = arch / 10, 0;
   case MINOR: return *value = arch % 10, 0;
   case SHARED_PER_MULTIPROCESSOR: return *value = shared_bytes(arch), 0;
+  case VIRTUAL_MEMORY: return *value = !setting_is("STANDIN_VIRTUAL_GPU", "true"), 0;
   }
   return INVALID_VALUE;
 }
@@ -149,6 +157,11 @@ int nvmlDeviceGetUUID(Card *card, char *uuid, unsigned room) {
   return snprintf(uuid, room, UUID, (int)(card - cards)), 0;
 }
 int nvmlDeviceGetMigMode(Card *card, unsigned *mode, unsigned *pending) { return NVML_NOT_SUPPORTED; }
+
+int nvmlDeviceGetVirtualizationMode(Card *card, unsigned *mode) {
+  enum { NONE = 0, VIRTUAL_GPU = 2 };
+  return *mode = setting_is("STANDIN_VIRTUAL_GPU", "true") ? VIRTUAL_GPU : NONE, 0;
+}
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
   unsigned index;

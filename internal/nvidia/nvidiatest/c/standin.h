@@ -7,6 +7,7 @@
 #pragma GCC visibility push(hidden)
 
 enum { MAX_CARDS = 8 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2 }; // Errors of the driver.
 
 extern pthread_mutex_t lock;
 extern pthread_cond_t changed;
