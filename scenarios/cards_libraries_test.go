@@ -106,3 +106,10 @@ func TestCardsWithUnifiedMemoryHaveOnlyWhatTheHostCanSpare(t *testing.T) {
 	r.runModel().succeeded()
 	r.runModel("--kv-cache-memory-bytes", strconv.FormatInt(bytes[0], 10)).failed("cuda:0")
 }
+
+// The stand-in refuses to reserve addresses, so a cache that was planned to be resized would fail.
+func TestCardsWithoutVirtualMemoryStillServe(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nvidiatest.Config{VirtualGPU: true})
+	r.serveModel().ready().batch(1, 5, nil)
+}

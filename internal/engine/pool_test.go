@@ -12,6 +12,7 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // pooledModel writes a model with sentence-transformers' files.
@@ -76,6 +77,10 @@ func TestVectorsDontDependOnHowTheyAreRun(t *testing.T) {
 			}
 
 			tight.TensorParallelSize = 4
+			e = startEngine(t, resizable(t, configure(t, manifest, host, tight)))
+			must(t, errors.Join(e.Resize(plan.Parked), e.Resize(plan.LeastSize)))
+			sameVectors(t, vectorsOf(t, e, cases...), want)
+
 			c := startCluster(t, configure(t, manifest, host, tight))
 			sameVectors(t, vectorsOf(t, c.engine, cases...), want)
 			must(t, c.engine.Close())

@@ -25,7 +25,7 @@ import (
 // Config is what a scheduler has to share out.
 type Config struct {
 	Caches     plan.Caches
-	States     int // At least MaxSeqs for a recurrent model, and otherwise 0.
+	States     int // At least MaxSeqs for a recurrent model, and otherwise 0. Resize may leave fewer.
 	MaxSeqs    int
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.

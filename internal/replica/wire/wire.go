@@ -2,9 +2,9 @@
 // child's end of that conversation. It imports no engine, so owners can use it.
 //
 // A child starts with its Role in RoleVariable, and with two sockets that have
-// no name. One is the lifeline, its control connection: it reads its Order there
-// and writes Messages, all as JSON, and it exits at end of file. The other is the
-// Door, through which it is handed HTTP connections.
+// no name. One is the lifeline, its control connection: it reads its Order there, and
+// then any Resizes, and writes Messages, all as JSON. It exits at end of file. The other
+// is the Door, through which it is handed HTTP connections.
 //
 // On another machine something else launches it, and the lifeline and the door
 // are channels of package mesh.
