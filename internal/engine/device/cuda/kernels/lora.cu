@@ -36,7 +36,7 @@ struct Adapters {
   int splits;           // How many blocks share out the columns of x. expand adds up their results, in order.
 
   INLINE uint4 *shrunkAt(int part, int band) const {
-    return shrunk + ((u64(blockIdx.y) * parts + part) * bands + band) * splits * WARP;
+    return shrunk + ((blockIdx.y * parts + part) * bands + band) * splits * WARP;
   }
 };
 
@@ -159,36 +159,38 @@ template <class Value> struct Packed {
 // B is [columns, ranks], and its rows are dealt to four products so that each lane ends with eight neighbouring
 // columns.
 template <int HALVES> struct Term {
-  uint2 weights[HALVES][4];
+  uint2 weights[HALVES][4] = {};
   float c[HALVES][4][4] = {};
 
   static INLINE int offsetOf(int product) { return threadIdx.x % WARP / 8 * 8 + product * 2 + threadIdx.x / 4 % 2; }
 
-  // b is the tile's first row, at the band's first rank.
-  INLINE void requestWeights(const Narrow *b, int ranks, int up) {
+  // b is a slot's B, in fours of ranks, and fours is how many of those a row has.
+  INLINE void requestWeights(const uint2 *b, unsigned fours, int tile, int band, int up) {
+    unsigned at = (tile + offsetOf(0)) * fours + band * 4 + threadIdx.x % 4;
 #pragma unroll
-    for (int i = 0; i < HALVES * 4; i++)
-      weights[i / 4][i % 4] =
-          *reinterpret_cast<const uint2 *>(b + (i / 4 * up + offsetOf(i % 4)) * ranks + threadIdx.x % 4 * 4);
+    for (int i = 0; i < HALVES * 4; i++) weights[i / 4][i % 4] = b[at + (i / 4 * up + i % 4 * 2) * fours];
   }
 
-  // Adds a band of a part, or of both halves, to the tile's columns [from, to).
-  INLINE void add(const Adapters &p, int part, int band, int from, int to) {
+  // Adds a band of a part to the tile's columns [from, to), or a band of both halves to all of them.
+  INLINE void add(const Adapters &p, int part, int band, int from = 0, int to = TILE) {
     constexpr int AT_ONCE = 8 / HALVES;
+#pragma unroll 1
     for (int first = 0; first < p.splits; first += AT_ONCE) {
-      uint4 shrunk[AT_ONCE][HALVES];
+      uint4 shrunk[AT_ONCE][HALVES] = {};
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++)
+      for (int half = 0; half < HALVES; half++) {
+        const uint4 *own = p.shrunkAt(part + half, band) + (first * WARP + threadIdx.x % WARP);
 #pragma unroll
-        for (int half = 0; half < HALVES; half++)
-          if (first + i < p.splits)
-            shrunk[i][half] = p.shrunkAt(part + half, band)[(first + i) * WARP + threadIdx.x % WARP];
+        for (int i = 0; i < AT_ONCE; i++)
+          if (first + i < p.splits) shrunk[i][half] = own[i * WARP];
+      }
 #pragma unroll
       for (int i = 0; i < AT_ONCE; i++) {
         if (first + i >= p.splits) break;
 #pragma unroll
         for (int j = 0; j < HALVES * 4; j++) {
-          uint2 w = offsetOf(j % 4) >= from && offsetOf(j % 4) < to ? weights[j / 4][j % 4] : uint2{};
+          bool inPart = HALVES == 2 || offsetOf(j) >= from && offsetOf(j) < to;
+          uint2 w = inPart ? weights[j / 4][j % 4] : uint2{};
           multiplyAdd(c[j / 4][j % 4], shrunk[i][j / 4], w.x, w.y);
         }
       }
@@ -231,21 +233,23 @@ template <class Value, int HALVES> INLINE void expandRun(const Adapters &p, cons
   Lane run(p);
   bool adapted = run.bands > 0, finishes = HALVES == 2 || e.bias || e.activation != IDENTITY;
   if (!adapted && (!finishes || p.runs[blockIdx.y].rows[0] < 0)) return leave();
-  int lane = threadIdx.x % WARP, ranks = p.ranks;
+  int lane = threadIdx.x % WARP;
+  unsigned fours = p.ranks / 4;
   int first = (blockIdx.x * e.tilesPerWarp * WARPS + threadIdx.x / WARP) * TILE;
   int end = min(e.stride, first + e.tilesPerWarp * WARPS * TILE);
-  const Narrow *b = p.b + run.slot * p.bStride;
+  auto *b = reinterpret_cast<const uint2 *>(p.b + run.slot * p.bStride);
   for (int tile = first + WARPS * TILE; adapted && tile < end; tile += WARPS * TILE)
 #pragma unroll
     for (int half = 0; half < HALVES; half++)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(b + u64(half * e.stride + tile + lane) * ranks));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(b + (half * e.stride + tile + lane) * fours));
 
+#pragma unroll 1
   for (int tile = first; tile < end; tile += WARPS * TILE) {
     Term<HALVES> term;
-    if (adapted) term.requestWeights(b + u64(tile) * ranks, ranks, e.stride);
+    if (adapted) term.requestWeights(b, fours, tile, 0, e.stride);
     awaitInputs();
     int col = tile + lane % 4 * 8;
-    Packed<Value> product[2][HALVES];
+    Packed<Value> product[2][HALVES] = {};
 #pragma unroll
     for (int i = 0; i < 2 * HALVES; i++) {
       int row = run.rows[i / HALVES], half = i % HALVES;
@@ -254,9 +258,10 @@ template <class Value, int HALVES> INLINE void expandRun(const Adapters &p, cons
         product[i / HALVES][half].load(static_cast<const Value *>(e.product) + u64(row) * HALVES * e.stride + at);
     }
 
+#pragma unroll 1
     for (int band = 0; band < run.bands; band++) {
-      if (band > 0) term.requestWeights(b + u64(tile) * ranks + band * BAND, ranks, e.stride);
-      if (HALVES == 2) term.add(p, 0, band, 0, TILE);
+      if (band > 0) term.requestWeights(b, fours, tile, band, e.stride);
+      if (HALVES == 2) term.add(p, 0, band);
 #pragma unroll 1
       for (int part = 0; HALVES == 1 && part < p.parts; part++)
         if (int from = e.bounds[part] - tile, to = e.bounds[part + 1] - tile; from < TILE && to > 0)
