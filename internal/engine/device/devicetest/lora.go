@@ -120,16 +120,15 @@ func testAdapters(r *rig) {
 
 // byAdapter is examples, with their right outputs under each of testAdapterList.
 type byAdapter struct {
-	x     []tensor // The inputs differ only if they come from another adapted operation.
+	x     tensor
 	each  []examples
 	first int
 }
 
-// solveEach finds the outputs of the inputs xs, or of the only one.
-func (l *adapterRig) solveEach(xs []tensor, n norm, cols spread, outputs func(adapter int, input tensor) tensor) *byAdapter {
-	e := &byAdapter{x: xs, each: make([]examples, len(testAdapterList))}
+func (l *adapterRig) solveEach(x tensor, n norm, cols spread, outputs func(adapter int, input tensor) tensor) *byAdapter {
+	e := &byAdapter{x: x, each: make([]examples, len(testAdapterList))}
 	for adapter := range e.each {
-		e.each[adapter].solve(l.rig, l.normalized(xs[adapter%len(xs)], n), cols, func(x tensor) tensor { return outputs(adapter, x) })
+		e.each[adapter].solve(l.rig, l.normalized(x, n), cols, func(x tensor) tensor { return outputs(adapter, x) })
 	}
 	return e
 }
@@ -157,13 +156,8 @@ func (e *byAdapter) check(r *rig, op string, batch *device.Batch, b *buffer, tol
 	r.checkProduct(op+" with adapters", batch, b, &mixed, len(adapters), tolerance)
 }
 
-// adaptedSum is a residual that the operation before has added to.
-type adaptedSum struct {
-	*byAdapter
-	residual *buffer
-}
-
-func (l *adapterRig) project(p projection, of *adaptedSum, parts ...arch.Axis) trial {
+// project reads of, unless it is nil: a residual that the operation before has added to.
+func (l *adapterRig) project(p projection, of *buffer, parts ...arch.Axis) trial {
 	hidden, rows := l.model.Hidden, l.deal(parts...)
 	use, biasUse, tolerance, cols, weightRows := layout.Plain, layout.Vector, l.narrow(), rows, 0
 	for _, part := range parts {
@@ -176,7 +170,6 @@ func (l *adapterRig) project(p projection, of *adaptedSum, parts ...arch.Axis) t
 	var (
 		norm norm
 		bias tensor
-		xs   = []tensor{l.normal(exampleRows, hidden, 0, 1, dtype.Float32)}
 	)
 	if p.normed {
 		norm = l.newNorm(l.model.Norm, hidden, 1)
@@ -189,13 +182,14 @@ func (l *adapterRig) project(p projection, of *adaptedSum, parts ...arch.Axis) t
 	biases := l.matrix(bias, biasUse, l.whole(1), rows)
 	x, out := l.buffer(p.extent, layout.Wide, l.whole(hidden)), l.buffer(p.extent, p.precision, cols)
 	if of != nil {
-		x, xs = of.residual, nil
-		for _, e := range of.each {
-			xs = append(xs, e.want)
-		}
+		x = of
 	}
-	e := l.solveEach(xs, norm, l.whole(hidden), func(adapter int, x tensor) tensor {
-		sums := product(x, adapted.merged(adapter), bias)
+	merged := make([]tensor, len(testAdapterList))
+	for adapter := range merged {
+		merged[adapter] = adapted.merged(adapter)
+	}
+	solve := func(adapter int, x tensor) tensor {
+		sums := product(x, merged[adapter], bias)
 		return compute(sums.rows, outputs, func(i int, row []float32) {
 			for j := range row {
 				if row[j] = float32(activate(p.activation, float64(sums.row(i)[j]))); p.gated {
@@ -203,28 +197,47 @@ func (l *adapterRig) project(p projection, of *adaptedSum, parts ...arch.Axis) t
 				}
 			}
 		})
-	})
+	}
 	l.issue(func(rank int, ops device.Ops) {
 		ops.Project(out.on[rank], x.on[rank], device.Projection{Norm: norm.on(rank), Weight: adapted.on[rank].Matrix, Bias: biases.on(rank), Activation: p.activation})
 	})
+	op := fmt.Sprintf("Project %s by [%d, %d]", p.name, weightRows, hidden)
+	spoil := func(batch *device.Batch) { l.write(out, notNumbers(rowsOf(batch, p.extent), outputs)) }
+	if of != nil { // The reference starts from the device's own sum, whose rounding the trial before answers for.
+		reader := l.readerTrial(op+" with adapters", out, of, tolerance, func(batch *device.Batch, sum tensor) tensor {
+			return solveRows(l.normalized(sum, norm), adaptersOf(batch, of.extent), outputs, solve)
+		})
+		return trial{set: spoil, check: reader.check}
+	}
+	e := l.solveEach(l.normal(exampleRows, hidden, 0, 1, dtype.Float32), norm, l.whole(hidden), solve)
 	return trial{
 		set: func(batch *device.Batch) {
-			if of != nil {
-				e.first = of.first
-			} else {
-				e.first = l.random.IntN(exampleRows)
-				e.write(l.rig, x, xs[0], batch)
-			}
-			l.write(out, notNumbers(rowsOf(batch, p.extent), outputs))
+			e.first = l.random.IntN(exampleRows)
+			e.write(l.rig, x, e.x, batch)
+			spoil(batch)
 		},
-		check: func(batch *device.Batch) {
-			e.check(l.rig, fmt.Sprintf("Project %s by [%d, %d]", p.name, weightRows, hidden), batch, out, tolerance)
-		},
+		check: func(batch *device.Batch) { e.check(l.rig, op, batch, out, tolerance) },
 	}
 }
 
-// accumulate gives no sum to project from if the device may round inputs to FP8, since two such errors would add up.
-func (l *adapterRig) accumulate(extent layout.Extent, biased bool) (*adaptedSum, trial) {
+// solveRows gives the outputs of each row of x under its own adapter.
+func solveRows(x tensor, adapters []int, outputs int, solve func(adapter int, x tensor) tensor) tensor {
+	want := newTensor(x.rows, outputs)
+	for adapter := range testAdapterList {
+		rows := slices.DeleteFunc(firstIndexes(x.rows), func(row int) bool { return adapters[row] != adapter })
+		if len(rows) == 0 {
+			continue
+		}
+		solved := solve(adapter, compute(len(rows), x.cols, func(i int, row []float32) { copy(row, x.row(rows[i])) }))
+		for i, row := range rows {
+			copy(want.row(row), solved.row(i))
+		}
+	}
+	return want
+}
+
+// accumulate gives no sum to project from if the device may round inputs to FP8, since only examples simulate that.
+func (l *adapterRig) accumulate(extent layout.Extent, biased bool) (*buffer, trial) {
 	hidden, inputs, all := l.model.Hidden, l.model.FFN, l.whole(l.model.Hidden)
 	var bias tensor
 	if biased {
@@ -232,7 +245,7 @@ func (l *adapterRig) accumulate(extent layout.Extent, biased bool) (*adaptedSum,
 	}
 	weight, before := l.newWeight(hidden, inputs), l.residual(exampleRows)
 	adapted := l.adapt(weight.tensor, l.place(weight, layout.Plain, all, l.ffn()), layout.LoRA{}, []arch.Axis{arch.WholeAxis(hidden)}, l.ffnAxis())
-	e := l.solveEach([]tensor{l.normal(exampleRows, inputs, 0, 1, l.dtype)}, norm{}, l.ffn(), func(adapter int, x tensor) tensor {
+	e := l.solveEach(l.normal(exampleRows, inputs, 0, 1, l.dtype), norm{}, l.ffn(), func(adapter int, x tensor) tensor {
 		sums := product(x, adapted.merged(adapter), bias)
 		for i, v := range before.data {
 			sums.data[i] += v
@@ -243,14 +256,14 @@ func (l *adapterRig) accumulate(extent layout.Extent, biased bool) (*adaptedSum,
 	l.issue(func(rank int, ops device.Ops) {
 		ops.Accumulate(residual.on[rank], x.on[rank], adapted.on[rank].Matrix, biases.on(rank), device.Addition{})
 	})
-	op, sum := fmt.Sprintf("Accumulate by [%d, %d]", hidden, inputs), &adaptedSum{e, residual}
+	op, sum := fmt.Sprintf("Accumulate by [%d, %d]", hidden, inputs), residual
 	if l.roundsInputs() {
 		sum = nil
 	}
 	return sum, trial{
 		set: func(batch *device.Batch) {
 			e.first = l.random.IntN(exampleRows)
-			e.write(l.rig, x, e.x[0], batch)
+			e.write(l.rig, x, e.x, batch)
 			e.write(l.rig, residual, before, batch)
 		},
 		check: func(batch *device.Batch) {
@@ -296,7 +309,7 @@ func (l *adapterRig) sharedExpert() trial {
 	}
 	in := l.adapt(m.sharedIn.tensor, ins, layout.LoRA{Use: layout.Gated}, []arch.Axis{inner, inner}, hidden)
 	out := l.adapt(m.sharedOut.tensor, outs, layout.LoRA{}, []arch.Axis{hidden}, inner)
-	e := l.solveEach([]tensor{l.normal(exampleRows, hidden.Len(), 0, 1, dtype.Float32)}, m.norm, m.hiddenCols, func(adapter int, x tensor) tensor {
+	e := l.solveEach(l.normal(exampleRows, hidden.Len(), 0, 1, dtype.Float32), m.norm, m.hiddenCols, func(adapter int, x tensor) tensor {
 		m.sharedIn, m.sharedOut = plain(in.merged(adapter)), plain(out.merged(adapter))
 		return m.outputs(x, logits, false)
 	})
@@ -310,7 +323,7 @@ func (l *adapterRig) sharedExpert() trial {
 	return trial{
 		set: func(batch *device.Batch) {
 			e.first = l.random.IntN(exampleRows)
-			e.write(l.rig, x, e.x[0], batch)
+			e.write(l.rig, x, e.x, batch)
 			e.write(l.rig, routes, logits, batch)
 		},
 		check: func(batch *device.Batch) { e.check(l.rig, "Experts", batch, sum, 2*l.narrow()) },
