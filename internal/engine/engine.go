@@ -59,6 +59,7 @@ type Engine struct {
 	pooling    *arch.Pooling
 	seed       uint64
 	byPriority bool
+	adapters   adapterIndex
 	inbox      inbox
 	sizes      int // How many the KV cache can take.
 	demand     <-chan int
@@ -92,6 +93,9 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.sizer = newSizer(config.Plan)
 	e.sizes, e.demand = len(config.Plan.Sizes), l.sizer.demands
+	_, maxRank := config.Options.LoRALimits()
+	e.adapters = adapterIndex{loader: r.adapters, maxRank: min(maxRank, config.Plan.Slots.Rank), known: map[string]*adapter{}}
+	l.loads.ended = make(chan adapterLoad, config.Plan.Slots.Count)
 	l.postStats()
 
 	ctx, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -108,7 +112,7 @@ func newScheduler(config Config) *sched.Scheduler {
 	reusesPrefixes := !model.Headless || model.Pooling.Kind == arch.LastToken && !model.TwoWay()
 	s := sched.New(sched.Config{
 		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
-		Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
+		Adapters: p.Slots.Count, Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
 		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})
 	if len(p.Sizes) > 0 {
@@ -126,11 +130,16 @@ func (e *Engine) Submit(requests ...Request) ([]*Stream, error) {
 		if err := e.limits.Check(&requests[i]); err != nil {
 			return nil, err
 		}
+		adapter, err := e.adapters.find(requests[i].Adapter)
+		if err != nil {
+			return nil, err
+		}
 		if requests[i].Pool {
 			states[i] = newPooledState(&requests[i], e.limits, e.pooling.Kind)
 		} else {
 			states[i] = newRequestState(&requests[i], e.limits.Vocab, e.limits.Context)
 		}
+		states[i].useAdapter(adapter)
 		streams[i] = &Stream{engine: e, wake: make(chan struct{}, 1)}
 		states[i].stream, states[i].maskTime = streams[i], shared
 		if e.byPriority {

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/engine/loader"
 )
 
 // An order is one call that the first process makes to its devices. The others
@@ -17,6 +18,8 @@ import (
 type order struct {
 	Submit *device.Batch
 	Masks  []byte // To apply. They go as bytes because gob would encode words one by one.
+
+	Band *loader.Band // To put in an adapter's slot. It comes before any step that needs it, and after all that needed the slot before.
 }
 
 // bytesOf views words as they lie in memory, which is little-endian wherever hotseat runs.
@@ -68,6 +71,8 @@ func (r *ranks) follow(ctx context.Context, orders io.Reader) error {
 				return readErr
 			case o.Submit != nil:
 				err = r.submit(o.Submit)
+			case o.Band != nil:
+				err = r.slots.Put(ctx, o.Band)
 			case o.Masks != nil:
 				err = r.applyMasks(func(room []uint32) []uint32 { return room[:copy(bytesOf(room), o.Masks)/4] })
 			default:

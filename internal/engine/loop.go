@@ -24,6 +24,7 @@ type loop struct {
 	scheduler *sched.Scheduler
 	masker    masker
 	sizer     sizer
+	loads     adapterLoads
 	inbox     *inbox
 	states    map[int]*requestState // By id: those that aren't over.
 	totals    Stats
@@ -50,9 +51,11 @@ func (l *loop) run(ctx context.Context) error {
 	next, flying := new(step), new(step)
 	for ctx.Err() == nil {
 		l.readInbox()
+		l.endLoads()
 		if err := l.plan(next, flying.empty()); err != nil {
 			return err
 		}
+		l.startLoads(ctx, flying)
 		l.postStats()
 		l.postDemand()
 		if next.empty() && flying.empty() {
@@ -142,6 +145,7 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		s.tables = append(s.tables, c.Tables...)
 		b.Seqs = append(b.Seqs, device.Seq{
 			Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):], State: c.State,
+			Adapter: state.adapterOnDevice(),
 		})
 		if state.tokenTypes != nil {
 			b.TokenTypes = append(padTypes(b.TokenTypes, len(b.Tokens)), state.tokenTypes[c.Start:end]...)

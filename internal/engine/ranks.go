@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
@@ -40,7 +41,12 @@ type ranks struct {
 	local     plan.Span
 	group     device.Group
 	forward   func(rank int, ops device.Ops)
-	followers *gob.Encoder // Nil if there are none.
+	followers *gob.Encoder // Nil if there are none. It is safe for concurrent use.
+
+	// These are nil if the model has no slots for adapters. Loads use them beside the steps.
+	slots    *loader.Slots
+	adapters *loader.Adapters
+	loading  sync.WaitGroup
 
 	timeout  time.Duration
 	watchdog *stall.Timer // Runs during each call, from the latest progress. drive sets what it does.
@@ -67,7 +73,7 @@ func load(ctx context.Context, config Config, open func(device.Config) (device.G
 		<-filling.done
 		weights.Close() // First, since a late read writes to the group's memory.
 		if err != nil && r.group != nil {
-			return r.group.Close()
+			return r.closeDevices()
 		}
 		return nil
 	}).endsWithin(grace)
@@ -108,6 +114,11 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 	if err := weights.Fill(ctx, parts, group.Uploader); err != nil {
 		return err
 	}
+	if laidOut.Slots.Count > 0 {
+		if err := r.openSlots(config, laidOut, decoders); err != nil {
+			return err
+		}
+	}
 	if config.Peers != nil {
 		config.Report.Report(progress.Event{Stage: progress.Starting, Text: "waiting for the other machines to load"})
 		if _, err := config.Peers.Exchange(nil); err != nil {
@@ -115,6 +126,21 @@ func (r *ranks) fill(ctx context.Context, config Config, open func(device.Config
 		}
 	}
 	return group.Start(ctx)
+}
+
+// openSlots readies the loading of adapters. Only the first process reads them, and sends the others their values.
+func (r *ranks) openSlots(config Config, laidOut *layout.Model, decoders []*model.Decoder) (err error) {
+	if r.slots, err = loader.NewSlots(config.Plan.DType, decoders, r.group.Uploader); err != nil {
+		return err
+	}
+	adapters := loader.AdapterConfig{
+		Manifest: config.Manifest, Model: laidOut, Slots: r.slots, StallTimeout: cmp.Or(config.Options.LoadStallTimeout, options.DefaultTimeout),
+	}
+	if r.followers != nil {
+		adapters.Forward = func(band *loader.Band) error { return r.lead(order{Band: band}) }
+	}
+	r.adapters = loader.NewAdapters(adapters)
+	return nil
 }
 
 // drive runs work, which submits and collects, until it returns, ctx ends or a
@@ -146,12 +172,20 @@ func (r *ranks) drive(ctx context.Context, work func(context.Context) error) err
 func (r *ranks) close() error {
 	closing := spawn(func() error {
 		<-r.work.done
-		return r.group.Close()
+		r.loading.Wait()
+		return r.closeDevices()
 	})
 	if !closing.endsWithin(closeTimeout) {
 		return fmt.Errorf("the devices of %s didn't close within %v", r.name(), closeTimeout)
 	}
 	return closing.err
+}
+
+func (r *ranks) closeDevices() (err error) {
+	if r.slots != nil {
+		err = r.slots.Close()
+	}
+	return errors.Join(err, r.group.Close())
 }
 
 func (r *ranks) submit(batch *device.Batch) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf"
 )
 
 // Request asks for one continuation of one prompt, or for its pooled vector.
@@ -36,7 +37,10 @@ type Request struct {
 
 	CacheSalt string // Requests share cached prefixes only if they share this.
 
-	// Pool asks for the prompt's vector in place of tokens. Only Prompt, TokenTypes, Priority and CacheSalt then count.
+	// Adapter, if not nil, is an opened LoRA adapter. The engine loads it when it is needed, and knows it by its Fingerprint.
+	Adapter *hf.Adapter
+
+	// Pool asks for the prompt's vector in place of tokens. Only Prompt, TokenTypes, Priority, CacheSalt and Adapter then count.
 	Pool bool
 	// TokenTypes has one for each token of a pooled prompt, or is nil for zeros. A model with fewer than two types ignores it.
 	TokenTypes []int

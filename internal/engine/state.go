@@ -18,6 +18,8 @@ type requestState struct {
 	seed   uint64
 	stream *Stream
 
+	adapter *adapter // May be nil.
+
 	sample, score device.Output // What all its outputs of each kind have in common.
 	minTokens     int
 	earlyBias     []device.Bias

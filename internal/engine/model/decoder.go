@@ -12,7 +12,10 @@ import (
 )
 
 // Decoder is one rank's share of a model: a step's operations, in order, each bound to its weights and buffers.
-type Decoder struct{ stages []stage }
+type Decoder struct {
+	stages []stage
+	Slots  map[arch.Param]Slots // For each tensor that adapters can change.
+}
 
 // A stage issues a few of those operations.
 type stage func(device.Ops)
@@ -39,6 +42,12 @@ func New(m *layout.Model, shard layout.Shard, rank device.Rank) (*Decoder, []Par
 		return nil, nil, err
 	}
 	b := builder{handles: h, model: m, shard: shard}
+	if m.TiedHead {
+		b.matrices[arch.Param{Role: arch.Head}] = b.matrix(arch.Embedding, 0)
+	}
+	if b.Slots, err = b.adapt(m, shard, rank); err != nil {
+		return nil, nil, err
+	}
 	b.embed()
 	for i := range m.Layers {
 		b.layer(i)
@@ -123,9 +132,6 @@ func (b *builder) layer(i int) {
 func (b *builder) head(norm device.Norm) {
 	m, x, logits := b.model, b.residual(layout.PerOutput), b.buffers[b.model.Logits()]
 	head := b.projection(arch.Head, 0, norm)
-	if m.TiedHead {
-		head.Weight = b.matrix(arch.Embedding, 0)
-	}
 	if projected := b.buffers[m.Embedded(layout.PerOutput)]; projected != nil { // The final norm then comes before the projection out.
 		b.then(project(projected, x, b.projection(arch.ProjectOut, 0, head.Norm)))
 		x, head.Norm = projected, device.Norm{}

@@ -3,6 +3,7 @@ package sched
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"strconv"
 
 	"github.com/hotseat/hotseat/internal/layout"
 )
@@ -12,12 +13,12 @@ import (
 type digest [sha256.Size]byte
 
 // root gives the digest that a sequence's first block follows.
-func root(salt string, longRotary bool) digest {
+func root(salt, adapter string, longRotary bool) digest {
 	kind := "short:"
 	if longRotary {
 		kind = "long:"
 	}
-	return sha256.Sum256([]byte(kind + salt))
+	return sha256.Sum256([]byte(kind + strconv.Quote(adapter) + salt))
 }
 
 // extend gives the digest of the block of tokens that follows d. The block need not be full.

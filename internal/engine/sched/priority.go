@@ -22,7 +22,7 @@ func (s *Scheduler) makeWay() {
 		return
 	}
 	q := s.waiting.Front().Value.(*Seq)
-	if q.Priority >= s.running[len(s.running)-1].Priority || q.pending > 0 {
+	if q.Priority >= s.running[len(s.running)-1].Priority || q.pending > 0 || !s.makeWayForAdapter(q) {
 		return
 	}
 	staying := s.mostBeside(q)

@@ -29,6 +29,7 @@ type Config struct {
 	MaxSeqs    int
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.
+	Adapters   int // Slots for LoRA adapters.
 
 	// MixedPrefill, if not 0, is the most prompt tokens in a step in which a sequence decodes.
 	MixedPrefill int
@@ -66,6 +67,7 @@ type Stats struct {
 	Snapshots          int // States that the prefix cache holds.
 
 	Preemptions               int64
+	AdapterLoads              int64
 	PrefixQueries, PrefixHits int64 // Prompt tokens looked for in the cache, and found.
 }
 
@@ -79,6 +81,8 @@ type Scheduler struct {
 	waiting queue
 	future  forecast
 	totals  Stats
+
+	adapters adapterPool
 
 	mostSeqs int // How many can run at the cache's present size.
 
@@ -99,6 +103,7 @@ func New(config Config) *Scheduler {
 	if config.States > 0 {
 		s.states = newCache(config.States, 0)
 	}
+	s.adapters = adapterPool{slots: make([]*adapter, config.Adapters), byName: map[string]*adapter{}}
 	s.future = forecast{period: config.Headroom, maxChunk: config.MaxTokens, caches: s.caches, groups: make([]demand, len(s.caches))}
 	for slot := config.MaxSeqs - 1; slot >= 0; slot-- {
 		s.slots = append(s.slots, slot)
@@ -114,6 +119,7 @@ func (s *Scheduler) Add(request ...*Seq) {
 	for _, q := range request {
 		q.prompt = len(q.Tokens)
 		q.long = s.isLong(q)
+		s.adapters.add(q)
 	}
 	s.waiting.add(request, max(s.config.MaxSeqs/4, 1))
 }
@@ -133,6 +139,7 @@ func (s *Scheduler) End(q *Seq) {
 		s.vacate(q)
 		s.future.learn(q)
 	}
+	s.adapters.end(q)
 	q.state = ended
 }
 
@@ -153,7 +160,7 @@ func (s *Scheduler) Stats() Stats {
 
 // Plan chooses the next step, which is valid until the next call. Every step
 // but the latest must have been recorded. If that one has too, the new step is
-// empty only when no sequence is left, or the cache has been resized to nothing.
+// empty only when every sequence that is left waits for a Load, or the cache has been resized to nothing.
 func (s *Scheduler) Plan() []Chunk {
 	clear(s.step)
 	clear(s.filling)
@@ -229,12 +236,16 @@ func (s *Scheduler) admit() {
 		return
 	}
 	s.future.reset(s.running)
+	s.adapters.scan++
 	passed := 0
 	for next := s.waiting.Front(); next != nil && len(s.slots) > passed && s.tokens > 0 && s.outputs > 0; {
 		q := next.Value.(*Seq)
 		next = next.Next()
 		if q.pending > 0 {
 			return // Its latest token went with its slot, so wait for Record.
+		}
+		if !s.adapterAllows(q) {
+			continue
 		}
 		if s.states != nil && s.states.free == 0 {
 			return // The snapshots that this step reads and writes hold all the spare states.
@@ -262,6 +273,7 @@ func (s *Scheduler) admit() {
 func (s *Scheduler) start(q *Seq, found hit) (from int) {
 	s.waiting.remove(q)
 	s.addRunning(q)
+	s.adapters.start(q)
 	s.waiting.current = max(s.waiting.current, q.round)
 	last := len(s.slots) - 1
 	q.state, q.slot, s.slots = running, s.slots[last], s.slots[:last]
@@ -374,6 +386,7 @@ func (s *Scheduler) vacate(q *Seq) {
 		}
 	}
 	q.tables = nil
+	s.adapters.stop(q)
 	s.slots = append(s.slots, q.slot)
 }
 

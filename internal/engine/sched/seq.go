@@ -14,6 +14,9 @@ type Seq struct {
 	Score  bool   // Each token of the prompt but the first needs a score.
 	Salt   string // Sequences share blocks only if they share this.
 
+	// Adapter names one version of its LoRA adapter, or is empty. Sequences share blocks only if they share this too.
+	Adapter string
+
 	Priority int  // The lowest goes first.
 	Certain  bool // No token can end it before Limit.
 	Fresh    bool // Every position's output is needed, so it can't start from the prefix cache.
@@ -24,6 +27,9 @@ type Seq struct {
 	scored   int // Scores planned so far. They survive preemption.
 	cached   int // Tokens found in the cache when it first started.
 	restarts int
+
+	adapter *adapter // Nil if it has none.
+	arrived int      // By the adapters' clock.
 
 	// While it waits, these are its place in the queue.
 	round  int
@@ -98,7 +104,7 @@ func (q *Seq) digest(i int) digest {
 func (q *Seq) digestAt(position int) digest {
 	switch tail := position % layout.BlockSize; {
 	case position == 0:
-		return root(q.Salt, q.long)
+		return root(q.Salt, q.Adapter, q.long)
 	case tail == 0:
 		return q.digest(position/layout.BlockSize - 1)
 	default:
