@@ -41,7 +41,7 @@ func (x *adapterIndex) find(given *hf.Adapter) (*adapter, error) {
 	case given == nil:
 		return nil, nil
 	case x.loader == nil:
-		return nil, refuse("model", "the adapter %s can't be used, since its base was started without enable_lora", given.Name)
+		return nil, refuse("model", "the adapter %s can't be used, since its base was started without %s", given.Name, fault.Option("enable_lora"))
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()

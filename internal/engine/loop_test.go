@@ -93,14 +93,17 @@ type nowhere struct{}
 
 func (nowhere) Matrix(layout.Shape) (device.Matrix, error)                         { return 0, nil }
 func (nowhere) Buffer(layout.Extent, int, layout.Precision) (device.Buffer, error) { return 0, nil }
-func (nowhere) Cache(layout.Cache) (device.Cache, error)                           { return 0, nil }
-func (nowhere) Rotary(layout.Rotary) (device.Rotary, error)                        { return 0, nil }
-func (nowhere) States(layout.State) (device.States, error)                         { return nil, nil }
-func (nowhere) Allocated(device.Category) int64                                    { return 0 }
-func (nowhere) Stage() ([]byte, error)                                             { return make([]byte, device.StageBytes), nil }
-func (nowhere) Put(device.Matrix, int, int, device.Tile) error                     { return nil }
-func (nowhere) Flush() error                                                       { return nil }
-func (nowhere) Close() error                                                       { return nil }
+func (nowhere) Adapt(device.Matrix, layout.LoRA) (device.Adapted, error) {
+	return device.Adapted{}, nil
+}
+func (nowhere) Cache(layout.Cache) (device.Cache, error)       { return 0, nil }
+func (nowhere) Rotary(layout.Rotary) (device.Rotary, error)    { return 0, nil }
+func (nowhere) States(layout.State) (device.States, error)     { return nil, nil }
+func (nowhere) Allocated(device.Category) int64                { return 0 }
+func (nowhere) Stage() ([]byte, error)                         { return make([]byte, device.StageBytes), nil }
+func (nowhere) Put(device.Matrix, int, int, device.Tile) error { return nil }
+func (nowhere) Flush() error                                   { return nil }
+func (nowhere) Close() error                                   { return nil }
 
 // fakeConfig has the limits that an 8B model gets on an H100.
 func fakeConfig() Config {

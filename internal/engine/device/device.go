@@ -105,6 +105,9 @@ type Rank interface {
 	// Matrix allocates weights. A quantized one is only multiplied by, and holds its weights once the group has started.
 	Matrix(layout.Shape) (Matrix, error)
 
+	// Adapt allocates a matrix's slots for LoRA adapters, which count as weights and start as zeros.
+	Adapt(weight Matrix, l layout.LoRA) (Adapted, error)
+
 	// Buffer allocates activations.
 	Buffer(extent layout.Extent, cols int, precision layout.Precision) (Buffer, error)
 

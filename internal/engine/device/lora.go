@@ -2,13 +2,7 @@ package device
 
 import "github.com/hotseat/hotseat/internal/layout"
 
-// Adapting is a Rank that has slots for LoRA adapters.
-type Adapting interface {
-	// Adapt allocates the slots of a matrix, which count as weights and start as zeros.
-	Adapt(weight Matrix, l layout.LoRA) (Adapted, error)
-}
-
-// Adapted is a matrix with its slots.
+// Adapted is a matrix with its slots for LoRA adapters.
 type Adapted struct {
 	// Matrix stands for the weight as a Projection's, in Accumulate, as a Mixture's SharedIn or SharedOut or, if it is a Table,
 	// in Embed. Each row of the product then gains its sequence's adapter's term, before any activation, scale or sum over ranks.

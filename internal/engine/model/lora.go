@@ -1,8 +1,6 @@
 package model
 
 import (
-	"errors"
-
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -18,12 +16,8 @@ type Slots struct {
 func (h handles) adapt(m *layout.Model, shard layout.Shard, rank device.Rank) (map[arch.Param]Slots, error) {
 	slots := map[arch.Param]Slots{}
 	for _, matrix := range m.Adaptable() {
-		adapting, ok := rank.(device.Adapting)
-		if !ok {
-			return nil, errors.New("the device has no slots for LoRA adapters")
-		}
 		shape, leader := matrix.LoRA(shard, m.Slots), matrix.Tensors[0].Param
-		adapted, err := adapting.Adapt(h.matrices[leader], shape)
+		adapted, err := rank.Adapt(h.matrices[leader], shape)
 		if err != nil {
 			return nil, err
 		}

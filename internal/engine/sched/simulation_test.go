@@ -28,6 +28,9 @@ type simulation struct {
 	tokens  int // Computed in all.
 	largest int // The most chunks in a step.
 
+	inSlots []string // The adapter that each slot holds.
+	loading []pendingLoad
+
 	copied, tails int // How many sequences have started from a snapshot that they left in place, and from inside a block.
 }
 
@@ -40,7 +43,8 @@ func newSimulation(config Config) *simulation {
 	s := &simulation{
 		Scheduler: New(config), stop: -1,
 		latest: make([]int, config.MaxSeqs), held: make([]uint64, config.States),
-		scored: map[*Seq]int{}, over: map[*Seq]bool{},
+		inSlots: make([]string, config.Adapters),
+		scored:  map[*Seq]int{}, over: map[*Seq]bool{},
 	}
 	for _, c := range config.Caches {
 		s.kv = append(s.kv, make([][layout.BlockSize]uint64, c.Blocks))
@@ -54,16 +58,20 @@ func key(before uint64, token int) uint64 {
 }
 
 func firstKey(q *Seq, long bool) uint64 {
+	first := uint64(len(q.Salt) + len(q.Adapter)<<32)
 	if long {
-		return key(uint64(len(q.Salt)), 1000)
+		return key(first, 1000)
 	}
-	return uint64(len(q.Salt))
+	return first
 }
 
 // step reports whether there was anything to do.
 func (s *simulation) step() (bool, error) {
 	chunks := s.Plan()
 	if err := errors.Join(s.checkBudgets(chunks), s.checkStates(chunks)); err != nil {
+		return false, err
+	}
+	if err := s.loadAdapters(chunks); err != nil {
 		return false, err
 	}
 	var samples []sample
@@ -85,7 +93,7 @@ func (s *simulation) step() (bool, error) {
 			s.end(f.seq)
 		}
 	}
-	busy := len(chunks)+len(s.flying) > 0
+	busy := len(chunks)+len(s.flying)+len(s.loading) > 0
 	s.flying, s.steps, s.largest = samples, s.steps+min(len(chunks), 1), max(s.largest, len(chunks))
 	return busy, s.audit()
 }

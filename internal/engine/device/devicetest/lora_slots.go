@@ -72,11 +72,7 @@ func (l *adapterRig) adapt(base tensor, handles matrices, shape layout.LoRA, par
 			shape.PartRows[p] = l.plan.Shard(i).Values(part).Len
 			shape.Rows += shape.PartRows[p]
 		}
-		adapting, ok := rank.(device.Adapting)
-		if !ok {
-			l.t.Fatalf("%T has no slots for adapters", rank)
-		}
-		adapted, err := adapting.Adapt(handles[i], shape)
+		adapted, err := rank.Adapt(handles[i], shape)
 		l.must(err)
 		m.on = append(m.on, adapted)
 	}
