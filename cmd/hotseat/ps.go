@@ -66,15 +66,21 @@ func printHoldings(out io.Writer, holdings []ray.Holding) error {
 }
 
 func printLeases(out io.Writer, records []lease.Record) error {
-	t := newTable(out, "DEVICE", "BOOKED", "OF", "APP", "PID", "OWNER PID", "USER", "AGE", "CARD")
+	t := newTable(out, "DEVICE", "BOOKED", "OF", "APP", "PID", "OWNER PID", "USER", "AGE", "KV CACHE", "CARD")
 	for _, r := range records {
 		name := strconv.Itoa(r.UID)
 		if u, err := user.LookupId(name); err == nil {
 			name = u.Username
 		}
 		for _, b := range r.Devices {
+			cache := ""
+			if r.Parked {
+				cache = "parked"
+			} else if b.KVCache > 0 {
+				cache = bytesize.Format(b.KVCache)
+			}
 			t.row(b.Name, bytesize.Format(b.Bytes), bytesize.Format(b.Size), r.App, r.PID, r.OwnerPID, name,
-				time.Since(r.Since).Round(time.Second), b.Card)
+				time.Since(r.Since).Round(time.Second), cache, b.Card)
 		}
 	}
 	return t.Flush()

@@ -47,14 +47,26 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
+// cacheOf gives the size of an app's KV caches, or nothing if it has none.
+func cacheOf(app fleet.AppStatus) string {
+	var bytes int64
+	for _, replica := range app.Replicas {
+		bytes += replica.KVCacheBytes
+	}
+	if bytes == 0 {
+		return ""
+	}
+	return bytesize.Format(bytes)
+}
+
 func printStatus(out io.Writer, status fleet.Status) error {
-	apps := newTable(out, "APP", "MODEL", "STATE", "DEVICES", "ONGOING", "QUEUED", "REASON")
+	apps := newTable(out, "APP", "MODEL", "STATE", "DEVICES", "ONGOING", "QUEUED", "KV CACHE", "REASON")
 	for _, app := range status.Apps {
 		reason := app.Reason
 		if p := app.Progress; p != nil && p.Total > 0 {
 			reason = fmt.Sprintf("%s: %s of %s", p.Stage, bytesize.Format(p.Done), bytesize.Format(p.Total))
 		}
-		apps.row(app.Name, app.Model, app.State, strings.Join(placesOf(app), " "), app.Ongoing, app.Queued, firstLine(reason))
+		apps.row(app.Name, app.Model, app.State, strings.Join(placesOf(app), " "), app.Ongoing, app.Queued, cacheOf(app), firstLine(reason))
 	}
 	if err := apps.Flush(); err != nil {
 		return err

@@ -70,7 +70,10 @@ func (e *builtinEngine) manifest() *hf.Manifest { return e.files }
 func (e *builtinEngine) source() hf.Source      { return e.app.Options.Source(e.app.Model, e.app.Env) }
 
 func (e *builtinEngine) plan(opts options.Options, devices []plan.Device, limit int64) (plan.Plan, error) {
-	return plan.MakeWithin(&e.files.Config, opts, devices, limit)
+	if opts.OnRay() { // Ray's bookings can't be resized.
+		return plan.MakeWithin(&e.files.Config, opts, devices, limit)
+	}
+	return plan.MakeShared(&e.files.Config, opts, devices, limit)
 }
 
 func (e *builtinEngine) fetch(ctx context.Context, report progress.Func) (engine, error) {

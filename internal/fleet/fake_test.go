@@ -24,6 +24,7 @@ const (
 	surveyTime = 100 * time.Millisecond
 	startTime  = 900 * time.Millisecond
 	stopTime   = 200 * time.Millisecond
+	resizeTime = 5 * time.Millisecond
 	tokenTime  = 10 * time.Millisecond
 )
 
@@ -76,7 +77,7 @@ func (p *fakePool) list() (devices []plan.Device) {
 			d = plan.Device{Name: fmt.Sprint("cuda:", i), Kind: plan.CUDA, Usable: 2 << 30}
 		}
 		for _, r := range p.running {
-			if bytes := r.spec.Plan.Booked(d.Name); bytes > 0 {
+			if bytes := r.booked.Booked(d.Name); bytes > 0 {
 				d.Holders = append(d.Holders, plan.Holder{ID: r.spec.ID, App: r.spec.App, Bytes: bytes})
 			}
 		}
@@ -94,7 +95,7 @@ func (p *fakePool) Devices(ctx context.Context, _ options.Options, _ environ.Env
 }
 
 func (p *fakePool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (pool.Replica, error) {
-	r := &fakeReplica{pool: p, spec: spec, done: make(chan struct{})}
+	r := &fakeReplica{pool: p, spec: spec, booked: spec.Plan, done: make(chan struct{})}
 	r.life, r.kill = context.WithCancelCause(context.Background())
 	p.mu.Lock()
 	for _, d := range p.list() {
@@ -114,12 +115,13 @@ func (p *fakePool) Start(ctx context.Context, spec pool.Spec, report progress.Fu
 }
 
 type fakeReplica struct {
-	pool *fakePool
-	spec pool.Spec
-	life context.Context
-	kill context.CancelCauseFunc
-	done chan struct{}
-	once sync.Once
+	pool   *fakePool
+	spec   pool.Spec
+	booked plan.Plan // The pool's lock guards it.
+	life   context.Context
+	kill   context.CancelCauseFunc
+	done   chan struct{}
+	once   sync.Once
 }
 
 var errStopped = errors.New("the replica was stopped")
@@ -132,6 +134,22 @@ func (r *fakeReplica) end(cause error) {
 		r.pool.running = slices.DeleteFunc(r.pool.running, func(other *fakeReplica) bool { return other == r })
 		close(r.done)
 	})
+}
+
+func (r *fakeReplica) Resize(ctx context.Context, size int) error {
+	book := func(size int) {
+		r.pool.mu.Lock()
+		defer r.pool.mu.Unlock()
+		r.booked = r.booked.Resized(size)
+		for _, d := range r.pool.list() {
+			if d.Holders = append(d.Holders, plan.Holder{Bytes: -1}); d.Free() == 0 {
+				r.pool.t.Errorf("%s overbooks %s as it grows", r.spec.App, d.Name)
+			}
+		}
+	}
+	book(max(size, r.booked.Size))
+	defer book(size)
+	return sleep(ctx, resizeTime)
 }
 
 func (r *fakeReplica) Stop() {

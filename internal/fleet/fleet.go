@@ -143,6 +143,8 @@ func (f *Fleet) perform(a seating.Action) (announce func()) {
 		f.startCheck(e, a)
 	case seating.Start:
 		f.startReplica(e, a)
+	case seating.Resize:
+		f.startResize(a)
 	case seating.Drain:
 		f.running[a.Worker].drain()
 		return func() { f.log.Info("unloading", "app", a.App, "reason", a.Text) }

@@ -49,7 +49,7 @@ func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
 	app := AppStatus{
 		Name: report.Name, Model: v.app.Model, Replicas: []ReplicaStatus{},
 		MinReplicas: report.Spec.Min, MaxReplicas: report.Spec.Max, MaxModelLen: v.soloPlan.MaxModelLen, Queued: report.Queued,
-		Loads: report.Counts.Loads, Evictions: report.Counts.Evictions, Failures: report.Counts.Failures,
+		Loads: report.Counts.Loads, Evictions: report.Counts.Evictions, Parkings: report.Counts.Parkings, Failures: report.Counts.Failures,
 		LoadSeconds: e.loadTime.Seconds(), CloseSeconds: e.closeTime.Seconds(),
 	}
 	has := map[State]bool{Loading: report.Fetching}
@@ -66,8 +66,10 @@ func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
 		app.Reason = report.Err.Error()
 	}
 	switch {
-	case has[Ready]:
+	case slices.ContainsFunc(app.Replicas, func(r ReplicaStatus) bool { return r.State == Ready && !r.Parked }):
 		app.State = Ready
+	case has[Ready]:
+		app.State = Parked
 	case has[Loading]:
 		app.State, app.Reason = Loading, cmp.Or(app.Reason, "loading "+app.Model)
 	case report.Reason == "" && report.Err != nil:
@@ -86,12 +88,12 @@ func (f *Fleet) appStatus(report seating.AppReport) AppStatus {
 }
 
 func (f *Fleet) replicaStatus(r seating.ReplicaReport) ReplicaStatus {
-	status := ReplicaStatus{ID: f.state.HolderID(r.Worker), State: Draining, TensorParallelSize: len(r.Plan.Ranks), Ongoing: r.Ongoing}
+	status := ReplicaStatus{ID: f.state.HolderID(r.Worker), State: Draining, TensorParallelSize: len(r.Plan.Ranks), Ongoing: r.Ongoing, KVCacheBytes: kvBytes(r.Plan)}
 	switch r.Phase {
 	case seating.Starting:
 		status.State = Loading
 	case seating.Serving:
-		status.State = Ready
+		status.State, status.Parked = Ready, r.Parked
 	}
 	if replica := f.running[r.Worker].replica; replica != nil {
 		info := replica.Info()

@@ -3,10 +3,8 @@ package fleet
 import (
 	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 
-	"github.com/hotseat/hotseat/internal/anthropic"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -33,8 +31,7 @@ func (f *Fleet) firstSerial(app App) uint64 {
 // may have set one. Otherwise the body isn't parsed for the number of choices, and
 // the request takes as many numbers as any could need.
 func (t transport) numbered(request *http.Request) *http.Request {
-	samples := !slices.Contains([]string{"/tokenize", "/detokenize", anthropic.CountRoute}, request.URL.Path)
-	if request.Method != http.MethodPost || !samples || request.Header.Get(openai.SerialHeader) != "" {
+	if !runsModel(request) || request.Header.Get(openai.SerialHeader) != "" {
 		return request
 	}
 	var serial uint64

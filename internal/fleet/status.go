@@ -36,6 +36,7 @@ const (
 	Waiting  State = "waiting"  // The app is waiting for devices, and its reason says why.
 	Loading  State = "loading"  // The model is being downloaded or loaded.
 	Ready    State = "ready"    // At least one replica takes requests.
+	Parked   State = "parked"   // Its weights are on the devices and its KV cache is given up, until its next request.
 	Draining State = "draining" // The replica takes no new requests, and stops after its last.
 	Failed   State = "failed"   // The app's reason says why. A pinned app retries by itself, and any other on its next request.
 )
@@ -59,6 +60,7 @@ type AppStatus struct {
 	Progress     *progress.Event `json:"progress,omitempty"` // The latest event of a download or load that is under way.
 	Loads        int             `json:"loads"`              // Replicas that have become ready.
 	Evictions    int             `json:"evictions"`          // Replicas that have made room for another app.
+	Parkings     int             `json:"parkings"`           // Times that a replica has given up its KV cache.
 	Failures     int             `json:"failures"`           // Loads that failed, and replicas that died.
 	LoadSeconds  float64         `json:"load_seconds"`       // How long the last load took.
 	CloseSeconds float64         `json:"close_seconds"`      // How long the last stop took.
@@ -74,4 +76,6 @@ type ReplicaStatus struct {
 	Devices            []string `json:"devices"`
 	TensorParallelSize int      `json:"tensor_parallel_size"`
 	Ongoing            int      `json:"ongoing"`
+	KVCacheBytes       int64    `json:"kv_cache_bytes"` // Its KV cache now, over all of its ranks.
+	Parked             bool     `json:"parked"`         // It is Ready, but has given up its KV cache.
 }

@@ -37,7 +37,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		defer request.Body.Close() // Each try gets a body of its own from GetBody.
 	}
 	ctx := request.Context()
-	first, err := t.fleet.acquire(ctx, t.app, false)
+	first, err := t.fleet.acquire(ctx, t.app, runsModel(request), false)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 
-	second, errRetry := t.fleet.acquire(ctx, t.app, true)
+	second, errRetry := t.fleet.acquire(ctx, t.app, first.usesCache, true)
 	t.fleet.release(first) // An earlier release could let Drain return between the two tries.
 	if errRetry != nil {
 		return nil, fmt.Errorf("%w; and no other replica could take the request: %w", err, errRetry)
@@ -59,6 +59,12 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		t.fleet.release(second)
 	}
 	return response, err
+}
+
+// grant is one request's hold on a replica.
+type grant struct {
+	*worker
+	usesCache bool
 }
 
 // replayable gives a request whose GetBody is set, if it has a body.
@@ -78,7 +84,7 @@ func replayable(request *http.Request) (*http.Request, error) {
 }
 
 // send tries a request on a replica. If it succeeds, the response's body releases the replica.
-func (t transport) send(w *worker, request *http.Request) (response *http.Response, err error) {
+func (t transport) send(w grant, request *http.Request) (response *http.Response, err error) {
 	sockets := t.fleet.sockets
 	if err := sockets.take(request.Context()); err != nil {
 		return nil, err
@@ -121,9 +127,9 @@ func (w *worker) diesSoon(ctx context.Context) bool {
 
 // acquire waits for a replica, which the caller must release. A retry
 // has been accepted once already, so neither a full queue nor a Drain turns it away.
-func (f *Fleet) acquire(ctx context.Context, app string, retry bool) (*worker, error) {
+func (f *Fleet) acquire(ctx context.Context, app string, usesCache, retry bool) (grant, error) {
 	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+		return grant{}, context.Cause(ctx)
 	}
 	var ticket seating.ID
 	done := make(chan ticketResult, 1)
@@ -133,7 +139,11 @@ func (f *Fleet) acquire(ctx context.Context, app string, retry bool) (*worker, e
 			return
 		}
 		f.requests++
-		ticket = f.state.Enqueue(app, retry)
+		if usesCache {
+			ticket = f.state.Enqueue(app, retry)
+		} else {
+			ticket = f.state.EnqueueCacheless(app, retry)
+		}
 		f.tickets[ticket] = func(o ticketResult) {
 			if o.err != nil {
 				f.requestFinished()
@@ -143,7 +153,7 @@ func (f *Fleet) acquire(ctx context.Context, app string, retry bool) (*worker, e
 	})
 	select {
 	case o := <-done:
-		return o.worker, o.err
+		return grant{o.worker, usesCache}, o.err
 	case <-ctx.Done():
 	}
 
@@ -155,14 +165,18 @@ func (f *Fleet) acquire(ctx context.Context, app string, retry bool) (*worker, e
 		}
 	})
 	if o := <-done; o.err == nil {
-		f.release(o.worker)
+		f.release(grant{o.worker, usesCache})
 	}
-	return nil, context.Cause(ctx)
+	return grant{}, context.Cause(ctx)
 }
 
-func (f *Fleet) release(w *worker) {
+func (f *Fleet) release(g grant) {
 	f.update(func() {
-		f.state.RequestDone(w.id)
+		if g.usesCache {
+			f.state.RequestDone(g.id)
+		} else {
+			f.state.CachelessDone(g.id)
+		}
 		f.requestFinished()
 	})
 }

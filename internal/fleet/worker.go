@@ -13,9 +13,10 @@ import (
 
 // worker is a goroutine that the state machine can stop. It runs a fetch, a check, or a replica from its start to its exit.
 type worker struct {
-	id   seating.ID
-	ctx  context.Context
-	stop context.CancelFunc
+	id    seating.ID
+	entry *entry
+	ctx   context.Context
+	stop  context.CancelFunc
 
 	// Only a replica's worker has the remaining fields.
 	draining context.Context // Done once the replica is being drained.
@@ -28,7 +29,7 @@ type worker struct {
 type comparableReplica struct{ pool.Replica }
 
 func (f *Fleet) newWorker(e *entry, id seating.ID) *worker {
-	w := &worker{id: id}
+	w := &worker{id: id, entry: e}
 	w.ctx, w.stop = context.WithCancel(e.ctx)
 	f.running[id] = w
 	return w
@@ -88,6 +89,7 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 	spec := pool.Spec{
 		ID: f.state.HolderID(w.id), App: a.App, Model: v.app.Model, Names: v.app.Names,
 		Engine: v.engine.kind(), Manifest: v.engine.manifest(), Options: v.options(), Env: v.app.Env, Plan: a.Plan,
+		Demand: func(size int) { f.update(func() { f.state.Demanded(w.id, size) }) },
 	}
 	f.spawn(e, func() {
 		defer close(w.ended)

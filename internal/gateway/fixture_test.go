@@ -191,6 +191,8 @@ func (r *fakeReplica) Info() pool.Info       { return r.info }
 func (r *fakeReplica) Done() <-chan struct{} { return r.done }
 func (r *fakeReplica) Err() error            { return nil }
 
+func (r *fakeReplica) Resize(context.Context, int) error { return nil }
+
 func (r *fakeReplica) Stop() {
 	r.server.Close()
 	<-r.done

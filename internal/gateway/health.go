@@ -38,7 +38,7 @@ func (g *Gateway) health(w http.ResponseWriter, prefix string) {
 		var reasons []string
 		for _, app := range g.config.Fleet.Status().Apps {
 			counts := app.MinReplicas > 0 || prefix != "" && app.State == fleet.Failed
-			if counts && app.State != fleet.Ready && group.named(app.Name) != nil {
+			if counts && app.State != fleet.Ready && app.State != fleet.Parked && group.named(app.Name) != nil {
 				reply.Apps = append(reply.Apps, unreadyApp{app.Name, app.State, app.Reason, app.Progress})
 				reasons = append(reasons, describe(app))
 			}

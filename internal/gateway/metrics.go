@@ -54,20 +54,22 @@ func collect(status fleet.Status, out chan<- prometheus.Metric) {
 	}
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	for _, app := range status.Apps {
-		ready := 0
+		ready, cache := 0, int64(0)
 		for _, replica := range app.Replicas {
-			if replica.State == fleet.Ready {
+			if cache += replica.KVCacheBytes; replica.State == fleet.Ready {
 				ready++
 			}
 		}
 		of := prometheus.Labels{"app": app.Name}
 		emit(gauge, "replicas", "Replicas that take requests.", float64(ready), of)
+		emit(gauge, "kv_cache_bytes", "The present size of its replicas' KV caches.", float64(cache), of)
 		emit(gauge, "requests_ongoing", "Requests that replicas are answering.", float64(app.Ongoing), of)
 		emit(gauge, "requests_queued", "Requests that wait for a replica.", float64(app.Queued), of)
 		emit(gauge, "load_seconds", "How long the last load took.", app.LoadSeconds, of)
 		emit(gauge, "close_seconds", "How long the last replica took to stop and free its devices.", app.CloseSeconds, of)
 		emit(counter, "loads_total", "Replicas that have become ready.", float64(app.Loads), of)
 		emit(counter, "evictions_total", "Replicas that have made room for another app.", float64(app.Evictions), of)
+		emit(counter, "parkings_total", "Times that a replica has given up its KV cache.", float64(app.Parkings), of)
 		emit(counter, "failures_total", "Loads that failed, and replicas that died.", float64(app.Failures), of)
 	}
 	for _, device := range status.Devices {

@@ -62,8 +62,17 @@ func (s cacheSize) String() string {
 	return strings.TrimPrefix(s.Caches.String()+" and "+states, " and ")
 }
 
-// Cache says how many tokens and states the KV cache holds.
-func (p Plan) Cache() string { return p.cacheSize().String() }
+// Cache says how many tokens and states the KV cache holds, at its present size.
+func (p Plan) Cache() string {
+	size := p.cacheSize()
+	if len(p.Sizes) > 0 {
+		size = cacheSize{slices.Clone(p.Caches), p.Sizes[p.Size].States}
+		for group, blocks := range p.Sizes[p.Size].Blocks {
+			size.Caches[group].Blocks = blocks
+		}
+	}
+	return size.String()
+}
 
 // CachesLess reports whether p has fewer blocks or fewer states than another plan of the same model.
 func (p Plan) CachesLess(other Plan) bool {

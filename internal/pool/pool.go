@@ -37,6 +37,9 @@ type Spec struct {
 	Options  options.Options
 	Env      environ.Env
 	Plan     plan.Plan
+
+	// Demand is told the least of the plan's Sizes that holds the replica's requests, as that changes. It must not block.
+	Demand func(size int)
 }
 
 // Order gives what the replica's process is told of its model. The Hub token is left out:
@@ -55,6 +58,10 @@ type Replica interface {
 
 	// Info says where the replica really runs.
 	Info() Info
+
+	// Resize gives the KV cache another of its plan's Sizes, and changes the booking to match. After an
+	// error the cache has the size that it had, or the replica has ended. Calls must not overlap.
+	Resize(ctx context.Context, size int) error
 
 	// Done is closed when the replica has ended, for any reason, and its devices are free.
 	Done() <-chan struct{}

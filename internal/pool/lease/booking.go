@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -34,17 +33,13 @@ func (l *Lease) Rebook(ctx context.Context, record Record, p plan.Plan) error {
 		if record.PID = former.PID; record.ID == former.ID {
 			record.Since = former.Since
 		}
-		line, err := json.Marshal(record)
-		if err != nil {
-			return err
-		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.released {
 			return ErrReleased
 		}
-		l.record = record
-		l.append(append(line, '\n'))
+		l.setRecord(record)
+		l.rewrite()
 		return nil
 	})
 }
@@ -113,12 +108,12 @@ func (f Folder) tryBook(ctx context.Context, former *Record, record Record, p pl
 	if others = f.withRemoved(others); former != nil {
 		others = slices.DeleteFunc(others, former.sameLease)
 	}
+	record.describe(p)
 	devices := p.Devices()
 	for i, d := range devices {
 		foreign := d.Unbooked() - d.Free() // The plan's survey saw this much in use without a booking.
 		devices[i].Holders = Holders(d, others, 0)
 		b := bookingOf(p, d)
-		record.Devices = append(record.Devices, b)
 		spares = append(spares, sparesInTheWay(devices[i], max(b.Bytes, b.Planned+foreign), others)...)
 	}
 	switch {

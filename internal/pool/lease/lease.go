@@ -28,6 +28,7 @@ type Lease struct {
 	released bool
 	noticed  bool // Whether wanted is closed.
 	contents []byte
+	outdated bool     // The file has older contents.
 	file     *os.File // The file that was last written to the folder.
 }
 
@@ -56,16 +57,9 @@ func (l *Lease) SetPID(pid int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.record.PID = pid
-	l.append(fmt.Appendf(nil, "{\"pid\": %d}\n", pid))
-}
-
-// append adds a line, whose fields replace the earlier ones. It needs mu held.
-func (l *Lease) append(line []byte) {
+	line := fmt.Appendf(nil, "{\"pid\": %d}\n", pid)
+	l.writeAt(line, len(l.contents))
 	l.contents = append(l.contents, line...)
-	_, _ = l.file.Write(line) // A file that is left short is written again.
-	if l.file != l.inherited {
-		_, _ = l.inherited.Write(line) // Others may still find this one, through the replica.
-	}
 }
 
 // Release ends the lease for everyone who has its file.
@@ -113,7 +107,7 @@ func (l *Lease) intact() bool {
 	defer l.mu.Unlock()
 	found, errFound := os.Lstat(l.file.Name())
 	held, errHeld := l.file.Stat()
-	return errFound == nil && errHeld == nil && os.SameFile(found, held) && found.Size() == int64(len(l.contents))
+	return !l.outdated && errFound == nil && errHeld == nil && os.SameFile(found, held) && found.Size() == int64(len(l.contents))
 }
 
 // restore writes the file again under the same name, which is the one that the replica
@@ -133,6 +127,8 @@ func (l *Lease) restore(ctx context.Context) error {
 	file, err := l.folder.write(l.file.Name(), l.contents)
 	if err == nil {
 		l.replaceFile(file)
+		l.outdated = false
+		l.rewrite()
 	}
 	return err
 }

@@ -25,6 +25,8 @@ type Record struct {
 
 	// Spare marks a process that has no model yet, and yields to any that needs its bytes. Older versions count it as a model.
 	Spare bool `json:"spare"`
+	// Parked marks a model that has given up its KV cache.
+	Parked bool `json:"parked"`
 }
 
 // Booking is a number of bytes on one device.
@@ -37,13 +39,23 @@ type Booking struct {
 
 	// Planned is how many of the bytes the model will use, which is fewer if it books a share. Older versions leave it out.
 	Planned int64 `json:"planned,omitempty"`
+	// KVCache is how many of those are its KV cache now. Older versions leave it out.
+	KVCache int64 `json:"kv_cache,omitempty"`
+}
+
+// describe sets what a record says of a plan.
+func (r *Record) describe(p plan.Plan) {
+	r.Devices, r.Parked = nil, len(p.Sizes) > 0 && p.Size == plan.Parked
+	for _, d := range p.Devices() {
+		r.Devices = append(r.Devices, bookingOf(p, d))
+	}
 }
 
 func bookingOf(p plan.Plan, d plan.Device) Booking {
 	b := Booking{Name: d.Name, Card: d.Card, Slice: d.Slice.Index, Size: d.Usable, Bytes: p.Booked(d.Name)}
 	for _, rank := range p.Ranks {
 		if rank.Device.Name == d.Name {
-			b.Planned += rank.Used()
+			b.Planned, b.KVCache = b.Planned+rank.Used(), b.KVCache+rank.KV
 		}
 	}
 	return b
@@ -59,7 +71,7 @@ func decode(file io.Reader) (r Record, ok bool) {
 	for i := range r.Devices {
 		b := &r.Devices[i]
 		b.Name, b.Card = printable(b.Name), printable(b.Card)
-		b.Planned = max(0, min(b.Planned, b.Bytes))
+		b.Planned, b.KVCache = max(0, min(b.Planned, b.Bytes)), max(0, min(b.KVCache, b.Bytes))
 		ok = ok && b.Bytes >= 0 && b.Bytes <= b.Size && b.Size < 1<<50
 	}
 	return r, ok && len(r.Devices) > 0

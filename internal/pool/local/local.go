@@ -48,7 +48,7 @@ func (*Pool) Start(ctx context.Context, spec pool.Spec, report progress.Func) (p
 	if err != nil {
 		return nil, err
 	}
-	return awaitReady(ctx, process)
+	return awaitReady(ctx, process, held, spec)
 }
 
 func recordOf(spec pool.Spec) lease.Record {
@@ -70,6 +70,7 @@ func childConfig(spec pool.Spec, held *lease.Lease, report progress.Func) child.
 		Env:          spec.Env.With(visibleDevices + "=" + strings.Join(cardsOf(spec.Plan), ",")),
 		Model:        spec.Order(),
 		Report:       report,
+		Demand:       spec.Demand,
 		StartTimeout: cmp.Or(spec.Options.LoadStallTimeout, options.DefaultTimeout) + stallGrace,
 		RunTimeout:   cmp.Or(spec.Options.StepTimeout, options.DefaultTimeout),
 		Lease:        held.File(),
@@ -89,20 +90,24 @@ func spawn(config child.Config, held *lease.Lease) (*child.Process, error) {
 	return process, nil
 }
 
-func awaitReady(ctx context.Context, process *child.Process) (pool.Replica, error) {
+func awaitReady(ctx context.Context, process *child.Process, held *lease.Lease, spec pool.Spec) (pool.Replica, error) {
 	ready, err := process.Ready(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return replica{process, pool.Info{PID: process.PID(), Devices: ready.Devices, Kernels: ready.Kernels}}, nil
+	info := pool.Info{PID: process.PID(), Devices: ready.Devices, Kernels: ready.Kernels}
+	return &replica{Process: process, info: info, held: held, spec: spec, size: spec.Plan.Size}, nil
 }
 
 type replica struct {
 	*child.Process
 	info pool.Info
+	held *lease.Lease
+	spec pool.Spec
+	size int // That of its KV cache now.
 }
 
-func (r replica) Info() pool.Info { return r.info }
+func (r *replica) Info() pool.Info { return r.info }
 
 // rankDevices says where each rank is, such as "rank 0 on cuda:1, rank 1 on cuda:0".
 func rankDevices(p plan.Plan) string {

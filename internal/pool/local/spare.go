@@ -76,7 +76,7 @@ func (s *spare) Assign(ctx context.Context, spec pool.Spec, report progress.Func
 	}
 	announce(spec.Plan, report)
 	s.Process.Assign(config)
-	replica, err := awaitReady(ctx, s.Process)
+	replica, err := awaitReady(ctx, s.Process, s.held, spec)
 	if errors.Is(err, child.ErrSpareLost) {
 		err = pool.ErrNoSpare
 	}

@@ -5,6 +5,7 @@ package remote
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -79,6 +80,9 @@ type replica struct {
 }
 
 func (r replica) Info() pool.Info { return r.info }
+
+// Resize refuses, since a cluster's bookings are fixed. No plan for one has Sizes.
+func (replica) Resize(context.Context, int) error { return errors.ErrUnsupported }
 
 func connect(ctx context.Context, launch Launch) (lifelines []net.Conn, err error) {
 	for _, member := range launch.Members {

@@ -29,6 +29,7 @@ function reason({ name, state, reason, progress, load_seconds }) {
   if (progress?.total) return `${progress.stage} ${bytes(progress.done ?? 0)} of ${bytes(progress.total)}`;
   if (pending.has(`reload ${name}`)) return "reloading its files…";
   if (state === "ready" && !reason) return `loaded in ${load_seconds.toFixed(2)} s`;
+  if (state === "parked" && !reason) return "takes its KV cache back on its next request";
   return reason || (state === "unloaded" ? "loads on its next request" : "");
 }
 
@@ -36,6 +37,7 @@ function drawApp(row, app) {
   const stats = samples.at(-1)?.stats.get(app.name);
   const ifRunning = (figure) => (stats ? figure().toLocaleString("en") : "–");
   const failure = failures.get(app.name)?.message ?? "";
+  const cacheBytes = sum(app.replicas, "kv_cache_bytes");
   fill(row, {
     name: app.name,
     model: app.model === app.name ? "" : app.model,
@@ -46,7 +48,8 @@ function drawApp(row, app) {
     devices: app.replicas.flatMap((replica) => replica.devices).join(" "),
     ongoing: app.ongoing,
     queued: app.queued,
-    cache: ifRunning(() => `${Math.round((100 * sum(stats, "used_blocks")) / (sum(stats, "blocks") || 1))}%`),
+    cache: app.state === "parked" ? "–" : ifRunning(() => `${Math.round((100 * sum(stats, "used_blocks")) / (sum(stats, "blocks") || 1))}%`),
+    "cache-size": cacheBytes ? bytes(cacheBytes) : "",
     "prompt-rate": ifRunning(() => rate(app.name, "prompt_tokens")),
     "output-rate": ifRunning(() => rate(app.name, "generated_tokens")),
   });
@@ -82,7 +85,7 @@ export function drawApps(latest, stats) {
   for (const [name, failure] of failures) {
     const app = apps.find((app) => app.name === name);
     failure.loads ??= app?.loads;
-    if (!app || app.loads > failure.loads || (failure.action === "load" && app.state === "ready")) failures.delete(name);
+    if (!app || app.loads > failure.loads || (failure.action === "load" && ["ready", "parked"].includes(app.state))) failures.delete(name);
   }
   redraw();
 }

@@ -15,8 +15,9 @@ function draw({ devices, apps }, stats) {
   drawDevices(devices);
   drawPrompt(apps);
   const ready = apps.filter((app) => app.state === "ready").length;
+  const parked = apps.filter((app) => app.state === "parked").length;
   const held = devices.filter((device) => device.holders.some((holder) => holder.pid || !holder.foreign)).length;
-  setText(byId("summary"), `${ready} of ${count(apps.length, "app")} ready · ${held} of ${count(devices.length, "device")} in use`);
+  setText(byId("summary"), `${ready} of ${count(apps.length, "app")} ready${parked ? `, ${parked} parked` : ""} · ${held} of ${count(devices.length, "device")} in use`);
   main.hidden = false;
 }
 
