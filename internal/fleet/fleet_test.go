@@ -80,37 +80,22 @@ func TestASwapAddsNoDelay(t *testing.T) {
 	})
 }
 
-func TestAppsThatStateNoShareDivideTheMemory(t *testing.T) {
-	bubble(t, func(t *testing.T, model string) {
-		for _, minReplicas := range []int{0, 1} {
-			f, p := newFleet(t, Config{}, 1)
-			var apps []App
-			for _, name := range []string{"a", "b", "c"} {
-				apps = append(apps, App{Name: name, Model: model, MinReplicas: minReplicas})
-			}
-			must(t, f.Apply(t.Context(), apps))
-			for _, app := range apps {
-				must(t, f.Load(t.Context(), app.Name))
-			}
-			running := p.replicas()
-			for _, r := range running {
-				if booked := r.spec.Plan.Booked("cpu:0"); len(running) != 3 || booked < 20<<20 {
-					t.Errorf("with min_replicas %d, %s has %d bytes among %d replicas; want a third of 64 MiB", minReplicas, r.spec.App, booked, len(running))
-				}
-			}
-		}
-	})
-}
-
-func TestALibraryEvictsBeforeItSettlesForLess(t *testing.T) {
+func TestPinnedAppsThatStateNoShareStartWithEqualParts(t *testing.T) {
 	bubble(t, func(t *testing.T, model string) {
 		f, p := newFleet(t, Config{}, 1)
-		must(t, f.Put(t.Context(), App{Name: "a", Model: model, Options: options.Options{GPUMemoryUtilization: 0.5}}))
-		must(t, f.Load(t.Context(), "a"))
-		must(t, f.Put(t.Context(), App{Name: "b", Model: model}))
-		must(t, f.Load(t.Context(), "b"))
-		if running := p.replicas(); len(running) != 1 || running[0].spec.Plan.Cramped {
-			t.Errorf("%d replicas run; want only b, with its whole KV cache", len(running))
+		var apps []App
+		for _, name := range []string{"a", "b", "c"} {
+			apps = append(apps, App{Name: name, Model: model, MinReplicas: 1})
+		}
+		must(t, f.Apply(t.Context(), apps))
+		for _, app := range apps {
+			must(t, f.Load(t.Context(), app.Name))
+		}
+		running := p.replicas()
+		for _, r := range running {
+			if booked := r.spec.Plan.Booked("cpu:0"); len(running) != 3 || booked < 19<<20 {
+				t.Errorf("%s has %d bytes among %d replicas; want a third of 64 MiB, less a step of its cache", r.spec.App, booked, len(running))
+			}
 		}
 	})
 }

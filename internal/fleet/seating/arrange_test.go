@@ -38,7 +38,7 @@ func TestArrangingTakesLinearWork(t *testing.T) {
 			specs := make([]AppSpec, apps)
 			for i := range specs {
 				least, pinned := app(i)
-				specs[i] = AppSpec{fmt.Sprint(i), Spec{Model: &countedToy{toy{1, least, size}, &work}, Initial: 1, Max: 1}}
+				specs[i] = AppSpec{fmt.Sprint(i), Spec{Model: &countedToy{toy{ranks: 1, least: least, most: size}, &work}, Initial: 1, Max: 1}}
 				if pinned {
 					specs[i].Spec.Min = 1
 				}

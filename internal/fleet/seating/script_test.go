@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/cockroachdb/datadriven"
+
+	"github.com/hotseat/hotseat/internal/plan"
 )
 
 // TestScripts runs testdata. Each case is a new fleet on devices of 100 bytes,
@@ -28,9 +30,11 @@ import (
 //	stranger DEVICE BYTES     another program's booking changes
 //	devices N                 devices appear or vanish
 //	fetched APP               the download of an app with slow=1 ends
+//	tokenize APP...           requests that need no cache arrive; tokenized REPLICA ends one
+//	demand REPLICA BYTES      a replica of an app with weights=N says how much cache its requests need
 //	sleep DURATION
 //
-// Surveys, stops and other downloads take no time. Surveys are shown if the case says surveys.
+// Surveys, stops, resizes and other downloads take no time. Surveys are shown if the case says surveys.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
@@ -133,6 +137,11 @@ func (s *script) run(command string, words []string) {
 		bytes, _ := strconv.ParseInt(words[1], 10, 64)
 		b := foreignBooking(i, bytes)
 		s.machine.leases[b.id] = b
+	case "demand":
+		bytes, _ := strconv.ParseInt(words[1], 10, 64)
+		r := s.state.replica(s.id(words[0]))
+		size := slices.IndexFunc(r.plan.Sizes, func(size plan.CacheSize) bool { return size.Bytes[0] >= bytes })
+		s.state.Demanded(r.id, size)
 	case "devices":
 		s.machine.devices, _ = strconv.Atoi(words[0])
 	case "sleep":
@@ -152,6 +161,10 @@ func (s *script) runOn(command, name string) {
 	switch command {
 	case "request":
 		s.number(s.state.Enqueue(name, false), strings.ToLower(name))
+	case "tokenize":
+		s.number(s.state.EnqueueCacheless(name, false), strings.ToLower(name))
+	case "tokenized":
+		s.state.CachelessDone(s.id(name))
 	case "put":
 		app := s.config[slices.IndexFunc(s.config, func(p AppSpec) bool { return p.Name == name })]
 		s.state.Set(name, app.Spec)
@@ -181,7 +194,7 @@ func (s *script) runOn(command, name string) {
 func (s *script) define(name string, args keyValues) {
 	least, minimum := int64(args.int("needs", 60)), args.int("min", 0)
 	app := AppSpec{name, Spec{
-		Model: &toy{ranks: args.int("ranks", 1), least: least, most: int64(args.int("uses", int(least)))},
+		Model: &toy{ranks: args.int("ranks", 1), least: least, most: int64(args.int("uses", int(least))), weights: int64(args.int("weights", 0))},
 		Min:   minimum, Initial: max(1, minimum), Max: args.int("max", max(1, minimum)),
 		MaxOngoing: args.int("ongoing", 0), MaxQueued: args.int("queued", 0), TargetOngoing: 2,
 		LookBack: args.duration("lookback"), UpscaleDelay: args.duration("up"), DownscaleDelay: args.duration("down"), IdleDelay: args.duration("idle"), Wait: args.duration("wait"),
@@ -254,11 +267,21 @@ func (s *script) perform(a Action) {
 		for _, r := range a.Plan.Ranks {
 			placements = append(placements, r.Device.Name)
 		}
-		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Caches.Blocks(), strings.Join(placements, ","))
+		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Ranks[0].Booked, strings.Join(placements, ","))
 		if err := s.machine.take(booking{id: s.state.HolderID(a.Worker), app: a.App, plan: a.Plan}); err != nil {
 			s.say("%s finds its devices taken", s.names[a.Worker])
 			s.state.Exited(a.Worker, err)
 		}
+	case Resize:
+		err := s.machine.rebook(s.state.HolderID(a.Worker), a.Plan)
+		if err != nil {
+			s.say("%s finds no room for a cache of %d", s.names[a.Worker], a.Plan.Ranks[0].KV)
+		} else if a.Plan.Size == plan.Parked {
+			s.say("park %s", s.names[a.Worker])
+		} else {
+			s.say("%s gets a cache of %d", s.names[a.Worker], a.Plan.Ranks[0].KV)
+		}
+		s.state.Resized(a.Worker, err)
 	case Drain:
 		s.say("drain %s: %s", s.names[a.Worker], a.Text)
 	case Stop:

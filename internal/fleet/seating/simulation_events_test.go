@@ -14,6 +14,8 @@ func (w *world) randomEvent() {
 		app = w.config[w.IntN(len(w.config))].Name
 	}
 	switch n := w.IntN(100); {
+	case n < 5:
+		w.tickets[w.state.EnqueueCacheless(app, false)] = ticket{kind: "request", app: app, at: w.now, then: func() {}, cacheless: true}
 	case n < 50:
 		for range 1 + w.IntN(2)*w.IntN(6) {
 			w.request(app, func() {})
@@ -72,6 +74,9 @@ func (w *world) reconfigure() {
 		default:
 			least := 10 + w.Int64N(60)
 			model := &toy{ranks: 1 + w.IntN(2)*w.IntN(max(1, w.machine.devices)), least: least, most: least + w.Int64N(2)*w.Int64N(90-least)}
+			if w.IntN(2) < w.sharing {
+				model.weights = 1 + w.Int64N(least-1)
+			}
 			specs = append(specs, AppSpec{name, w.randomSpec(model)})
 		}
 	}

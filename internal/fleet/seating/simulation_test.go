@@ -22,12 +22,14 @@ var (
 
 // TestSimulation runs random histories of requests, crashes, slow and failed
 // loads, other programs, vanishing devices, resizes, reloads and config changes.
+// In two of three, some or all of the models share their caches.
 func TestSimulation(t *testing.T) {
 	totals := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		w := newWorld(t, seed, totals)
 		w.state = New(Config{Owner: "us", MinStay: w.maybe(5 * time.Second), MaxWait: w.maybe(30 * time.Second)})
 		w.machine, w.faulty = newMachine(1+w.IntN(4)), true
+		w.sharing = seed % 3
 		w.after(0, w.reconfigure)
 		for range 60 {
 			w.after(w.upTo(time.Minute), w.randomEvent)
@@ -37,7 +39,7 @@ func TestSimulation(t *testing.T) {
 		w.checkSettled()
 	}
 	t.Log(totals)
-	for _, kind := range []string{"served", "refused", "evictions", "crashes", "races", "resized", "reloaded", "applied"} {
+	for _, kind := range []string{"served", "refused", "evictions", "crashes", "races", "resized", "reloaded", "applied", "parkings", "wakes", "failed resizes"} {
 		if totals[kind] < *histories/20 {
 			t.Errorf("only %d %s in %d histories: the simulation has stopped reaching them", totals[kind], kind, *histories)
 		}
@@ -46,21 +48,21 @@ func TestSimulation(t *testing.T) {
 
 // TestMaxWait has 32 clients pick at random among six models with room for
 // two. Two more never let A or B go idle, and the stay is an hour, so only
-// MaxWait can get every request its turn.
+// MaxWait can get every request its turn. In some runs more models' weights fit, and they take turns at the cache too.
 func TestMaxWait(t *testing.T) {
 	const maxWait = 30 * time.Second
 	var longest time.Duration
 	totals := map[string]int{}
-	for seed := *firstSeed; seed < *firstSeed+max(1, *histories/1000); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+max(2, *histories/1000); seed++ {
 		w := newWorld(t, seed, totals)
 		w.state, w.machine = New(Config{Owner: "us", MinStay: time.Hour, MaxWait: maxWait}), newMachine(1+seed%2)
 		var specs []AppSpec
 		for _, name := range appNames {
-			model := &toy{ranks: 1, least: int64(40 + seed%2*20), most: 90}
+			model := &toy{ranks: 1, least: int64(40 + seed%2*20), most: 90, weights: []int64{0, 12, 25}[seed%3]}
 			specs = append(specs, AppSpec{name, Spec{Model: model, Initial: 1, Max: 1, TargetOngoing: 2}})
 		}
 		w.after(0, func() { w.apply(specs) })
-		left := 5000
+		left := 2500
 		var client func(apps []string)
 		client = func(apps []string) {
 			if left--; left >= 0 {
@@ -92,6 +94,7 @@ type world struct {
 	state   *State
 	machine *machine
 	faulty  bool
+	sharing int // Of two new models, so many have caches that can be resized.
 
 	now     time.Time
 	wake    time.Time
@@ -119,12 +122,14 @@ type ticket struct {
 	kind, app string
 	at        time.Time
 	then      func()
+	cacheless bool
 }
 
 type process struct {
 	booking
-	ready, closed bool
-	ongoing       int
+	ready, closed   bool
+	ongoing, users  int // All of its requests, and those that need its cache.
+	awake, resizing bool
 }
 
 func newWorld(t *testing.T, seed int, totals map[string]int) *world {
@@ -140,7 +145,7 @@ func (w *world) require(ok bool, format string, args ...any) {
 	}
 	var story strings.Builder
 	for _, a := range w.history[max(0, len(w.history)-60):] {
-		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "worker", a.Worker, a.Text, a.Err)
+		fmt.Fprintln(&story, a.at.Sub(epoch), a.Verb, a.App, "ticket", a.Ticket, "worker", a.Worker, "size", a.Plan.Size, a.Text, a.Err)
 	}
 	w.t.Fatalf("with -seed %d, at %v: %s\n%s", w.seed, w.now.Sub(epoch), fmt.Sprintf(format, args...), &story)
 }
@@ -209,6 +214,8 @@ func (w *world) perform(a Action) {
 		w.after(w.takes(20*time.Millisecond), func() { w.state.Checked(a.Worker, err) })
 	case Start:
 		w.start(a)
+	case Resize:
+		w.resizeCache(a, p)
 	case Drain:
 		p.closed = true
 		if evictor, ok := strings.CutSuffix(a.Text, " needs the devices"); ok && len(evictor) == 1 {
@@ -252,15 +259,9 @@ func (w *world) survey() {
 }
 
 func (w *world) start(a Action) {
-	p := &process{booking: booking{id: w.state.HolderID(a.Worker), app: a.App, plan: a.Plan}}
+	p := &process{booking: booking{id: w.state.HolderID(a.Worker), app: a.App, plan: a.Plan}, awake: len(a.Plan.Sizes) == 0 || a.Plan.Size > plan.Parked}
 	w.replicas[a.Worker] = p
-	for _, r := range a.Plan.Ranks {
-		var booked int64
-		for _, other := range w.replicas {
-			booked += bytesOn(other.plan, r.Device)
-		}
-		w.require(booked <= deviceSize, "replica %d overbooks %s, with %d", a.Worker, r.Device.Name, booked)
-	}
+	w.checkBookings(a)
 	if err := w.machine.take(p.booking); err != nil {
 		w.totals["races"]++
 		w.after(w.upTo(time.Millisecond), func() { w.end(a.Worker, err) })
@@ -274,6 +275,16 @@ func (w *world) start(a Action) {
 			w.state.Ready(a.Worker, 0)
 		}
 	})
+}
+
+func (w *world) checkBookings(a Action) {
+	for _, r := range a.Plan.Ranks {
+		var booked int64
+		for _, other := range w.replicas {
+			booked += bytesOn(other.plan, r.Device)
+		}
+		w.require(booked <= deviceSize, "replica %d overbooks %s, with %d", a.Worker, r.Device.Name, booked)
+	}
 }
 
 func (w *world) end(worker ID, err error) {
@@ -294,16 +305,20 @@ func (w *world) grant(a Action, p *process) {
 	w.totals["served"]++
 	w.longestWait = max(w.longestWait, w.now.Sub(ticket.at))
 	p.ongoing++
+	done := w.state.CachelessDone
+	if !ticket.cacheless {
+		done = w.useCache(a.Worker, p)
+	}
 	w.after(w.takes(time.Second), func() {
 		p.ongoing--
-		w.state.RequestDone(a.Worker)
+		done(a.Worker)
 		ticket.then()
 	})
 }
 
 func (w *world) request(app string, then func()) ID {
 	id := w.state.Enqueue(app, false)
-	w.tickets[id] = ticket{"request", app, w.now, then}
+	w.tickets[id] = ticket{kind: "request", app: app, at: w.now, then: then}
 	return id
 }
 

@@ -19,6 +19,7 @@ var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 type toy struct {
 	ranks       int
 	least, most int64
+	weights     int64 // If it is set, the rest is a KV cache that can be resized.
 }
 
 func (*toy) DeviceSet() string { return "here" }
@@ -40,7 +41,26 @@ func (m *toy) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	for _, d := range best {
 		p.Ranks = append(p.Ranks, plan.Rank{Device: d, Booked: bytes})
 	}
+	if m.weights > 0 {
+		return m.resizable(p, bytes), nil
+	}
 	return p, nil
+}
+
+// resizable gives a plan sizes in steps of 5 bytes, and the largest of them that books no more than it did.
+func (m *toy) resizable(p plan.Plan, bytes int64) plan.Plan {
+	for i := range p.Ranks {
+		p.Ranks[i].KV = bytes - m.weights
+	}
+	size := plan.LeastSize
+	p.Sizes = []plan.CacheSize{{Bytes: make([]int64, m.ranks)}}
+	for total := m.least; total <= m.most; total += 5 {
+		if total <= bytes {
+			size = len(p.Sizes)
+		}
+		p.Sizes = append(p.Sizes, plan.CacheSize{Bytes: slices.Repeat([]int64{total - m.weights}, m.ranks)})
+	}
+	return p.Resized(size)
 }
 
 // machine is what is really booked, whatever the State believes.
@@ -82,6 +102,22 @@ func (m *machine) take(b booking) error {
 	}
 	m.leases[b.id] = b
 	return nil
+}
+
+// rebook changes a booking, unless it would grow by more than there is room for.
+func (m *machine) rebook(id string, p plan.Plan) error {
+	before := m.leases[id]
+	after := before
+	if after.plan = p; p.Size <= before.plan.Size {
+		m.leases[id] = after
+		return nil
+	}
+	delete(m.leases, id)
+	err := m.take(after)
+	if err != nil {
+		m.leases[id] = before
+	}
+	return err
 }
 
 // foreignBooking is another program's booking on one device.

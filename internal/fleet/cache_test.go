@@ -1,0 +1,54 @@
+package fleet
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hotseat/hotseat/internal/options"
+)
+
+func TestModelsThatStateNoSharePark(t *testing.T) {
+	bubble(t, func(t *testing.T, model string) {
+		f, p := newFleet(t, Config{MinStay: DefaultMinStay, MaxWait: DefaultMaxWait}, 1)
+		names := []string{"a", "b", "c"}
+		must(t, f.Apply(t.Context(), []App{{Name: "a", Model: model}, {Name: "b", Model: model}, {Name: "c", Model: model}}))
+		for turn := range 9 {
+			name, began := names[turn%3], time.Now()
+			answers(t, f, name, name+"/1")
+			if took, want := time.Since(began), 2*resizeTime+tokenTime; turn >= 3 && took != want {
+				t.Errorf("%s took %v to wake and answer; want %v", name, took, want)
+			}
+			time.Sleep(4 * resizeTime)
+			for _, app := range f.Status().Apps[:min(turn+1, 3)] {
+				if cache := app.Replicas[0].KVCacheBytes; app.Name == name && (app.State != Ready || cache < 40<<20) || app.Name != name && (app.State != Parked || cache > 0) {
+					t.Errorf("after the turn of %s, an app is %+v", name, app)
+				}
+			}
+		}
+
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://app/tokenize", strings.NewReader("."))
+		response, err := f.Transport("a").RoundTrip(request)
+		must(t, err)
+		response.Body.Close()
+		time.Sleep(time.Minute)
+		if a := f.Status().Apps[0]; a.State != Parked || a.Parkings != 3 || len(p.launched) != 3 {
+			t.Errorf("after %d starts and a request to tokenize, a is %+v", len(p.launched), a)
+		}
+	})
+}
+
+func TestAStatedShareIsNeverResized(t *testing.T) {
+	bubble(t, func(t *testing.T, model string) {
+		f, p := newFleet(t, Config{}, 1)
+		must(t, f.Put(t.Context(), App{Name: "a", Model: model, Options: options.Options{GPUMemoryUtilization: 0.5}}))
+		must(t, f.Load(t.Context(), "a"))
+		must(t, f.Put(t.Context(), App{Name: "b", Model: model}))
+		answers(t, f, "b", "b/1")
+		time.Sleep(time.Minute)
+		if held := f.Status().Devices[0].Holders; len(held) != 2 || held[0].Bytes != 32<<20 || len(p.launched[0].Plan.Sizes) > 0 {
+			t.Errorf("the holders are %+v; want a with half of 64 MiB, and b beside it", held)
+		}
+	})
+}
