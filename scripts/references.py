@@ -143,7 +143,7 @@ def save(folder: Path, variant: Variant) -> None:
         rewrite(folder)
 
 
-def load(folder: Path, dtype: torch.dtype) -> Any:
+def load(folder: Path, dtype: torch.dtype, allow_unused: bool = False) -> Any:
     """Load a saved model, and check that transformers found all of its text model."""
     config = json.loads((folder / "config.json").read_text())
     options: Config = {"attn_implementation": "eager", "experts_implementation": "eager"}
@@ -153,7 +153,7 @@ def load(folder: Path, dtype: torch.dtype) -> Any:
         folder, dtype=dtype, output_loading_info=True, **options
     )
     missing = [name for name in report["missing_keys"] if not TOWERS.search(name)]
-    if missing or report["unexpected_keys"]:
+    if missing or (report["unexpected_keys"] and not allow_unused):
         raise ValueError(f"{folder} lacks {missing}, and has {report['unexpected_keys']} unread")
     for name, parameter in model.named_parameters():
         if described and ".experts." in name:  # MXFP4 is decoded to bfloat16, which is exact.

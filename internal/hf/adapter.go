@@ -131,7 +131,9 @@ func (o *opener) openAdapter(ctx context.Context) (*Adapter, error) {
 	weightsAmong := func(files []string) int {
 		return slices.IndexFunc(adapterFiles, func(name string) bool { return slices.Contains(files, name) })
 	}
-	err := o.locateAdapter(ctx, func(files []string) bool { return slices.Contains(files, adapterConfigFile) && weightsAmong(files) >= 0 })
+	err := o.locateAdapter(ctx, func(files []string) bool {
+		return slices.Contains(files, adapterConfigFile) && weightsAmong(files) >= 0
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"maps"
 	"math"
 	"os"
@@ -85,4 +86,32 @@ func (l LoRA) tensors(model arch.Config) (tensors []Tensor) {
 		}
 	}
 	return tensors
+}
+
+// AdapterReference is an adapter that peft wrote, and what peft computes with it in float32 for one prompt.
+type AdapterReference struct {
+	Reference
+	Base   string    // The Name of one of References, or pooled/ and that of one of PooledReferences.
+	Vector []float64 // For a base that pools, in place of the tokens and their scores. Error16 is then of this.
+}
+
+// AdapterReferences gives the fixtures of scripts/lora_references.py, in folders that the
+// test may change: those in testdata, or else those in HOTSEAT_TEST_ADAPTERS.
+func AdapterReferences(t testing.TB) (references []AdapterReference) {
+	t.Helper()
+	source, err := fs.Sub(testdata, "testdata/adapters")
+	must(t, err)
+	if dir := os.Getenv("HOTSEAT_TEST_ADAPTERS"); dir != "" {
+		source = os.DirFS(dir)
+	}
+	root := t.TempDir()
+	must(t, os.CopyFS(root, source))
+	folders, err := os.ReadDir(root)
+	must(t, err)
+	for _, entry := range folders {
+		r := AdapterReference{Reference: Reference{Name: entry.Name(), Dir: filepath.Join(root, entry.Name())}}
+		must(t, folder.ReadJSON(filepath.Join(r.Dir, "expected.json"), &r))
+		references = append(references, r)
+	}
+	return references
 }
