@@ -47,7 +47,7 @@ func (l *LLM) ChatStream(ctx context.Context, messages []Message, params Samplin
 
 // Converse is [LLM.Chat] for a conversation that has used tools or reasoning.
 func (l *LLM) Converse(ctx context.Context, turns []Turn, params SamplingParams) (outputs []Output, err error) {
-	err = l.call(ctx, func(ctx context.Context) error {
+	err = l.ask(ctx, func(ctx context.Context) error {
 		request, err := l.chatRequest(turns, params)
 		if err != nil {
 			return err

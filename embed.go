@@ -56,7 +56,7 @@ func poolTexts[Result any](ctx context.Context, l *LLM, texts []string, send fun
 	for i, text := range texts {
 		sizes[i] = len(text)
 	}
-	err := l.call(ctx, func(ctx context.Context) error {
+	err := l.ask(ctx, func(ctx context.Context) error {
 		return l.model.RunInputs(ctx, sizes, func(ctx context.Context, start, end int) error {
 			part, err := send(ctx, texts[start:end])
 			copy(results[start:end], part)

@@ -48,7 +48,7 @@ func (l *LLM) generate(ctx context.Context, prompts openai.Prompts, params Sampl
 		batch.Sizes = append(batch.Sizes, len(p.Text)+len(p.IDs))
 	}
 	replies := make([][]Output, len(prompts)) // By the first prompt of each request.
-	err := l.call(ctx, func(ctx context.Context) error {
+	err := l.ask(ctx, func(ctx context.Context) error {
 		return l.model.Run(ctx, batch, func(ctx context.Context, start, end int) error {
 			reply, err := l.model.Client.Complete(ctx, openai.CompletionRequest{Prompt: prompts[start:end], Params: batch.Request.Params})
 			if err == nil {
@@ -94,7 +94,7 @@ func (l *LLM) streamPrompt(ctx context.Context, prompt openai.Prompt, params Sam
 // stream makes a request when its loop begins, and yields the outputs of each chunk.
 func stream[Chunk any](ctx context.Context, l *LLM, outputs func(Chunk) []Output, send func(context.Context) iter.Seq2[Chunk, error]) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
-		err := l.call(ctx, func(both context.Context) error {
+		err := l.ask(ctx, func(both context.Context) error {
 			for chunk, err := range send(both) {
 				// Pieces that had already arrived don't outlast a cancellation.
 				if err := cmp.Or(err, ctx.Err(), both.Err()); err != nil {

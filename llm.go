@@ -12,6 +12,7 @@ import (
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/library"
+	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/pool/pools"
 )
 
@@ -22,10 +23,15 @@ var theLibrary = sync.OnceValue(func() *library.Library { return library.New(fle
 type LLM struct {
 	model  *library.Model
 	kwargs map[string]json.RawMessage
+
+	// These are set only by WithLoRA.
+	adapter *options.LoRAModule
+	opened  *LLM // What Open returned, which must not become garbage first.
 }
 
 // Open loads a model from a folder or by its Hugging Face id, and returns once
-// it can answer. A model that doesn't fit is refused before any weights are
+// it can answer. A LoRA adapter is a model too, which brings its base.
+// A model that doesn't fit is refused before any weights are
 // downloaded or read, with [ErrNeverFits] or a [*BusyError].
 //
 // The context bounds only the opening. After an error, nothing is left running.

@@ -60,6 +60,13 @@ type Options struct {
 	// KVCacheDType is "auto" for the same as DType, or "fp8" for a cache of half the size of a 16-bit one.
 	KVCacheDType string
 
+	// EnableLoRA makes room for the adapters of [LLM.WithLoRA].
+	EnableLoRA bool
+	// MaxLoRAs is the most adapters in one step, 1 by default. Others take turns with them.
+	MaxLoRAs int
+	// MaxLoRARank is the largest rank of an adapter, 16 by default.
+	MaxLoRARank int
+
 	// Devices is "auto", "cpu", a list such as "cuda:0,cuda:2", or slices such as
 	// "cpu/8" or "cuda:0/2". The default is HOTSEAT_DEVICES, or else "auto": the
 	// GPUs that CUDA_VISIBLE_DEVICES allows when Open is called, or else the CPU.
@@ -141,6 +148,7 @@ func (o Options) plainFields() options.Options {
 		ToolStrictLevel: o.ToolStrictLevel, ExcludeToolsWhenToolChoiceNone: o.ExcludeToolsWhenToolChoiceNone,
 		GenerationConfig: o.GenerationConfig, SkipTokenizerInit: o.SkipTokenizerInit, DataParallelSize: o.DataParallelSize,
 		SchedulingPolicy: o.SchedulingPolicy, LogprobsMode: o.LogprobsMode,
+		EnableLoRA: o.EnableLoRA, MaxLoRAs: o.MaxLoRAs, MaxLoRARank: o.MaxLoRARank,
 		Wait: o.Wait, Pinned: o.Pinned,
 		MaxModelLen: o.MaxModelLen, MaxNumSeqs: o.MaxNumSeqs, MaxNumBatchedTokens: o.MaxNumBatchedTokens, Seed: o.Seed,
 		DisablePrefixCaching: o.DisablePrefixCaching, EnforceEager: o.EnforceEager,

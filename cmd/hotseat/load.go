@@ -17,6 +17,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway"
+	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/progress"
 )
@@ -69,13 +70,19 @@ stops. If it fails to load, it is removed again.`,
 // load loads the app that target means, or else adds target as a model.
 func load(cmd *cobra.Command, server *adminClient, target string, names []string) (app fleet.AppStatus, _ error) {
 	ctx := cmd.Context()
-	status, err := server.startedStatus(ctx)
+	status, models, err := server.startedStatus(ctx)
 	if err != nil {
 		return app, err
 	}
 	args := loadArgs(target, givenSettings(cmd))
 	if server.isLocal() {
 		makeAbsolute(args)
+	}
+	if modules := options.OfFlags(cmd.Flags()).LoRAModules; modules != nil {
+		args["lora_modules"] = moduleArgs(modules, server.isLocal())
+	}
+	if i := slices.IndexFunc(models.Data, func(m openai.Model) bool { return m.ID == target }); i >= 0 && models.Data[i].Parent != nil && len(args) == 1 {
+		target = *models.Data[i].Parent // The server has this adapter, so only its base may need loading.
 	}
 
 	known := slices.IndexFunc(status.Apps, func(app fleet.AppStatus) bool { return app.Name == target })
@@ -125,13 +132,24 @@ func loadArgs(model string, settings []setting) map[string]any {
 	return args
 }
 
+// moduleArgs gives the adapters of all the flags as one list. For a server on this machine, their folders are spelled out.
+func moduleArgs(modules []options.LoRAModule, local bool) (list []map[string]string) {
+	for _, m := range modules {
+		if _, err := os.Stat(m.Path); err == nil && local {
+			m.Path, _ = filepath.Abs(m.Path)
+		}
+		list = append(list, map[string]string{"name": m.Name, "path": m.Path, "base_model_name": m.Parent})
+	}
+	return list
+}
+
 // startedStatus gives the status once the server has its own apps. Until then the status
 // has none, and one of them would pass for a new model, but the list of models waits.
-func (c *adminClient) startedStatus(ctx context.Context) (status fleet.Status, err error) {
-	if err = c.call(ctx, http.MethodGet, "/v1/models", nil, new(any)); err == nil {
+func (c *adminClient) startedStatus(ctx context.Context) (status fleet.Status, models openai.ModelList, err error) {
+	if err = c.call(ctx, http.MethodGet, "/v1/models", nil, &models); err == nil {
 		err = c.call(ctx, http.MethodGet, "/admin/status", nil, &status)
 	}
-	return status, err
+	return status, models, err
 }
 
 // makeAbsolute spells out the values that are paths here, since the server has a directory of its own.

@@ -52,7 +52,11 @@ func printCached(out io.Writer, models []hf.Cached) error {
 		} else if !m.Complete {
 			runs = "once it is downloaded"
 		}
-		t.row(m.Model, bytesize.Format(m.Size), strings.TrimSpace(m.Format+" "+cmp.Or(m.Quantization, m.DType)), runs)
+		format := strings.TrimSpace(m.Format + " " + cmp.Or(m.Quantization, m.DType))
+		if m.Base != "" {
+			format += " of " + m.Base
+		}
+		t.row(m.Model, bytesize.Format(m.Size), format, runs)
 	}
 	return t.Flush()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/bytesize"
 	"github.com/hotseat/hotseat/internal/environ"
+	"github.com/hotseat/hotseat/internal/fleet"
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/hf/arch"
@@ -25,7 +26,7 @@ func newPlanCommand() *cobra.Command {
 		Use:   "plan MODEL | CONFIG.yaml",
 		Short: "Show the ranks, devices and bytes that a model would take, or why it can't fit",
 		Long: `Show the ranks, devices and bytes that a model would take now, or why it can't fit.
-It starts nothing and downloads no weights. It takes all of serve's flags, to rehearse a command line.`,
+It starts nothing and downloads no weights but an adapter's. It takes all of serve's flags, to rehearse a command line.`,
 		Example:           "  hotseat plan Qwen/Qwen3-8B -tp auto\n  hotseat plan ./model --devices cpu/4@2GiB -tp 4\n  hotseat plan apps.yaml",
 		ValidArgsFunction: onlyFirst(completeModelOrConfig),
 		PreRunE:           flags.check,
@@ -67,9 +68,10 @@ func planModel(ctx context.Context, model string, opts options.Options, report p
 	env := environ.Current()
 	var manifest *hf.Manifest
 	var devices []plan.Device
+	var fitted options.Options
 	looking, ctx := errgroup.WithContext(ctx)
 	looking.Go(func() (err error) {
-		manifest, err = hf.Describe(ctx, opts.Source(model, env), report)
+		manifest, fitted, err = fleet.DescribeModel(ctx, fleet.App{Model: model, Options: opts, Env: env}, report)
 		return err
 	})
 	looking.Go(func() (err error) {
@@ -79,7 +81,7 @@ func planModel(ctx context.Context, model string, opts options.Options, report p
 	if err := looking.Wait(); err != nil {
 		return nil, plan.Plan{}, err
 	}
-	p, err := plan.Make(&manifest.Config, opts, devices)
+	p, err := plan.Make(&manifest.Config, fitted, devices)
 	return &manifest.Config, p, err
 }
 
@@ -102,6 +104,9 @@ func printPlan(out io.Writer, title string, p plan.Plan) error {
 			size(r.Weights), size(r.KV), size(r.Workspace), size(r.Overhead), size(r.Booked), size(r.Device.Usable))
 	}
 	err := t.Flush()
+	if p.Slots.Count > 0 {
+		fmt.Fprintf(out, "The weights include room for LoRA adapters: %d at a time, of a rank up to %d.\n", p.Slots.Count, p.Slots.Rank)
+	}
 	for _, note := range p.Notes {
 		fmt.Fprintln(out, "note:", note)
 	}

@@ -143,6 +143,8 @@ func (b *batchRunner) openInput() (in *os.File, size int64, err error) {
 		return nil, 0, errors.New("--resume reads the earlier results, so -o must be a file")
 	case b.model == "" && len(b.names) > 0:
 		return nil, 0, errors.New("--served-model-name needs --model")
+	case b.model == "" && len(b.options.LoRAModules) > 0:
+		return nil, 0, errors.New("--lora-modules needs --model")
 	case b.input == "-":
 		in = os.Stdin
 	default:
@@ -195,6 +197,12 @@ func (b *batchRunner) post(ctx context.Context, model, route string, body json.R
 		return nil, openai.Invalid("model", "the body names no model: add one, or give --model")
 	case b.model == "":
 	case model == "" || model == b.model || slices.Contains(b.names, model):
+		model = b.model
+	case slices.ContainsFunc(b.options.LoRAModules, func(m options.LoRAModule) bool { return m.Name == model }):
+		var err error
+		if ctx, err = b.session.WithAdapter(ctx, b.model, model); err != nil {
+			return nil, err
+		}
 		model = b.model
 	default:
 		return nil, openai.Errorf(http.StatusNotFound,

@@ -26,7 +26,8 @@ func newServeCommand() *cobra.Command {
 		Long: `Serve models over the OpenAI API.
 
 One model is loaded at once and stays loaded, as with vllm serve. Each of several
-loads on its first request, and they take turns where they don't all fit. A config
+loads on its first request, and they take turns where they don't all fit. A LoRA
+adapter is a model that brings its base, and adapters of one base share it. A config
 file is Ray Serve's; the flags are its apps' defaults, and SIGHUP applies it again.
 SIGHUP also reloads the models whose files have changed. With no model, the server
 starts empty, ready for hotseat load.`,
@@ -74,6 +75,9 @@ func serve(cmd *cobra.Command, flags *serveFlags, args []string) error {
 		return g.Serve(ctx, listener, gateway.Timeouts{KeepAlive: http.KeepAlive, Shutdown: time.Duration(flags.shutdown)})
 	})
 	group.Go(func() error {
+		if len(args) > 1 {
+			file.Apps = shareBases(ctx, file.Apps)
+		}
 		if err := start(ctx, g, apps, file, log); err != nil {
 			return err
 		}

@@ -85,6 +85,8 @@ func (f *serveFlags) validate(args []string) error {
 		return errors.New("a model is named twice: for more replicas of it, use hotseat resize or a config file")
 	case f.engine.program != "" && config.Named(args[0]):
 		return errors.New("--engine is for models: in a config file, set each app's args.engine")
+	case len(f.base.Options.LoRAModules) > 0 && len(args) != 1:
+		return errors.New("--lora-modules is for one model: with several, name the adapters' folders as models too, or use a config file")
 	case len(f.names) > 0 && (len(args) > 1 || config.Named(args[0])):
 		return errors.New("--served-model-name is for one model: with several, set args.served_model_name in a config file")
 	}

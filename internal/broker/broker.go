@@ -9,6 +9,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -93,8 +94,15 @@ func (b *broker) run(ctx context.Context, c *activeCall) error {
 	return m.Call(ctx, func(ctx context.Context) error { return m.answer(ctx, c) })
 }
 
-func (m *model) answer(ctx context.Context, c *activeCall) error {
+func (m *model) answer(ctx context.Context, c *activeCall) (err error) {
+	if lora := c.LoRA; lora != nil {
+		if ctx, err = m.Fleet.WithAdapterAt(ctx, m.App, options.LoRAModule{Name: cmp.Or(lora.Name, lora.Path), Path: lora.Path}, lora.Fresh); err != nil {
+			return err
+		}
+	}
 	switch c.Op {
+	case "preload":
+		return m.Fleet.PreloadAdapter(ctx, m.App)
 	case "load":
 		return m.Fleet.Load(ctx, m.App)
 	case "unload":

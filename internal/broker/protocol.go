@@ -10,7 +10,7 @@ import (
 )
 
 // protocol changes, here and in python/hotseat/_child.py, whenever one end would misread the other.
-const protocol = 2
+const protocol = 3
 
 // call is one line from the owner, who chooses both of its numbers.
 type call struct {
@@ -19,6 +19,7 @@ type call struct {
 	Op     string          `json:"op"`     // "cancel" ends the call with this ID. For the others, see broker.run.
 	Path   string          `json:"path"`   // The replica's route, for "post", "stream" and "pool".
 	Body   json.RawMessage `json:"body"`
+	LoRA   *loraRequest    `json:"lora"` // The adapter of a "stream", a "pool" or a "preload".
 
 	// Lists has the fields of a "pool" that its Body lacks. They have an entry for each of any number of inputs.
 	Lists map[string][]json.RawMessage `json:"lists"`
@@ -28,6 +29,13 @@ type call struct {
 	Choices int               `json:"choices"` // How many it asks for, over all of its prompts.
 	Start   int               `json:"start"`   // The index of its first prompt in the Python call that it is part of.
 	Total   int               `json:"total"`   // How many prompts that Python call has.
+}
+
+// loraRequest is what matters of Python's LoRARequest.
+type loraRequest struct {
+	Name  string `json:"name"`
+	Path  string `json:"path"`
+	Fresh bool   `json:"fresh"` // Its load_inplace.
 }
 
 // opening is the body of an "open".

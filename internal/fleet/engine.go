@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -22,13 +23,15 @@ type engine interface {
 	kind() wire.Engine
 	// manifest is nil for an engine whose model hotseat doesn't read.
 	manifest() *hf.Manifest
+	// adapters is nil for an engine that hotseat gives no LoRA adapters.
+	adapters() *adapterSet
 	// plan places one replica. Unless opts state a share, it books at most limit bytes on a device.
 	plan(opts options.Options, devices []plan.Device, limit int64) (plan.Plan, error)
 	// fetch downloads and validates the model's files, or only verifies them if that has been done.
 	fetch(ctx context.Context, report progress.Func) (engine, error)
 	// verify returns an error if the model's files have changed since they were read.
 	verify() error
-	// moved reports whether the model's Hub branch names another commit than it did.
+	// moved reports whether the model's Hub branch names another commit than it did, or one of its adapters has changed.
 	moved(ctx context.Context) bool
 	// check reads the fetched files that only a replica would otherwise read. That is too
 	// slow for every start, so it is done only when a running replica is at stake.
@@ -43,33 +46,37 @@ func describe(ctx context.Context, app App, report progress.Func) (engine, error
 	if app.Options.Guest != nil {
 		return guestEngine{}, nil
 	}
-	files, err := hf.Describe(ctx, app.Options.Source(app.Model, app.Env), report)
+	files, lora, err := describeBase(ctx, app, report)
 	if err != nil {
 		return nil, err
 	}
+	app.Model, app.Options = lora.apply(app.Model, app.Options)
 	// The nodes of a Ray cluster download a Hub model for themselves.
-	return newBuiltinEngine(app, files, app.Options.OnRay() && files.Revision != ""), nil
+	return newBuiltinEngine(app, files, lora, app.Options.OnRay() && files.Revision != ""), nil
 }
 
 // builtinEngine is hotseat's own engine.
 type builtinEngine struct {
 	app     App
 	files   *hf.Manifest // It comes from hf.Describe at first, and from hf.Open after a fetch.
-	fetched bool         // Nothing is left to download on this machine.
+	lora    *adapterSet
+	fetched bool // Nothing is left to download on this machine.
 }
 
-func newBuiltinEngine(app App, files *hf.Manifest, fetched bool) *builtinEngine {
+func newBuiltinEngine(app App, files *hf.Manifest, lora *adapterSet, fetched bool) *builtinEngine {
 	if path := app.Options.ChatTemplateFile(app.Env); path != "" {
 		files.Watch(path)
 	}
-	return &builtinEngine{app, files, fetched}
+	return &builtinEngine{app, files, lora, fetched}
 }
 
 func (*builtinEngine) kind() wire.Engine        { return wire.Builtin }
 func (e *builtinEngine) manifest() *hf.Manifest { return e.files }
+func (e *builtinEngine) adapters() *adapterSet  { return e.lora }
 func (e *builtinEngine) source() hf.Source      { return e.app.Options.Source(e.app.Model, e.app.Env) }
 
 func (e *builtinEngine) plan(opts options.Options, devices []plan.Device, limit int64) (plan.Plan, error) {
+	_, opts = e.lora.apply(e.app.Model, opts)
 	if opts.OnRay() { // Ray's bookings can't be resized.
 		return plan.MakeWithin(&e.files.Config, opts, devices, limit)
 	}
@@ -86,17 +93,20 @@ func (e *builtinEngine) fetch(ctx context.Context, report progress.Func) (engine
 	if err != nil {
 		return nil, err
 	}
-	return newBuiltinEngine(e.app, files, true), nil
+	return newBuiltinEngine(e.app, files, e.lora, true), nil
 }
 
 func (e *builtinEngine) verify() error {
-	if err := e.files.Verify(); err != nil {
+	if err := cmp.Or(e.files.Verify(), e.lora.verify()); err != nil {
 		return fault.BadModel.Errorf("%w: use %s to take the files as they are now", err, fault.Command("reload", e.app.Name))
 	}
 	return nil
 }
 
 func (e *builtinEngine) moved(ctx context.Context) bool {
+	if e.lora.moved(ctx) {
+		return true
+	}
 	if e.files.Revision == "" {
 		return false
 	}
@@ -131,6 +141,7 @@ type guestEngine struct{}
 
 func (guestEngine) kind() wire.Engine          { return wire.Guest }
 func (guestEngine) manifest() *hf.Manifest     { return nil }
+func (guestEngine) adapters() *adapterSet      { return nil }
 func (guestEngine) verify() error              { return nil }
 func (guestEngine) check() error               { return nil }
 func (guestEngine) moved(context.Context) bool { return false }

@@ -21,6 +21,7 @@ type entry struct {
 	fromApply           bool // The app came from Apply, and divides the memory with the others that did.
 	loadTime, closeTime time.Duration
 	nextSerial          uint64 // For the first choice of its next request. It outlives any replica.
+	adapters            adapterTable
 }
 
 func (f *Fleet) newEntry(r *reporter) *entry {

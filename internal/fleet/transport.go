@@ -95,6 +95,7 @@ func (t transport) send(w grant, request *http.Request) (response *http.Response
 		}
 	}()
 	readAhead, try := sockets.readAheadFrom(w.draining), *request
+	try.Header = w.adapters.header(request)
 	if request.GetBody != nil {
 		if try.Body, err = request.GetBody(); err != nil {
 			return nil, err

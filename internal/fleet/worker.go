@@ -22,6 +22,7 @@ type worker struct {
 	draining context.Context // Done once the replica is being drained.
 	drain    context.CancelFunc
 	replica  pool.Replica  // Set under the fleet's lock when the replica is ready.
+	adapters *adapterSet   // Of its version.
 	ended    chan struct{} // Closed once the state machine knows that the replica has exited.
 }
 
@@ -91,6 +92,8 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 		Engine: v.engine.kind(), Manifest: v.engine.manifest(), Options: v.options(), Env: v.app.Env, Plan: a.Plan,
 		Demand: func(size int) { f.update(func() { f.state.Demanded(w.id, size) }) },
 	}
+	w.adapters = engine.adapters()
+	spec.Model, spec.Options = w.adapters.apply(spec.Model, spec.Options)
 	f.spawn(e, func() {
 		defer close(w.ended)
 		defer w.drain()

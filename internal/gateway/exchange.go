@@ -45,6 +45,7 @@ type exchange struct {
 	request  *http.Request
 	app      *target
 	model    string // As the request names it.
+	adapted  bool   // That name is a LoRA adapter's.
 	route    string
 	began    time.Time
 	verbatim bool // The route is a guest's own, so the request and the reply pass as they are.
@@ -105,6 +106,9 @@ func (g *Gateway) logExchange(x *exchange) {
 		slog.String("app", x.app.Name), slog.String("route", fmt.Sprintf("%.200s", x.route)), slog.Int("status", x.status),
 		slog.Float64("seconds", time.Since(x.began).Round(100*time.Microsecond).Seconds()),
 		slog.String("client", x.request.RemoteAddr), slog.String("request_id", x.Header().Get(idHeader)),
+	}
+	if x.adapted {
+		attrs = append(attrs, slog.String("adapter", x.model))
 	}
 	if failed || x.tally != (openai.Tally{}) {
 		attrs = append(attrs, slog.Int64("prompt_tokens", x.tally.Prompt), slog.Int64("completion_tokens", x.tally.Completion))

@@ -97,6 +97,9 @@ func (g *Gateway) Apply(ctx context.Context, apps []config.App) error {
 			return err
 		}
 	}
+	if err := checkAdapterNames(slices.Concat(apps, added)); err != nil {
+		return err
+	}
 	var wanted []fleet.App
 	for _, app := range slices.Concat(apps, added) {
 		wanted = append(wanted, g.reporting(app))
@@ -118,6 +121,9 @@ func (g *Gateway) Put(ctx context.Context, app config.App) error {
 // put needs changing held.
 func (g *Gateway) put(ctx context.Context, app config.App) error {
 	if err := clash(app, slices.Concat(g.applied, g.added)); err != nil {
+		return err
+	}
+	if err := checkAdapterNames(append(without(slices.Concat(g.applied, g.added), app.Name), app)); err != nil {
 		return err
 	}
 	if err := g.config.Fleet.Put(ctx, g.reporting(app)); err != nil {
@@ -221,6 +227,9 @@ func (g *Gateway) serveGroup(w http.ResponseWriter, r *http.Request, prefix, rou
 	}
 	if id, ok := strings.CutPrefix(route, "/v1/models"); ok {
 		return g.models(newPeer(w), r, apps, strings.TrimPrefix(id, "/"))
+	}
+	if route == openai.LoadAdapterRoute || route == openai.UnloadAdapterRoute {
+		return g.changeAdapters(w, r, t, apps, route)
 	}
 	if err := needMethod(w, r, forwarded[route]); err != nil {
 		return g.offerToGuests(w, r, t, err)

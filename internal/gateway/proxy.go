@@ -29,11 +29,11 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, apps *group, rou
 	if id := requestIDOf(body.data); id != "" && r.Header.Get(idHeader) == "" {
 		setID(w, id)
 	}
-	app, model, err := g.choose(apps, r, body.data)
-	if err != nil {
+	x := &exchange{peer: peer, request: r, route: route, began: time.Now()}
+	if err := g.choose(x, apps, body.data); err != nil {
 		return err
 	}
-	g.carryOut(&exchange{peer: peer, request: r, app: app, model: model, route: route, began: time.Now()}, body)
+	g.carryOut(x, body)
 	return nil
 }
 
@@ -51,25 +51,27 @@ func (g *Gateway) carryOut(x *exchange, body *body) {
 	}
 }
 
-// choose gives the app for a request, and the model that the request names.
-func (g *Gateway) choose(apps *group, r *http.Request, body []byte) (app *target, model string, err error) {
-	if model, err = modelOf(body); err != nil {
-		return nil, "", err
+// choose gives an exchange the model that its request names, and an app.
+func (g *Gateway) choose(x *exchange, apps *group, body []byte) (err error) {
+	r := x.request
+	if x.model, err = modelOf(body); err != nil {
+		return err
 	}
 	if r.Method == http.MethodGet {
-		model = r.URL.Query().Get("model")
+		x.model = r.URL.Query().Get("model")
 	}
-	candidates, err := apps.find(model)
+	candidates, isAdapter, err := g.findModel(apps, x.model)
 	if err != nil {
 		// Broken JSON names no model either, and that is the more useful thing to say.
 		if r.Method == http.MethodPost {
 			if malformed := openai.Unmarshal(body, &struct{}{}); malformed != nil {
-				return nil, "", malformed
+				return malformed
 			}
 		}
-		return nil, "", err
+		return err
 	}
-	return apps.pick(candidates, g.replicas), model, nil
+	x.app, x.adapted = apps.pick(candidates, g.replicas), isAdapter
+	return nil
 }
 
 func (g *Gateway) replicas(app string) int { return len(g.config.Fleet.Peek(app)) }
@@ -111,7 +113,13 @@ func (g *Gateway) forward(x *exchange, body *body) (err error) {
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, x.request.Method, "http://replica", nil)
+	sending := ctx
+	if x.adapted {
+		if sending, err = g.config.Fleet.WithAdapter(ctx, x.app.Name, x.model); err != nil {
+			return err
+		}
+	}
+	request, err := http.NewRequestWithContext(sending, x.request.Method, "http://replica", nil)
 	if err != nil {
 		return err
 	}

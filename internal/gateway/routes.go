@@ -47,7 +47,8 @@ func splitRoute(path string) (prefix, route string) {
 	for i := len(path); i > 0; {
 		i = max(strings.LastIndexByte(path[:i], '/'), 0)
 		switch end := path[i:]; {
-		case forwarded[end] != "", end == "/v1/models", end == "/health", end == "/ping", end == "/version", end == openai.ResetRoute:
+		case forwarded[end] != "", end == "/v1/models", end == "/health", end == "/ping", end == "/version", end == openai.ResetRoute,
+			end == openai.LoadAdapterRoute, end == openai.UnloadAdapterRoute:
 			prefix, route = path[:i], end
 		}
 	}

@@ -23,6 +23,9 @@ const adapterConfigFile = "adapter_config.json"
 // adapterFiles are the names that an adapter's weights may have, best first.
 var adapterFiles = []string{"adapter_model.safetensors", "adapter_model.bin"}
 
+// ErrIsAdapter is the error of Describe and Open for an adapter, which only runs on its base.
+var ErrIsAdapter = errors.New("is a PEFT adapter, and not a whole model with its own config.json and weights")
+
 // ErrAdapterChanged means that an adapter's files are no longer the ones that were opened.
 var ErrAdapterChanged = errors.New("has changed since the adapter was opened")
 
@@ -68,7 +71,7 @@ func DescribeAdapter(ctx context.Context, source Source, report progress.Func) (
 		if err != nil {
 			return nil, err
 		}
-		if index, shards := findShards(o.model.files, "auto"); !o.model.has(adapterConfigFile) || o.model.has(configFile) && (index != "" || shards != nil) {
+		if !o.model.isAdapter() {
 			return nil, nil
 		}
 		return o.readAdapterConfig(ctx)

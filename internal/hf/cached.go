@@ -14,6 +14,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/environ"
 	"github.com/hotseat/hotseat/internal/hf/arch"
+	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/hf/hub"
 	"github.com/hotseat/hotseat/internal/hf/quant"
 )
@@ -25,9 +26,10 @@ type Cached struct {
 	Path     string `json:"path"`       // That commit's folder.
 	Size     int64  `json:"size_bytes"` // Of all its commits, with any partial downloads.
 
-	Format       string `json:"format"` // safetensors, pt or gguf.
+	Format       string `json:"format"` // safetensors, pt, gguf, or lora for an adapter.
 	DType        string `json:"dtype"`
 	Quantization string `json:"quantization"`
+	Base         string `json:"base,omitempty"` // The model that an adapter is for.
 
 	Complete bool   `json:"complete"` // The config, the tokenizer and the weights are all there.
 	Runs     bool   `json:"runs"`     // The built-in engine runs it, as far as the files that are there show.
@@ -67,7 +69,9 @@ func (c *Cached) inspect(ctx context.Context) {
 	if !errors.As(err, new(stallError)) && ctx.Err() == nil {
 		c.Format, c.DType, c.Quantization, c.Complete = seen.Format, seen.DType, seen.Quantization, seen.Complete
 	}
-	if err == nil {
+	if errors.Is(err, ErrIsAdapter) {
+		err = c.inspectAdapter(ctx, source)
+	} else if err == nil {
 		// Opening it shows whether the shards that are missing, if any, are needed.
 		m, errOpen := Open(ctx, source, nil)
 		if errOpen == nil {
@@ -84,13 +88,30 @@ func (c *Cached) inspect(ctx context.Context) {
 	}
 }
 
+// inspectAdapter says why hotseat wouldn't run an adapter on any base.
+func (c *Cached) inspectAdapter(ctx context.Context, source Source) error {
+	c.Format = "lora"
+	c.Complete = slices.ContainsFunc(adapterFiles, func(name string) bool { return folder.Exists(filepath.Join(c.Path, name)) })
+	read := DescribeAdapter
+	if c.Complete {
+		read = OpenAdapter
+	}
+	adapter, err := read(ctx, source, nil)
+	if adapter != nil {
+		c.Base = adapter.Base
+	}
+	return err
+}
+
 // survey notes what kind of files a folder has, and whether any is missing. It needs no family, so it suits every model.
 func (o *opener) survey(ctx context.Context, c *Cached) error {
 	all, err := o.locate(ctx, hub.Ref{ID: o.source.Model}, nil)
 	if err != nil {
 		return err
 	}
-	o.model = all.present()
+	if o.model = all.present(); o.model.isAdapter() {
+		return ErrIsAdapter
+	}
 	shards, err := o.allShards(ctx)
 	if err != nil {
 		return err

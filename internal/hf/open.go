@@ -100,7 +100,9 @@ func (o *opener) say(stage progress.Stage, format string, args ...any) {
 }
 
 func (o *opener) describe(ctx context.Context) error {
-	if err := o.readConfig(ctx, func(files []string) bool { return slices.Contains(files, configFile) }); err != nil {
+	if err := o.readConfig(ctx, func(files []string) bool {
+		return slices.Contains(files, configFile) || slices.Contains(files, adapterConfigFile)
+	}); err != nil {
 		return err
 	}
 	if o.sayTextOnly(o.skipped); o.aboutPooling.Text != "" {
@@ -169,6 +171,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	}
 	if o.manifest.Dir = o.model.dir; o.model.snapshot != nil {
 		o.manifest.Revision = o.model.snapshot.Commit
+	}
+	if o.model.isAdapter() {
+		return fmt.Errorf("%s %w", o.model.name, ErrIsAdapter)
 	}
 	if !o.model.has(configFile) {
 		return fmt.Errorf("%s has no %s%s", o.model.name, configFile, o.model.hint())

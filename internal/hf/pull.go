@@ -19,7 +19,26 @@ var smallKinds = []string{".json", ".txt", ".model", ".tiktoken", ".jinja", ".py
 
 // Pull fetches a model as Open does, and gives its folder. One that hotseat can't run is
 // fetched too, after a warning, since a guest engine reads the same cache.
+// An adapter is fetched with its base.
 func Pull(ctx context.Context, source Source, report progress.Func) (dir string, _ error) {
+	dir, err := pullModel(ctx, source, report)
+	if !errors.Is(err, ErrIsAdapter) {
+		return dir, err
+	}
+	adapter, err := OpenAdapter(ctx, source, report)
+	if err != nil {
+		return "", err
+	}
+	source.Model, source.Revision = adapter.Base, adapter.BaseRevision
+	if !hub.IsID(adapter.Base) {
+		report.Report(progress.Event{Stage: progress.Note, Text: fmt.Sprintf("the base of %s is %q, which is not on the Hub", adapter.Name, adapter.Base)})
+	} else if _, err := pullModel(ctx, source, report); err != nil {
+		return "", fmt.Errorf("the base of the adapter %s: %w", adapter.Name, err)
+	}
+	return adapter.Dir, nil
+}
+
+func pullModel(ctx context.Context, source Source, report progress.Func) (dir string, _ error) {
 	m, err := Open(ctx, source, report)
 	if errors.As(err, new(arch.Unsupported)) {
 		report.Report(progress.Event{Stage: progress.Warning, Text: err.Error()})

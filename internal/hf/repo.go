@@ -99,6 +99,15 @@ func (o *opener) resolve(ctx context.Context, ref hub.Ref, enough func([]string)
 	return &repo{name: ref.ID, dir: snapshot.Dir(), files: snapshot.Files, snapshot: snapshot}, nil
 }
 
+// isAdapter reports whether r is a PEFT adapter, and not a model that has one's files beside its own.
+func (r *repo) isAdapter() bool {
+	if !r.has(adapterConfigFile) {
+		return false
+	}
+	index, shards := findShards(r.files, "auto")
+	return !r.has(configFile) || index == "" && shards == nil
+}
+
 // isGGUF reports whether a file holds a model for llama.cpp. An mmproj file holds only a vision tower.
 func isGGUF(name string) bool {
 	return strings.HasSuffix(name, ".gguf") && !strings.HasPrefix(name, "mmproj")
@@ -107,8 +116,6 @@ func isGGUF(name string) bool {
 // hint says what a repository seems to be, when it isn't a model that can be loaded.
 func (r *repo) hint() string {
 	switch gguf := slices.IndexFunc(r.files, isGGUF); {
-	case r.has("adapter_config.json"):
-		return ": it is a PEFT adapter, so merge it into its base model first (merge_and_unload, then save_pretrained)"
 	case gguf >= 0:
 		model := r.name // Of a Hub id, llama-server chooses the file.
 		if r.snapshot == nil {

@@ -100,9 +100,9 @@ func newKeys() []key {
 		{"enable_lora", toggle, "let requests choose a LoRA adapter",
 			field(readBool, func(o *Options) *bool { return &o.EnableLoRA })},
 		{"lora_modules", list, "adapters to serve, each as NAME=PATH, where PATH is a folder or a Hub id", addLoRAModules},
-		{"max_loras", "N", "most adapters in one step; others take turns (default 1)",
+		{"max_loras", "N", "most adapters in one step; others take turns (default 1, or up to 8 of those that are named)",
 			field(readCount, func(o *Options) *int { return &o.MaxLoRAs })},
-		{"max_lora_rank", "N", "largest rank of an adapter (default 16)",
+		{"max_lora_rank", "N", "largest rank of an adapter (default 16, or enough for those that are named)",
 			field(readCount, func(o *Options) *int { return &o.MaxLoRARank })},
 
 		{"devices", "LIST", "auto, cpu, a list such as cuda:0,cuda:2, or slices such as cpu/8 (default HOTSEAT_DEVICES, or auto)",

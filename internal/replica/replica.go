@@ -72,6 +72,8 @@ func engineConfig(owner *wire.Owner, env environ.Env) engine.Config {
 func serve(owner *wire.Owner, run engine.Config) error {
 	model := owner.Order.Model
 	config := api.Config{Manifest: run.Manifest, Plan: run.Plan, Model: model.Name, Names: model.Names}
+	config.Slots, _ = run.Options.LoRALimits()
+	config.AdapterSource, config.OwnerIsRemote = run.Options.Source("", run.Env), model.Gang != nil
 
 	loading, ctx := errgroup.WithContext(context.Background())
 	loading.Go(func() (err error) {

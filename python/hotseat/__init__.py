@@ -11,6 +11,7 @@ from ._async_llm import AsyncLLM, AsyncLLMEngine
 from ._flags import FlexibleArgumentParser
 from ._inputs import TextPrompt, TokensPrompt
 from ._llm import LLM
+from ._lora import LoRARequest
 from ._metrics import Counter, Gauge, Histogram, Metric, Vector
 from ._outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from ._pooling import (
@@ -62,6 +63,7 @@ __all__ = [
     "Histogram",
     "Holder",
     "HotseatError",
+    "LoRARequest",
     "LoadError",
     "Logprob",
     "Metric",

@@ -68,6 +68,9 @@ class EngineArgs:
     dtype: Any = "auto"
     quantization: str | None = None
     kv_cache_dtype: str = "auto"
+    enable_lora: bool = False
+    max_loras: int | None = None
+    max_lora_rank: int | None = None
     hf_overrides: dict[str, Any] | None = None
     rope_scaling: dict[str, Any] | None = None
     rope_theta: float | None = None
@@ -130,7 +133,6 @@ class EngineArgs:
     cpu_offload_gb: float = 0
     tokenizer_mode: str = "auto"
     max_logprobs: int = 20
-    enable_lora: bool = False
 
     # These are the arguments with no field. As one, they survive `asdict`, `replace` and pickling.
     _others: dict[str, Any] = dataclasses.field(default_factory=dict)

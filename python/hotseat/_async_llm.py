@@ -7,10 +7,11 @@ import threading
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _child, _inputs, _pooling
+from . import _child, _inputs, _lora, _pooling
 from ._args import EngineArgs
 from ._child import Message
 from ._inputs import Conversation, PromptType
+from ._lora import LoRARequest
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
 from ._pooling import PoolingOutput, PoolingParams, PoolingRequestOutput
@@ -59,7 +60,7 @@ class AsyncLLMEngine:
         *,
         inputs: PromptType | None = None,
         prompt_text: str | None = None,
-        lora_request: None = None,
+        lora_request: LoRARequest | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
         trace_headers: Mapping[str, str] | None = None,
         priority: int = 0,
@@ -71,7 +72,6 @@ class AsyncLLMEngine:
         `inputs` are older spellings of `prompt`. `priority` counts with
         `scheduling_policy="priority"`. `trace_headers` and `data_parallel_rank` have no effect.
         """
-        _inputs.refuse(lora_request=lora_request)
         if not isinstance(sampling_params, SamplingParams) or request_id is None:
             raise TypeError("generate needs a prompt, hotseat's SamplingParams and a request_id")
         if prompt_token_ids is not None:
@@ -81,9 +81,9 @@ class AsyncLLMEngine:
         body = to_request(sampling_params, final_only=kind is RequestOutputKind.FINAL_ONLY)
         body |= _inputs.tokenization(tokenization_kwargs)
         body |= {"prompt": [parsed.content], "cache_salt": parsed.cache_salt, "priority": priority}
-        assembly = Assembly(request_id, prompt_text or parsed.text, sampling_params)
+        assembly = Assembly(request_id, prompt_text or parsed.text, sampling_params, lora_request)
 
-        stream = self._stream("/v1/completions", body, request_id, assembly, kind)
+        stream = self._stream("/v1/completions", body, request_id, assembly, kind, lora_request)
         async with contextlib.aclosing(stream):
             async for output in stream:
                 yield output
@@ -98,6 +98,7 @@ class AsyncLLMEngine:
         tool_choice: str | Mapping[str, Any] = "auto",
         parallel_tool_calls: bool = True,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        lora_request: LoRARequest | None = None,
     ) -> AsyncGenerator[RequestOutput, None]:
         """As `generate`, for the assistant's next turn in one conversation."""
         if not isinstance(sampling_params, SamplingParams):
@@ -107,9 +108,11 @@ class AsyncLLMEngine:
         body |= _inputs.chat_fields(chat_template_kwargs, tools=tools)
         body |= {"messages": messages, "tool_choice": tool_choice}
         body |= {"parallel_tool_calls": parallel_tool_calls}
-        assembly = Assembly(request_id, None, sampling_params)
+        assembly = Assembly(request_id, None, sampling_params, lora_request)
 
-        stream = self._stream("/v1/chat/completions", body, request_id, assembly, kind)
+        stream = self._stream(
+            "/v1/chat/completions", body, request_id, assembly, kind, lora_request
+        )
         async with contextlib.aclosing(stream):
             async for output in stream:
                 yield output
@@ -119,20 +122,29 @@ class AsyncLLMEngine:
         prompt: PromptType,
         pooling_params: PoolingParams,
         request_id: str,
-        lora_request: None = None,
+        lora_request: LoRARequest | None = None,
         trace_headers: Mapping[str, str] | None = None,
         priority: int = 0,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
         """Yields a prompt's vector, as `LLM.encode` gives it, or nothing if it is aborted."""
-        common = _pooling.fields(tokenization_kwargs, lora_request, priority=priority)
+        common = _pooling.fields(tokenization_kwargs, priority=priority)
         supported = await self.get_supported_tasks()
-        [message] = _pooling.calls(None, supported, [_inputs.parse(prompt)], pooling_params, common)
+        [message] = _pooling.calls(
+            None, supported, [_inputs.parse(prompt)], pooling_params, common, lora_request
+        )
         await self._check_unused(request_id)
         with self._request(request_id, message) as call:
             result = await _result(call)
         for one in result.get("data", []):
             yield _pooling.output(request_id, one)
+
+    async def add_lora(self, lora_request: LoRARequest) -> bool:
+        """Checks an adapter and loads it now, and gives True. Its first request would do so too."""
+        call = self._start({"op": "preload", "lora": _lora.field(lora_request)})
+        with contextlib.closing(call):
+            await _result(call)
+        return True
 
     async def get_supported_tasks(self) -> tuple[str, ...]:
         return tuple((await self._call("info"))["supported_tasks"])
@@ -145,7 +157,7 @@ class AsyncLLMEngine:
             if call := self._requests.pop(one, None):
                 call.abort()
 
-    async def get_tokenizer(self, lora_request: None = None) -> Tokenizer:
+    async def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:
         return self.tokenizer
 
     async def get_model_config(self) -> ModelConfig:
@@ -198,9 +210,16 @@ class AsyncLLMEngine:
         self._model.close()
 
     async def _stream(
-        self, path: str, body: Message, request_id: str, assembly: Assembly, kind: RequestOutputKind
+        self,
+        path: str,
+        body: Message,
+        request_id: str,
+        assembly: Assembly,
+        kind: RequestOutputKind,
+        lora: LoRARequest | None,
     ) -> AsyncGenerator[RequestOutput, None]:
         message = {"op": "stream", "path": path, "body": body, "choices": body["n"]}
+        message["lora"] = _lora.field(lora)
         await self._check_unused(request_id)
         with self._request(request_id, message) as call:
             while not await _gather(call, assembly):

@@ -22,7 +22,7 @@ from typing import Any
 
 from . import errors
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 # The child sends a heartbeat, so silence means that it is frozen. Silence is counted
 # in short waits: one long one would also run out while both processes were suspended.

@@ -8,11 +8,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from . import _inputs, _metrics, _pooling
+from . import _inputs, _lora, _metrics, _pooling
 from ._args import EngineArgs
 from ._child import Message
 from ._display import PromptBar
 from ._inputs import Conversation, Prompt, PromptType, TextPrompt
+from ._lora import LoRARequest, LoRARequests
 from ._metrics import Metric
 from ._model import Model
 from ._outputs import Assembly, RequestOutput
@@ -82,16 +83,16 @@ class LLM:
         prompt_token_ids: Sequence[int] | Sequence[Sequence[int]] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
         *,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         priority: Sequence[int] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Continues each prompt as it is, all as one batch. The outputs are in the same order.
 
         Ctrl-C cancels the call and leaves the model usable. With `scheduling_policy="priority"`,
-        the prompts with the lowest `priority` go first.
+        the prompts with the lowest `priority` go first. `lora_request` is one adapter for all
+        the prompts, or a list with one or None for each.
         """
-        _inputs.refuse(lora_request=lora_request)
         parsed = _inputs.parse_all(prompts if prompt_token_ids is None else prompt_token_ids)
         texts = [prompt.text for prompt in parsed]
         if prompts is not None and prompt_token_ids is not None:
@@ -100,15 +101,17 @@ class LLM:
         params = self._params_for_each(sampling_params, len(parsed))
         priority = [0] * len(parsed) if priority is None else priority
         _same_length("priority", priority, len(parsed))
-        streams = _completions(parsed, params, priority, _inputs.tokenization(tokenization_kwargs))
-        return self._run(list(streams), texts, params, use_tqdm)
+        loras = _lora.for_each(lora_request, len(parsed))
+        common = _inputs.tokenization(tokenization_kwargs)
+        streams = _completions(parsed, params, priority, _lora.fields(loras), common)
+        return self._run(list(streams), texts, params, loras, use_tqdm)
 
     def chat(
         self,
         messages: Conversation | Sequence[Conversation],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         chat_template: str | None = None,
         chat_template_content_format: str = "auto",
         add_generation_prompt: bool = True,
@@ -125,7 +128,6 @@ class LLM:
         With a `tool_choice` such as "auto", calls of `tools` come back in `tool_calls`. That is the
         default if the model has a `tool_call_parser`. Otherwise, as in vLLM, they stay in the text.
         """
-        _inputs.refuse(lora_request=lora_request)
         conversations, _ = _inputs.conversations(messages)
         params = self._params_for_each(sampling_params, len(conversations))
         common = _inputs.tokenization(tokenization_kwargs) | _inputs.chat_fields(
@@ -139,12 +141,14 @@ class LLM:
         common["parallel_tool_calls"] = parallel_tool_calls
         if chat_template_content_format != "auto":  # Otherwise the model's own option holds.
             common["chat_template_content_format"] = chat_template_content_format
+        loras = _lora.for_each(lora_request, len(conversations))
         streams = []
-        for i, (conversation, p) in enumerate(zip(conversations, params, strict=True)):
+        each = zip(conversations, params, _lora.fields(loras), strict=True)
+        for i, (conversation, p, lora) in enumerate(each):
             body = to_request(p, final_only=True) | common | {"messages": conversation}
             path = "/v1/chat/completions"
-            streams.append({"path": path, "body": body, "choices": p.n, "start": i})
-        return self._run(streams, [None] * len(streams), params, use_tqdm)
+            streams.append({"path": path, "body": body, "choices": p.n, "start": i, "lora": lora})
+        return self._run(streams, [None] * len(streams), params, loras, use_tqdm)
 
     def embed(
         self, prompts: PromptType | Sequence[PromptType], **kwargs: Any
@@ -166,7 +170,7 @@ class LLM:
         pooling_params: PoolingParams | Sequence[PoolingParams] | None = None,
         *,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         pooling_task: str | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
         truncate_prompt_tokens: int | None = None,
@@ -178,12 +182,12 @@ class LLM:
         """
         common = _pooling.fields(
             tokenization_kwargs,
-            lora_request,
             truncate_prompt_tokens=truncate_prompt_tokens,
             cache_salt=cache_salt,
         )
         parsed = _inputs.parse_all(prompts)
-        calls = _pooling.calls(pooling_task, self.supported_tasks, parsed, pooling_params, common)
+        tasks = self.supported_tasks
+        calls = _pooling.calls(pooling_task, tasks, parsed, pooling_params, common, lora_request)
         return self._pool(list(calls), len(parsed), use_tqdm)
 
     def score(
@@ -194,7 +198,7 @@ class LLM:
         *,
         use_tqdm: bool | Callable[..., Any] = True,
         pooling_params: PoolingParams | None = None,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
         truncate_prompt_tokens: int | None = None,
         chat_template: str | None = None,
@@ -206,13 +210,12 @@ class LLM:
         """
         common = _pooling.fields(
             tokenization_kwargs,
-            lora_request,
             truncate_prompt_tokens=truncate_prompt_tokens,
             chat_template=chat_template,
             cache_salt=cache_salt,
         )
-        call = _pooling.score_call(data_1, data_2, pooling_params, common)
-        outputs = self._pool([call], call["total"], use_tqdm)
+        calls = _pooling.score_calls(data_1, data_2, pooling_params, common, lora_request)
+        outputs = self._pool(calls, calls[0]["total"] if calls else 0, use_tqdm)
         return list(map(ScoringRequestOutput.from_base, outputs))
 
     @property
@@ -293,11 +296,12 @@ class LLM:
         streams: Sequence[Message],
         texts: Sequence[str | None],
         params: Sequence[SamplingParams],
+        loras: Sequence[LoRARequest | None],
         use_tqdm: bool | Callable[..., Any],
     ) -> list[RequestOutput]:
         assemblies = [
-            Assembly(str(next(self._request_ids)), text, p)
-            for text, p in zip(texts, params, strict=True)
+            Assembly(str(next(self._request_ids)), text, p, lora)
+            for text, p, lora in zip(texts, params, loras, strict=True)
         ]
         outputs: dict[int, RequestOutput] = {}
 
@@ -337,13 +341,14 @@ def _completions(
     prompts: Sequence[Prompt],
     params: Sequence[SamplingParams],
     priorities: Sequence[int],
+    loras: Sequence[Message | None],
     common: Message,
 ) -> Iterator[Message]:
     """Makes one stream of the neighbours that share their parameters. The broker may split it."""
     runs = itertools.groupby(
-        range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt, priorities[i])
+        range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt, priorities[i], loras[i])
     )
-    for (p, salt, priority), run in runs:
+    for (p, salt, priority, lora), run in runs:
         indexes = list(run)
         body = to_request(p, final_only=True) | common | {"cache_salt": salt, "priority": priority}
         yield {
@@ -352,6 +357,7 @@ def _completions(
             "prompts": [prompts[i].content for i in indexes],
             "choices": len(indexes) * p.n,
             "start": indexes[0],
+            "lora": lora,
         }
 
 

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from ._child import Message
+from ._lora import LoRARequest
 from ._sampling import SamplingParams
 
 
@@ -39,7 +40,7 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None
     finish_reason: str | None = None
     stop_reason: int | str | None = None
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
     reasoning: str = ""
     tool_calls: list[ToolCall] = dataclasses.field(default_factory=list)
 
@@ -67,7 +68,7 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool
     metrics: Any = None
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
     num_cached_tokens: int | None = None
     encoder_prompt: None = None
     encoder_prompt_token_ids: None = None
@@ -77,8 +78,10 @@ class RequestOutput:
 class Assembly:
     """The output of one prompt so far."""
 
-    def __init__(self, request_id: str, prompt: str | None, params: SamplingParams) -> None:
-        self._output = RequestOutput(request_id, prompt, [], None, [], finished=False)
+    def __init__(
+        self, request_id: str, prompt: str | None, params: SamplingParams, lora: LoRARequest | None
+    ) -> None:
+        self._output = RequestOutput(request_id, prompt, [], None, [], False, lora_request=lora)
         self._n, self._detokenize = int(params.n), params.detokenize
         self._scored = params.logprobs is not None
         self._choices: dict[int, CompletionOutput] = {}

@@ -9,9 +9,10 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from . import _inputs
+from . import _inputs, _lora
 from ._child import Message
 from ._inputs import Prompt
+from ._lora import LoRARequests
 from .errors import RequestError
 
 _Output = TypeVar("_Output")
@@ -113,40 +114,52 @@ def calls(
     prompts: Sequence[Prompt],
     params: PoolingParams | Sequence[PoolingParams] | None,
     common: Message,
+    lora_request: LoRARequests,
 ) -> Iterator[Message]:
     """Makes one call of the neighbours that share their parameters. The broker may split it."""
     each = list(params) if isinstance(params, Sequence) else [params] * len(prompts)
     if len(each) != len(prompts):
         message = f"pooling_params has {len(each)} entries for {len(prompts)} prompts"
         raise RequestError(message, "pooling_params")
-    runs = itertools.groupby(range(len(prompts)), lambda i: (each[i], prompts[i].cache_salt))
-    for (p, salt), run in runs:
+    loras = _lora.fields(_lora.for_each(lora_request, len(prompts)))
+    runs = itertools.groupby(
+        range(len(prompts)), lambda i: (each[i], prompts[i].cache_salt, loras[i])
+    )
+    for (p, salt, lora), run in runs:
         indexes = list(run)
         salted = common | ({"cache_salt": salt} if salt else {})
         call = _call(_task(task, getattr(p, "task", None), supported), p, salted)
         lists = {"input": [prompts[i].content for i in indexes]}
-        yield call | {"lists": lists, "start": indexes[0], "total": len(prompts)}
+        yield call | {"lists": lists, "start": indexes[0], "total": len(prompts), "lora": lora}
 
 
-def score_call(data_1: Any, data_2: Any, params: PoolingParams | None, common: Message) -> Message:
-    """Makes the call that scores each document against one query, or against its own."""
+def score_calls(
+    data_1: Any,
+    data_2: Any,
+    params: PoolingParams | None,
+    common: Message,
+    lora_request: LoRARequests,
+) -> list[Message]:
+    """Makes the calls that score each document against one query, or against its own."""
     queries, documents = _texts(data_1), _texts(data_2)
-    call = _call("score", params, common)
-    call["total"] = len(documents)
+    call = _call("score", params, common) | {"total": len(documents)}
+    lists = {"queries": queries, "documents": documents}
     if len(queries) == 1:
-        call["body"]["queries"] = queries
-        return call | {"lists": {"documents": documents}}
-    if len(queries) != len(documents):
+        call["body"]["queries"] = lists.pop("queries")
+    elif len(queries) != len(documents):
         counts = f"there are {len(queries)} queries for {len(documents)} documents"
         raise RequestError(f"{counts}: give one query, or one for each document", "queries")
-    return call | {"lists": {"queries": queries, "documents": documents}}
+    made, start = [], 0
+    for lora, run in itertools.groupby(_lora.fields(_lora.for_each(lora_request, len(documents)))):
+        end = start + len(list(run))
+        part = {name: texts[start:end] for name, texts in lists.items()}
+        made.append(call | {"lists": part, "start": start, "lora": lora})
+        start = end
+    return made
 
 
-def fields(
-    tokenization_kwargs: Mapping[str, Any] | None, lora_request: None, **given: object
-) -> Message:
+def fields(tokenization_kwargs: Mapping[str, Any] | None, **given: object) -> Message:
     """Gives a request's fields for the keyword arguments that all the methods share."""
-    _inputs.refuse(lora_request=lora_request)
     return _inputs.tokenization(tokenization_kwargs) | _without_none(given)
 
 

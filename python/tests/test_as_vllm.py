@@ -91,7 +91,7 @@ def test_what_hotseat_lacks_is_named() -> None:
             "from vllm import ModelRegistry",
             "from vllm.multimodal.utils import fetch_image",
             "import vllm.config; vllm.config.VllmConfig",
-            "from vllm.lora.request import LoRARequest; LoRARequest('name', 1, 'folder')",
+            "from vllm.sampling_params import BeamSearchParams; BeamSearchParams(2, 8)",
         ]:
             try:
                 exec(line)
@@ -99,13 +99,13 @@ def test_what_hotseat_lacks_is_named() -> None:
                 print(type(error).__name__, error)
     """
     lacks = "hotseat stands in for vllm in this process, and has no vllm."
-    *lines, lora = output_of(script(source)).splitlines()
+    *lines, beams = output_of(script(source)).splitlines()
     assert lines == [
         f"ModuleNotFoundError {lacks}ModelRegistry",
         f"ModuleNotFoundError {lacks}multimodal",
         f"AttributeError {lacks}config.VllmConfig",
     ]
-    assert lora.startswith("RequestError LoRARequest is not supported")
+    assert beams.startswith("RequestError BeamSearchParams is not supported")
 
 
 @pytest.mark.parametrize("target", [["tool/__main__.py"], ["tool"], ["-m", "tool"]])

@@ -208,7 +208,7 @@ def test_the_tokenizer_and_the_config(llm: LLM, model: str) -> None:
         ({"prompts": b"x"}, "prompt", "not b'x'"),
         ({"prompts": ["x", None]}, "prompt", "not None"),
         ({"prompts": {"prompt": "x", "multi_modal_data": {}}}, "multi_modal_data", "not supported"),
-        ({"lora_request": object()}, "lora_request", "not supported"),
+        ({"lora_request": object()}, "lora_request", "must be hotseat's LoRARequest"),
         ({"tokenization_kwargs": {"padding": True}}, "padding", "not supported"),
     ],
 )

@@ -57,6 +57,25 @@ def write(folder: Path, seed: int, labels: int = 0, **generation: object) -> str
     return str(folder)
 
 
+def write_adapter(folder: Path, base: str, seed: int, rank: int = 4) -> str:
+    """Writes a LoRA adapter as peft does, which is strong enough to change the greedy text."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = {"peft_type": "LORA", "base_model_name_or_path": base, "r": rank, "lora_alpha": rank}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    rng, tensors = random.Random(seed), {}
+    for module in ("v_proj", "o_proj"):
+        for side, shape in {"A": [rank, HIDDEN], "B": [HIDDEN, rank]}.items():
+            values = [rng.gauss(0, 2 / math.sqrt(shape[1])) for _ in range(rank * HIDDEN)]
+            name = f"base_model.model.model.layers.0.self_attn.{module}.lora_{side}.weight"
+            tensors[name] = shape, _bfloat16(values)
+    _write_safetensors(folder / "adapter_model.safetensors", tensors)
+    return str(folder)
+
+
+def _bfloat16(values: list[float]) -> bytes:
+    return b"".join(struct.pack("<f", value)[2:] for value in values)
+
+
 def _tokenizer() -> dict[str, object]:
     # A byte-level vocabulary spells a printable byte as itself, and the others from U+0100 up.
     spare = iter(range(0x100, 0x200))
@@ -75,14 +94,11 @@ def _tokenizer() -> dict[str, object]:
 
 
 def _tensors(rng: random.Random) -> Tensors:
-    def bfloat16(values: list[float]) -> bytes:
-        return b"".join(struct.pack("<f", value)[2:] for value in values)
-
     def matrix(rows: int, columns: int, live: range | None = None) -> tuple[list[int], bytes]:
         scales = [2 / math.sqrt(columns) if row in (live or [row]) else 0 for row in range(rows)]
-        return [rows, columns], bfloat16([rng.gauss(0, s) for s in scales for _ in range(columns)])
+        return [rows, columns], _bfloat16([rng.gauss(0, s) for s in scales for _ in range(columns)])
 
-    ones = [HIDDEN], bfloat16([1.0] * HIDDEN)
+    ones = [HIDDEN], _bfloat16([1.0] * HIDDEN)
     layer = "model.layers.0."
     return {
         "model.embed_tokens.weight": matrix(VOCAB, HIDDEN),

@@ -76,9 +76,6 @@ func readLLMConfig(entry value, app *App) {
 		"use_cpu", "accelerator_config", "placement_group_config", "lora_config", "llm_engine", "server_cls")...)
 	o.ignore("", idle...)
 	o.ignore("hotseat is the engine", "llm_engine")
-	if lora := o.get("lora_config"); lora.set() {
-		lora.fail("isn't supported: merge each adapter into its model, and serve those")
-	}
 	if server := o.get("server_cls"); server.set() {
 		server.fail("names a class, but hotseat runs no Python code: remove it")
 	}
@@ -94,6 +91,29 @@ func readLLMConfig(entry value, app *App) {
 	readRuntimeEnv(o.get("runtime_env"), app)
 	readDeployment(o.get("deployment_config"), app, llmTargetOngoing)
 	readHardware(o, app)
+	readLoRAConfig(o.get("lora_config"), app)
+}
+
+// readLoRAConfig reads the folder whose adapters requests name as MODEL_ID:ADAPTER.
+func readLoRAConfig(v value, app *App) {
+	o := v.object("dynamic_lora_loading_path", "max_num_adapters_per_replica", "download_timeout_s", "max_download_tries")
+	o.ignore("a replica holds max_loras adapters, and reads any other when it is asked for", "max_num_adapters_per_replica")
+	o.ignore("the adapters are in a folder", "download_timeout_s", "max_download_tries")
+	path := o.get("dynamic_lora_loading_path")
+	folder := app.Env.Abs(strings.TrimPrefix(path.text(), "file://"))
+	switch info, err := os.Stat(folder); {
+	case !v.set():
+	case app.Options.Guest != nil:
+		v.fail("is for the built-in engine: give a guest its adapters in engine_kwargs, as lora_modules")
+	case path.text() == "":
+		app.Options.EnableLoRA = true
+	case strings.Contains(strings.TrimPrefix(path.text(), "file://"), "://"):
+		path.fail("names a bucket, which isn't supported: copy the adapters to a folder and name that")
+	case err != nil || !info.IsDir():
+		path.fail("names %s, which is not a folder", folder)
+	default:
+		app.Options.LoRAFolder = folder
+	}
 }
 
 // readHardware reads what a model runs on, and how much of it each replica books.

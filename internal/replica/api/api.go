@@ -32,10 +32,14 @@ type Config struct {
 	Plan     plan.Plan
 	Model    string   // The folder or Hub id, as the user gave it. By default the first name.
 	Names    []string // What it serves under. Replies carry the first.
+
+	Slots         int       // How many LoRA adapters a step can hold.
+	AdapterSource hf.Source // How this machine finds them.
+	OwnerIsRemote bool
 }
 
 // New gives the handler of a model's routes. It answers whatever model a
-// request names: choosing among models is the gateway's job.
+// request names: choosing among models is the gateway's job, and naming an adapter the fleet's.
 func New(cfg Config) http.Handler { return newServer(cfg, live{cfg.Engine}).routes() }
 
 // server never changes after newServer, so requests share it freely.
@@ -44,6 +48,7 @@ type server struct {
 	text     *Text
 	metrics  *metrics
 	grammars *grammars
+	adapters *adapters
 	budget   *semaphore.Weighted // Of budgetBytes.
 	models   openai.ModelList
 	name     string
@@ -59,6 +64,7 @@ func newServer(cfg Config, run runner) *server {
 	s := &server{
 		engine:   run,
 		text:     cfg.Text,
+		adapters: &adapters{source: cfg.AdapterSource, remote: cfg.OwnerIsRemote},
 		budget:   semaphore.NewWeighted(budgetBytes),
 		limits:   engine.LimitsOf(&cfg.Manifest.Config, cfg.Plan.MaxModelLen),
 		eos:      cfg.Text.endTokens(cfg.Manifest.Generation.EOS),
@@ -78,7 +84,7 @@ func newServer(cfg Config, run runner) *server {
 	for _, name := range names {
 		s.models.Data = append(s.models.Data, openai.NewModel(name, cmp.Or(cfg.Model, s.name), s.limits.Context, time.Now().Unix()))
 	}
-	s.metrics = newMetrics(s.name, run.Stats)
+	s.metrics = newMetrics(s.name, cfg.Slots, run.Stats)
 	return s
 }
 
@@ -104,6 +110,7 @@ func (s *server) routes() http.Handler {
 	mux.Handle("GET /tokenizer_info", get(s.tokenizerInfo))
 	mux.Handle("GET /v1/models", get(func() openai.ModelList { return s.models }))
 	mux.Handle("POST "+openai.ResetRoute, get(s.resetPrefixCache))
+	mux.Handle("POST "+openai.PreloadRoute, post(s.preloadAdapter, writeError))
 	mux.Handle("GET /stats", get(s.stats))
 	mux.Handle("GET /metrics", s.metrics.handler())
 	mux.HandleFunc("GET /health", s.health)

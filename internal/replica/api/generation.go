@@ -55,6 +55,10 @@ func (s *server) start(r *http.Request, spec *generationSpec) (*generation, erro
 	if err := s.text.needTokenizer("stop"); err != nil && len(spec.Stop) > 0 {
 		return nil, err
 	}
+	var err error
+	if spec.adapter, err = s.adapters.of(r); err != nil {
+		return nil, err
+	}
 	prompts, err := s.tokenizeAll(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -104,7 +108,7 @@ func (g *generation) promptOf(index int) prompt { return g.prompts[index/g.Choic
 func (g *generation) follow(index int, seq sequence) {
 	defer seq.Cancel()
 	p := g.promptOf(index)
-	watch := g.server.metrics.watch(g.arrived, p, g.Choices())
+	watch := g.server.metrics.watch(g.arrived, p, g.Choices(), g.adapter)
 	watch.siblings = &g.siblings[index/g.Choices()]
 	var decoder *decoder // It is made on need, since most of a large request's sequences are waiting.
 	d, held := &delta{index: index, size: p.replyBytes, first: true}, 0

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/hotseat/hotseat/internal/engine"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -19,6 +20,7 @@ import (
 type metrics struct {
 	registry *prometheus.Registry
 	finished *prometheus.CounterVec
+	adapters adapterUse
 
 	firstToken, interToken, perToken, total  prometheus.Histogram
 	queue, prefill, decode, inference        prometheus.Histogram
@@ -40,8 +42,9 @@ var (
 	countBuckets = []float64{1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5}
 )
 
-func newMetrics(model string, stats func() engine.Stats) *metrics {
+func newMetrics(model string, slots int, stats func() engine.Stats) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
+	m.adapters.waiting, m.adapters.running = map[string]int{}, map[string]int{}
 	labels := prometheus.Labels{"model_name": strings.ToValidUTF8(model, "\ufffd"), "engine": "0"}
 	registry := prometheus.WrapRegistererWithPrefix("vllm:", prometheus.WrapRegistererWith(labels, m.registry))
 	histogram := func(name, help string, buckets []float64) prometheus.Histogram {
@@ -70,6 +73,9 @@ func newMetrics(model string, stats func() engine.Stats) *metrics {
 		m.finished.WithLabelValues(string(reason)) // Present from the start, so that the first one shows in a rate.
 	}
 	registry.MustRegister(m.finished, engineCollector(stats))
+	if slots > 0 {
+		registry.MustRegister(m.adapters.collector(slots))
+	}
 	return m
 }
 
@@ -117,6 +123,8 @@ type watch struct {
 	tokens           int
 	n                int
 	siblings         *siblings // It may be nil if n is 1.
+	adapter          *hf.Adapter
+	countedIn        map[string]int // One of adapterUse's counts.
 }
 
 // siblings is what the choices of one prompt have in common. They finish on goroutines of their own.
@@ -136,10 +144,17 @@ func (s *siblings) finish(tokens int) (longest, finished int) {
 	return s.longest, s.finished
 }
 
-func (m *metrics) watch(arrived time.Time, p prompt, n int) *watch {
+func (m *metrics) watch(arrived time.Time, p prompt, n int, adapter *hf.Adapter) *watch {
 	m.promptTokens.Observe(float64(len(p.ids)))
 	m.maxTokens.Observe(float64(p.maxTokens))
-	return &watch{metrics: m, arrived: arrived, n: n}
+	w := &watch{metrics: m, arrived: arrived, n: n, adapter: adapter}
+	w.countIn(m.adapters.waiting)
+	return w
+}
+
+func (w *watch) countIn(count map[string]int) {
+	w.metrics.adapters.move(w.adapter, w.countedIn, count)
+	w.countedIn = count
 }
 
 // advance records an update. Tokens that came together share the wait for them.
@@ -147,6 +162,7 @@ func (w *watch) advance(tokens int, finish openai.FinishReason) {
 	m, now, gaps := w.metrics, time.Now(), tokens
 	if w.first.IsZero() {
 		w.started, w.first, w.last, gaps = cmp.Or(w.started, now), now, now, tokens-1
+		w.countIn(m.adapters.running)
 		m.firstToken.Observe(now.Sub(w.arrived).Seconds())
 	}
 	for range gaps {
@@ -156,6 +172,7 @@ func (w *watch) advance(tokens int, finish openai.FinishReason) {
 	if finish == "" {
 		return
 	}
+	w.countIn(nil)
 	m.finished.WithLabelValues(string(finish)).Inc()
 	m.total.Observe(now.Sub(w.arrived).Seconds())
 	m.queue.Observe(w.started.Sub(w.arrived).Seconds())
@@ -178,5 +195,6 @@ func (w *watch) fail(cancelled bool) {
 	if cancelled {
 		reason = finishAbort
 	}
+	w.countIn(nil)
 	w.metrics.finished.WithLabelValues(reason).Inc()
 }

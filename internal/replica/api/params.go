@@ -8,6 +8,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/engine/device"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/turn"
 )
@@ -19,6 +20,7 @@ type generationSpec struct {
 	prompts      []openai.Prompt
 	templated    bool         // The chat template wrote the prompt, and with it any special tokens.
 	defaultLimit openai.Limit // Stands for an absent max_tokens.
+	adapter      *hf.Adapter  // Nil for the base model.
 
 	// syntax says how a chat's replies set reasoning and calls apart. If it is nil, their text isn't parsed.
 	syntax  *turn.Syntax
@@ -61,6 +63,7 @@ func (s *server) request(spec *generationSpec) engine.Request {
 		PromptLogprobs: larger(spec.promptTop, spec.PromptLogprobs),
 		Priority:       spec.Priority,
 		CacheSalt:      spec.CacheSalt,
+		Adapter:        spec.adapter,
 	}
 	if !spec.IgnoreEOS || spec.language != nil {
 		request.Stop = slices.Concat(request.Stop, s.eos)

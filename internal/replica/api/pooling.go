@@ -151,6 +151,10 @@ func (s *server) renderInput(spec *poolingSpec, c openai.Conversation) (input, e
 // pool runs a request's inputs, all or none, and has reply write the answer from their vectors.
 func (s *server) pool(r *http.Request, spec *poolingSpec, reply func([]input, openai.Usage)) error {
 	ctx, arrived := r.Context(), time.Now()
+	adapter, err := s.adapters.of(r)
+	if err != nil {
+		return err
+	}
 	inputs, release, err := s.admitInputs(ctx, spec)
 	if err != nil {
 		return err
@@ -159,6 +163,7 @@ func (s *server) pool(r *http.Request, spec *poolingSpec, reply func([]input, op
 	requests := make([]engine.Request, len(inputs))
 	for i, in := range inputs {
 		requests[i] = spec.request(in)
+		requests[i].Adapter = adapter
 	}
 	sequences, err := s.engine.Submit(requests...)
 	if err != nil {
@@ -169,7 +174,7 @@ func (s *server) pool(r *http.Request, spec *poolingSpec, reply func([]input, op
 	var usage openai.Usage
 	for i, seq := range sequences {
 		in := &inputs[i]
-		watch := s.metrics.watch(arrived, prompt{ids: in.ids}, 1)
+		watch := s.metrics.watch(arrived, prompt{ids: in.ids}, 1, adapter)
 		var update engine.Update
 		if err == nil {
 			update, err = seq.Next(ctx)

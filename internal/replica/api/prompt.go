@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/engine"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf"
 	"github.com/hotseat/hotseat/internal/openai"
 )
 
@@ -104,6 +105,9 @@ func (s *server) room(spec *generationSpec, prompt []int) (int, error) {
 func asHTTP(err error) error {
 	if refusal, ok := errors.AsType[*engine.RequestError](err); ok {
 		return openai.Invalid(refusal.Param, "%v", err)
+	}
+	if errors.Is(err, hf.ErrAdapterChanged) {
+		return openai.Invalid("model", "%v: %s", err, adviceOnChange)
 	}
 	if _, ok := errors.AsType[*engine.ConstraintError](err); ok {
 		return openai.Invalid("", "%v", err)

@@ -175,7 +175,7 @@ func (g *generation) head(r *http.Request, prefix, object string) openai.Head {
 
 func (s *server) head(r *http.Request, requestID, prefix, object string) openai.Head {
 	id := cmp.Or(r.Header.Get("X-Request-Id"), requestID, r.Header.Get(openai.GatewayIDHeader), strings.ToLower(rand.Text()))
-	return openai.Head{ID: prefix + id, Object: object, Created: time.Now().Unix(), Model: s.name}
+	return openai.Head{ID: prefix + id, Object: object, Created: time.Now().Unix(), Model: s.modelName(r)}
 }
 
 // choice gives the part of a choice that doesn't depend on the route.

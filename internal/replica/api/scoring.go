@@ -34,7 +34,7 @@ func (s *server) rerank(w http.ResponseWriter, r *http.Request, request *openai.
 	p := pairs{server: s, spec: spec, params: &request.ScoringParams, queries: []string{*request.Query}, documents: request.Documents}
 	return p.score(r, func(scores []openai.PairScore, usage openai.Usage) {
 		slices.SortStableFunc(scores, func(a, b openai.PairScore) int { return cmp.Compare(b.Score, a.Score) })
-		reply := openai.Reranked{ID: s.head(r, spec.RequestID, "score-", "").ID, Model: s.name, Usage: usage}
+		reply := openai.Reranked{ID: s.head(r, spec.RequestID, "score-", "").ID, Model: s.modelName(r), Usage: usage}
 		for _, score := range scores[:min(cmp.Or(request.TopN, len(scores)), len(scores))] {
 			result := openai.RerankResult{Index: score.Index, RelevanceScore: score.Score}
 			if orDefault(request.ReturnDocuments, true) {

@@ -63,13 +63,7 @@ def resolve_chat_template(
 resolve_hf_chat_template = resolve_chat_template
 
 
-# Libraries import these two whether or not they use them.
-class LoRARequest:
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        message = "LoRARequest is not supported: merge the adapter into its model, and open that"
-        raise RequestError(message, "lora_request")
-
-
+# Libraries import this whether or not they use it.
 class BeamSearchParams:
     def __init__(self, *args: object, **kwargs: object) -> None:
         message = "BeamSearchParams is not supported: use SamplingParams with n and logprobs"
