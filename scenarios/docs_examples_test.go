@@ -25,7 +25,8 @@ type reader struct {
 	server *server // The last that they started.
 }
 
-// newReader puts a tiny model under each Hub id of a page. A folder wins over an id, so examples run as written.
+// newReader puts a tiny model under each Hub id of a page, and an adapter in each folder of ./adapters.
+// A folder wins over an id, so examples run as written.
 func newReader(t *testing.T, p page) *reader {
 	r := &reader{sandbox: withMirror(t), dir: t.TempDir()}
 	r.env = append(r.env, "HOTSEAT_DEVICES=cpu/8", "HF_HUB_OFFLINE=1", "HF_HOME="+t.TempDir(), "HOTSEAT_API_KEY=", "VLLM_API_KEY=")
@@ -33,6 +34,13 @@ func newReader(t *testing.T, p page) *reader {
 	poolers := map[string]string{"sentence-transformers": smallEmbedder(t), "cross-encoder": hftest.Write(t, hftest.CrossEncoder())}
 	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|facebook|openai-community|sentence-transformers|cross-encoder)/[\w.-]+`)
 	for _, b := range p.blocks {
+		for _, name := range regexp.MustCompile(`\./adapters/\w+`).FindAllString(b.code, -1) {
+			path := filepath.Join(r.dir, name)
+			if err := os.MkdirAll(path, 0o700); err != nil {
+				t.Fatal(err)
+			}
+			hftest.WriteAdapter(t, generator, hftest.LoRA{Dir: path})
+		}
 		for _, name := range id.FindAllString(b.code, -1) {
 			path, model := filepath.Join(r.dir, name), cmp.Or(poolers[filepath.Dir(name)], generator)
 			if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(model, path)); err != nil && !errors.Is(err, os.ErrExist) {
