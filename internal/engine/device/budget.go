@@ -30,10 +30,11 @@ type Budget struct {
 
 // Budget gives the budget of one of the plan's ranks. A KV cache that can be resized is charged at its largest.
 func (c Config) Budget(rank int) Budget {
-	if len(c.Plan.Sizes) > 0 {
-		c.Plan = c.Plan.Resized(c.Plan.LargestSize())
+	p := c.Plan
+	if len(p.Sizes) > 0 {
+		p = p.Resized(p.LargestSize())
 	}
-	return Budget{Plan: c.Plan.Ranks[rank]}
+	return Budget{Plan: p.Ranks[rank]}
 }
 
 // Charge counts an allocation, unless the plan has no room for it.
