@@ -179,7 +179,9 @@ def main() -> None:
     torch.set_grad_enabled(False)
     recipes = [*LLAMA, *TIED, *map(Recipe, FAMILIES), *(Recipe(f"pooled/{n}") for n in POOLED)]
     if args.every_family:
-        recipes = [Recipe(path.parent.name) for path in sorted(TESTDATA.glob("*/expected.json"))]
+        # Some families also have a fixture in an old layout, which transformers no longer reads.
+        bases = sorted(path.parent.name for path in TESTDATA.glob("*/expected.json"))
+        recipes = [Recipe(base) for base in bases if not base.endswith("-2023")]
     for recipe in recipes:
         if not args.only or recipe.base in args.only:
             write(args.out, recipe)

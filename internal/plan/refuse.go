@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
@@ -229,6 +230,9 @@ func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 	if n := p.mostSeqs(empty); n > 0 {
 		remedies = append(remedies, fmt.Sprintf("max_num_seqs %d", n))
 	}
+	if n := p.mostSlots(empty); n > 0 {
+		remedies = append(remedies, fmt.Sprintf("max_loras %d", n))
+	}
 	if n := p.fewestRanks(empty); n > 0 {
 		remedies = append(remedies, fmt.Sprintf("tensor_parallel_size %d", n))
 	} else if n := p.fewestRanks(copies(load.Device, p.model.MostRanks())); n > 0 && !load.Device.isHost() {
@@ -254,6 +258,15 @@ func (p planner) remedies(empty []Device, load Rank) (remedies []string) {
 		remedies = append(remedies, "only a smaller model, or larger devices")
 	}
 	return remedies
+}
+
+// mostSlots gives the most slots for adapters that would fit, among fewer than the options ask for.
+func (p planner) mostSlots(devices []Device) int {
+	p.model = new(*p.model)
+	return sort.Search(p.model.Slots.Count-1, func(n int) bool {
+		p.model.Slots.Count = n + 1
+		return !p.fitsAfterChange(devices, p.shortestContext())
+	})
 }
 
 // fitsAfterChange is fits for a planner whose dtype or model has changed since its ranks' bytes were counted.
