@@ -15,6 +15,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/client"
 	"github.com/hotseat/hotseat/internal/fault"
+	"github.com/hotseat/hotseat/internal/hf/folder"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/options"
 )
@@ -58,6 +59,8 @@ func (t *adapterTable) index(name string) int {
 	return slices.IndexFunc(t.named, func(a *adapter) bool { return a.Name == name })
 }
 
+var errNoLoRA = openai.Invalid("model", "the model takes no adapters: load it with %s", fault.Option("enable_lora"))
+
 // withTable calls use under the lock, with the adapters of an app that takes them.
 func (f *Fleet) withTable(app string, use func(*entry, *adapterTable) error) error {
 	f.mu.Lock()
@@ -68,7 +71,7 @@ func (f *Fleet) withTable(app string, use func(*entry, *adapterTable) error) err
 	}
 	e := f.entries[app]
 	if e.adapters.follow(spec.Model.(*version).engine.adapters()); e.adapters.set == nil {
-		return openai.Invalid("model", "the model %s takes no adapters: load it with %s", app, fault.Option("enable_lora"))
+		return errNoLoRA
 	}
 	return use(e, &e.adapters)
 }
@@ -159,8 +162,9 @@ func (f *Fleet) WithAdapter(ctx context.Context, app, name string) (context.Cont
 	}
 }
 
-// WithAdapterAt is WithAdapter for any path, which must not come from the network. It takes a folder's files as they
-// are now or, if they can't be read, as they last were. With fresh set, it takes no earlier files, and asks the Hub again.
+// WithAdapterAt is WithAdapter for any path, which must not come from the network. It takes a folder's
+// files as they are now. If a trainer has deleted the folder, the values that are on the devices still serve.
+// With fresh set, it takes no earlier files, and asks the Hub again.
 func (f *Fleet) WithAdapterAt(ctx context.Context, app string, module options.LoRAModule, fresh bool) (context.Context, error) {
 	if err := module.Validate(); err != nil {
 		return nil, openai.Invalid("lora_request", "%v", err)
@@ -187,10 +191,10 @@ func (f *Fleet) WithAdapterAt(ctx context.Context, app string, module options.Lo
 	}
 	defer followed.opening.Release(1)
 	if followed.latest == nil || fresh || followed.latest.files.Verify() != nil {
-		// A trainer may delete a folder once it has been used, and the values that are on the devices still serve.
-		if now, err := open(); err == nil {
+		switch now, err := open(); {
+		case err == nil:
 			followed.latest = now
-		} else if _, gone := os.Stat(module.Path); followed.latest == nil || fresh || gone == nil {
+		case followed.latest == nil || fresh || folder.Exists(followed.latest.files.Dir):
 			return nil, refuseAdapter("model", err)
 		}
 	}

@@ -24,12 +24,17 @@ func (g *Gateway) findModel(apps *group, name string) (_ []*target, isAdapter bo
 	switch {
 	case holders == nil:
 		_, err := apps.find(name)
+		if slices.ContainsFunc(apps.apps, g.takesAdapters) {
+			err = fmt.Errorf("%w, or an adapter that /v1/models lists", err)
+		}
 		return nil, false, err
 	case slices.ContainsFunc(holders, func(app *target) bool { return app.Model != holders[0].Model }):
 		return nil, false, openai.Invalid("model", "the apps %s each have an adapter named %s: send the request under the route_prefix of one", namesOf(holders), name)
 	}
 	return holders, true, nil
 }
+
+func (g *Gateway) takesAdapters(app *target) bool { return g.config.Fleet.TakesAdapters(app.Name) }
 
 // holders lists the apps that have an adapter of this name.
 func (g *Gateway) holders(apps *group, name string) (holders []*target) {
@@ -74,7 +79,7 @@ func nameTaken(adapter, app string) error {
 // changeAdapters answers vLLM's routes that load and unload an adapter. They name paths on this
 // machine, so they are guarded as the admin routes are. A guest answers its own, as it does any other.
 func (g *Gateway) changeAdapters(w http.ResponseWriter, r *http.Request, t *table, apps *group, route string) error {
-	bases := slices.DeleteFunc(slices.Clone(apps.apps), func(app *target) bool { return !g.config.Fleet.TakesAdapters(app.Name) })
+	bases := slices.DeleteFunc(slices.Clone(apps.apps), func(app *target) bool { return !g.takesAdapters(app) })
 	noLoRA := openai.Invalid("model", "no model here takes adapters: load one with %s", fault.Option("enable_lora"))
 	if len(bases) == 0 && apps.guests != nil {
 		return g.offerToGuests(w, r, t, noLoRA)

@@ -142,7 +142,8 @@ def score_calls(
 ) -> list[Message]:
     """Makes the calls that score each document against one query, or against its own."""
     queries, documents = _texts(data_1), _texts(data_2)
-    call = _call("score", params, common) | {"total": len(documents)}
+    call = _call("score", params, common)
+    call["total"] = len(documents)
     lists = {"queries": queries, "documents": documents}
     if len(queries) == 1:
         call["body"]["queries"] = lists.pop("queries")
