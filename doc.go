@@ -19,8 +19,9 @@
 //
 // # Taking turns
 //
-// A program may open more models than its devices hold. When one needs room, the
-// least recently used finishes its calls and gives up its devices, and it loads
+// A program may open more models than its devices hold. An idle model first gives
+// up its KV cache, and takes it back on its next call. When the weights don't fit either,
+// the least recently used finishes its calls and gives up its devices, and it loads
 // again on its next call. [Options.Pinned] prevents that. It is safe to call one
 // model while ranging over another's stream.
 package hotseat

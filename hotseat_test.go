@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -235,6 +236,30 @@ func TestModelsTakeTurns(t *testing.T) {
 	same(t, "a, back from an eviction,", gotA, wantA)
 	if len(starts) != 4 {
 		t.Errorf("there were %d starts, want 4", len(starts))
+	}
+}
+
+func TestModelsThatStateNoShareStayLoaded(t *testing.T) {
+	isolate(t)
+	long, ctx := hftest.Model{Layers: 1, MaxPositions: 1 << 17}, t.Context()
+	var starts atomic.Int32
+	opts := Options{Devices: "cpu/1@16MiB", Progress: func(p Progress) { // One full context fills the device.
+		if p.Stage == "starting" {
+			starts.Add(1)
+		}
+	}}
+	a := open(t, long, opts)
+	wantA := must(a.Generate(ctx, []string{"Hi"}, greedy(50)))[0]
+	long.Seed, opts.MaxModelLen = 1, 64
+	b := open(t, long, opts)
+	wantB := must(b.Generate(ctx, []string{"Hi"}, greedy(5)))[0]
+
+	gotA := must(join(a.Stream(ctx, "Hi", greedy(50)), func() {
+		same(t, "b, inside a's stream,", must(b.Generate(ctx, []string{"Hi"}, greedy(5)))[0], wantB)
+	}))
+	same(t, "a, back from parking,", gotA, wantA)
+	if starts.Load() != 2 {
+		t.Errorf("there were %d starts, want 2", starts.Load())
 	}
 }
 

@@ -79,7 +79,7 @@ type Options struct {
 	// NumGPUs books that many whole devices or, below 1, that share of each.
 	NumGPUs float64
 	// GPUMemoryUtilization books that share of each device. By default a model
-	// books what it can use, up to 90% of a GPU.
+	// books what it can use, up to 90% of a GPU, and shares its KV cache memory with the program's other models.
 	GPUMemoryUtilization float64
 	// KVCacheMemoryBytes sets the size of the KV cache on each device directly.
 	KVCacheMemoryBytes int64

@@ -194,5 +194,5 @@ func (d *drill) watch(r *rand.Rand) error {
 			return fmt.Errorf("a device is overbooked: %+v", device)
 		}
 	}
-	return nil
+	return d.checkLeases()
 }

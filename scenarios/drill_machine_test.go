@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet"
+	"github.com/hotseat/hotseat/internal/pool/lease"
 )
 
 // ignoreLog stops reading the server's output, and has it write more than it can keep.
@@ -77,7 +78,7 @@ func (d *drill) removeBookings(*rand.Rand) error {
 
 	ctx, cancel := context.WithTimeout(d.t.Context(), drillDeadline)
 	defer cancel()
-	second := exec.CommandContext(ctx, binary, "run", d.models["visitor"].dir, "Hello", "--max-tokens", "1", "--devices", sliced(4), "--num-gpus", "4")
+	second := exec.CommandContext(ctx, binary, "run", d.models["visitor"].dir, "Hello", "--max-tokens", "1", "--devices", drillDevices(), "--num-gpus", "4")
 	second.Env = d.sandbox.env
 	output, err := second.CombinedOutput()
 	switch {
@@ -89,6 +90,20 @@ func (d *drill) removeBookings(*rand.Rand) error {
 		d.count("second program: refused")
 	default:
 		return fmt.Errorf("a second program failed, but not for want of devices: %w: %s", err, output)
+	}
+	return nil
+}
+
+// checkLeases adds up the bookings as another program would, since they change as caches are resized.
+func (d *drill) checkLeases() error {
+	records, _ := lease.Folder(d.sandbox.dir).ListFiles(d.ctx) // The folder may have just been removed.
+	booked := map[string]int64{}
+	for _, record := range records {
+		for _, b := range record.Devices {
+			if booked[b.Name] += b.Bytes; booked[b.Name] > b.Size {
+				return fmt.Errorf("the leases overbook %s: %+v", b.Name, records)
+			}
+		}
 	}
 	return nil
 }

@@ -43,9 +43,10 @@ const (
 )
 
 // The apps share 4 devices. All but the last two are always there: one comes and
-// goes with the config file, and the other by the admin API.
+// goes with the config file, and the other by the admin API. Each takes whole
+// devices, except the two that park, which state no share.
 var (
-	residents = []string{"pinned", "scaled", "narrow", "wide"}
+	residents = []string{"pinned", "scaled", "narrow", "wide", "parks", "parks-too"}
 	drillApps = append(slices.Clip(residents), "listed", "visitor")
 )
 
@@ -104,6 +105,9 @@ func TestDrill(t *testing.T) {
 	}
 
 	d.awaitCalm()
+	for _, app := range d.status().Apps {
+		d.tally["parkings"] += app.Parkings
+	}
 	for _, app := range residents {
 		d.checkBrokenReload(app)
 	}
@@ -130,10 +134,18 @@ func newDrill(s *sandbox) *drill {
 	}
 	writeFile(s.t, d.config, d.configText(residents, ""))
 	// With --wait, a request outlasts the second program in the rare moment that it gets the devices.
-	p, pipe := s.startOnPipe("serve", d.config, "--port", "0", "--wait", "30s", "--devices", sliced(4), "--max-model-len", "1024", "--min-stay", "0.5", "--max-wait", "4",
+	p, pipe := s.startOnPipe("serve", d.config, "--port", "0", "--wait", "30s", "--devices", drillDevices(), "--max-model-len", "1024", "--min-stay", "0.5", "--max-wait", "4",
 		"--step-timeout", silence.String(), "--load-stall-timeout", silence.String(), "--disable-access-log")
 	d.server, d.pipe = listening(p).ready(), pipe
 	return d
+}
+
+// drillDevices gives 4 devices. On the CPU they are small enough for one tiny model's cache to fill.
+func drillDevices() string {
+	if device == "cpu" {
+		return sliced(4) + "@64MiB"
+	}
+	return sliced(4)
 }
 
 // configText lists some apps. One may be altered, so that its replicas have to be replaced.
@@ -155,12 +167,16 @@ func (d *drill) appText(app string, altered bool) string {
 	case "wide":
 		ranks = 2
 	}
-	if altered {
-		seqs = 8
+	share := fmt.Sprintf(`"num_gpus": %d`, ranks)
+	if strings.HasPrefix(app, "parks") {
+		share, seqs = `"tensor_parallel_size": 1`, 256
 	}
-	return fmt.Sprintf(`{"name": %q, "args": {"model": %q, "num_gpus": %d, "max_num_seqs": %d}, "deployments": [{"name": "d", "autoscaling_config": `+
+	if altered {
+		seqs -= 8
+	}
+	return fmt.Sprintf(`{"name": %q, "args": {"model": %q, %s, "max_num_seqs": %d}, "deployments": [{"name": "d", "autoscaling_config": `+
 		`{"min_replicas": %d, "max_replicas": %d, "target_ongoing_requests": 1, "look_back_period_s": 1, "upscale_delay_s": 0, "downscale_delay_s": 2}}]}`,
-		app, d.models[app].dir, ranks, seqs, least, most)
+		app, d.models[app].dir, share, seqs, least, most)
 }
 
 // repeat starts an actor, which pauses for the given time on average. The first error ends the drill.

@@ -26,7 +26,8 @@ func newServeCommand() *cobra.Command {
 		Long: `Serve models over the OpenAI API.
 
 One model is loaded at once and stays loaded, as with vllm serve. Each of several
-loads on its first request, and they take turns where they don't all fit. A LoRA
+loads on its first request, and gives up its KV cache to the others while it is
+idle. They take turns where their weights don't all fit. A LoRA
 adapter is a model that brings its base, and adapters of one base share it. A config
 file is Ray Serve's; the flags are its apps' defaults, and SIGHUP applies it again.
 SIGHUP also reloads the models whose files have changed. With no model, the server

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"net/http"
 	"slices"
 
@@ -30,6 +31,12 @@ func (f *Fleet) startResize(a seating.Action) {
 			f.log.Debug("resized", "app", a.App, "kv_cache", bytesize.Format(kvBytes(a.Plan)))
 		}
 	})
+}
+
+// nextTurn has the replies of a replica's present requests read into memory, so that no slow client holds up its parking.
+func (w *worker) nextTurn() {
+	w.endTurn()
+	w.turn, w.endTurn = context.WithCancel(w.draining)
 }
 
 // kvBytes is the size of a plan's KV cache, over all of its ranks.

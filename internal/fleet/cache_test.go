@@ -1,11 +1,13 @@
 package fleet
 
 import (
+	"io"
 	"net/http"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/options"
 )
 
@@ -35,6 +37,28 @@ func TestModelsThatStateNoSharePark(t *testing.T) {
 		time.Sleep(time.Minute)
 		if a := f.Status().Apps[0]; a.State != Parked || a.Parkings != 3 || len(p.launched) != 3 {
 			t.Errorf("after %d starts and a request to tokenize, a is %+v", len(p.launched), a)
+		}
+	})
+}
+
+// The two models' full contexts don't fit together, and the caller of one reads nothing until the other has answered.
+func TestAnUnreadStreamDoesNotHoldUpParking(t *testing.T) {
+	model := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1 << 20})
+	bubble(t, func(t *testing.T, _ string) {
+		f, p := newFleet(t, Config{}, 1)
+		for _, name := range []string{"a", "b"} {
+			must(t, f.Put(t.Context(), App{Name: name, Model: model}))
+			must(t, f.Load(t.Context(), name))
+		}
+		stream, err := open(t.Context(), f, "a", 100)
+		must(t, err)
+		defer stream.Close()
+		answers(t, f, "b", "b/1")
+		if a := f.Status().Apps[0]; a.State != Parked || len(p.launched) != 2 {
+			t.Errorf("after %d starts, a is %+v", len(p.launched), a)
+		}
+		if reply, err := io.ReadAll(stream); err != nil || string(reply) != strings.Repeat("a/1\n", 100) {
+			t.Errorf("the stream gave %q, %v", reply, err)
 		}
 	})
 }

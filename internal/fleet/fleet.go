@@ -145,6 +145,8 @@ func (f *Fleet) perform(a seating.Action) (announce func()) {
 		f.startReplica(e, a)
 	case seating.Resize:
 		f.startResize(a)
+	case seating.Pause:
+		f.running[a.Worker].nextTurn()
 	case seating.Drain:
 		f.running[a.Worker].drain()
 		return func() { f.log.Info("unloading", "app", a.App, "reason", a.Text) }

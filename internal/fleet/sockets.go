@@ -36,11 +36,11 @@ func (s sockets) give() { <-s }
 // readAheadFrom gives the context at whose end a reply on a replica should be read into memory.
 // Once half of the sockets are taken, that is at once. Otherwise readers who pause could hold
 // them all, and a reader who calls a model inside its loop would wait for itself.
-func (s sockets) readAheadFrom(draining context.Context) context.Context {
+func (s sockets) readAheadFrom(awaited context.Context) context.Context {
 	if 2*len(s) <= cap(s) {
-		return draining
+		return awaited
 	}
-	now, cancel := context.WithCancel(draining)
+	now, cancel := context.WithCancel(awaited)
 	cancel()
 	return now
 }

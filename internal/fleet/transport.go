@@ -65,6 +65,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 type grant struct {
 	*worker
 	usesCache bool
+	awaited   context.Context // Done once another replica waits for the request to end.
 }
 
 // replayable gives a request whose GetBody is set, if it has a body.
@@ -94,7 +95,7 @@ func (t transport) send(w grant, request *http.Request) (response *http.Response
 			sockets.give()
 		}
 	}()
-	readAhead, try := sockets.readAheadFrom(w.draining), *request
+	readAhead, try := sockets.readAheadFrom(w.awaited), *request
 	try.Header = w.adapters.header(request)
 	if request.GetBody != nil {
 		if try.Body, err = request.GetBody(); err != nil {
@@ -133,10 +134,11 @@ func (f *Fleet) acquire(ctx context.Context, app string, usesCache, retry bool) 
 		return grant{}, context.Cause(ctx)
 	}
 	var ticket seating.ID
-	done := make(chan ticketResult, 1)
+	var granted grant
+	done := make(chan error, 1)
 	f.update(func() {
 		if f.closed && (!retry || f.entries[app] == nil) {
-			done <- ticketResult{err: ErrClosed}
+			done <- ErrClosed
 			return
 		}
 		f.requests++
@@ -148,13 +150,15 @@ func (f *Fleet) acquire(ctx context.Context, app string, usesCache, retry bool) 
 		f.tickets[ticket] = func(o ticketResult) {
 			if o.err != nil {
 				f.requestFinished()
+			} else {
+				granted = grant{o.worker, usesCache, o.worker.turn}
 			}
-			done <- o
+			done <- o.err
 		}
 	})
 	select {
-	case o := <-done:
-		return grant{o.worker, usesCache}, o.err
+	case err := <-done:
+		return granted, err
 	case <-ctx.Done():
 	}
 
@@ -165,8 +169,8 @@ func (f *Fleet) acquire(ctx context.Context, app string, usesCache, retry bool) 
 			end(ticketResult{err: context.Cause(ctx)})
 		}
 	})
-	if o := <-done; o.err == nil {
-		f.release(grant{o.worker, usesCache})
+	if <-done == nil {
+		f.release(granted)
 	}
 	return grant{}, context.Cause(ctx)
 }

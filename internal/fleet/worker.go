@@ -21,6 +21,8 @@ type worker struct {
 	// Only a replica's worker has the remaining fields.
 	draining context.Context // Done once the replica is being drained.
 	drain    context.CancelFunc
+	turn     context.Context // Done once another replica waits for its present requests. The fleet's lock guards it.
+	endTurn  context.CancelFunc
 	replica  pool.Replica  // Set under the fleet's lock when the replica is ready.
 	adapters *adapterSet   // Of its version.
 	ended    chan struct{} // Closed once the state machine knows that the replica has exited.
@@ -85,6 +87,7 @@ func (f *Fleet) startCheck(e *entry, a seating.Action) {
 func (f *Fleet) startReplica(e *entry, a seating.Action) {
 	w, v := f.newWorker(e, a.Worker), a.Model.(*version)
 	w.draining, w.drain = context.WithCancel(context.Background())
+	w.turn, w.endTurn = context.WithCancel(w.draining)
 	w.ended = make(chan struct{})
 	engine := v.engine
 	spec := pool.Spec{

@@ -14,19 +14,22 @@ func MakeShared(model *arch.Config, opts options.Options, devices []Device, byte
 	if err != nil || opts.Share() > 0 || within.Ranks[0].KV == 0 {
 		return within, err
 	}
-	p, _ := newPlanner(model, opts, devices) // MakeWithin has made this same planner.
-	p, _ = p.withRanks(len(within.Ranks))
 	var seats []Device
 	var booked, usable int64
 	for _, r := range within.Ranks {
 		seats, booked, usable = append(seats, r.Device), max(booked, within.Booked(r.Device.Name)), max(usable, r.Device.Usable)
 	}
+	if booked > bytesPerDevice || !within.Cramped && bytesPerDevice >= usable {
+		return Resizable(within, model, opts) // It was asked for the least that it can run in, or it has the most already.
+	}
+	p, _ := newPlanner(model, opts, devices) // MakeWithin has made this same planner.
+	p, _ = p.withRanks(len(within.Ranks))
 
 	// A larger cache grows in larger steps, and the first step must fit now. If it doesn't, a smaller cache's may.
 	for _, part := range []int64{1, 4, 16} {
 		p.limit = booked + (usable-booked)/part
 		grown, _, fits := p.fill(Emptied(seats), within.Batch(), within.MaxModelLen)
-		if !fits || !within.CachesLess(grown) || booked > bytesPerDevice {
+		if !fits || !within.CachesLess(grown) {
 			break
 		}
 		shared, err := Resizable(within.withCacheOf(grown), model, opts)

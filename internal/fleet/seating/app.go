@@ -17,7 +17,7 @@ type app struct {
 	target     int // How many replicas it should have: 0 while it is unloaded, and otherwise within the spec's bounds.
 	replicas   []*replica
 	queue      []request
-	loads      []ID // The tickets that succeed when the app is ready.
+	loads      []request // The tickets that succeed when the app is ready.
 	lastUsed   time.Time
 	autoscaler autoscaler
 
@@ -218,8 +218,11 @@ func (s *State) finishIfReady(a *app) {
 	if len(a.loads) == 0 && a.rollout == nil || a.count((*replica).ready) < a.required() {
 		return
 	}
-	for _, ticket := range a.loads {
-		s.finish(ticket, nil)
+	if a.rollout == nil && a.count(func(r *replica) bool { return r.ready() && r.awake() }) == 0 {
+		return // A load wakes a parked app.
+	}
+	for _, load := range a.loads {
+		s.finish(load.ticket, nil)
 	}
 	a.loads, a.lastUsed = nil, s.now
 	if done := a.rollout; done != nil {

@@ -109,11 +109,11 @@ func (s *State) stopFileWork(a *app) {
 	a.fetching, a.checking, a.checkedAt = 0, 0, time.Time{}
 }
 
-// Load asks for an app's required replicas, and skips any back-off. The ticket succeeds when they are ready.
+// Load asks for an app's required replicas, and skips any back-off. The ticket succeeds when they are ready, and one is awake.
 func (s *State) Load(name string) ID {
 	ticket, a := s.newTicket(name)
 	if a != nil {
-		a.loads = append(a.loads, ticket)
+		a.loads = append(a.loads, request{ticket: ticket, arrived: s.now})
 		a.retryAt, a.recheckAt = time.Time{}, time.Time{}
 	}
 	return ticket

@@ -154,8 +154,8 @@ func (s *State) fail(a *app, err error) {
 
 // abortLoads refuses an app's loads, and ends any rollout. It reports whether the app has gone back to its previous spec.
 func (s *State) abortLoads(a *app, cause error) (rolledBack bool) {
-	for _, ticket := range a.loads {
-		s.finish(ticket, cause)
+	for _, load := range a.loads {
+		s.finish(load.ticket, cause)
 	}
 	aborted := a.rollout
 	a.loads, a.rollout = nil, nil

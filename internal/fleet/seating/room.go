@@ -34,9 +34,9 @@ func (s *State) freeBeside(bookings []booking) room {
 func (s *State) lastSeen(device plan.Device) plan.Device {
 	var latest *inventory
 	device.Holders = nil
-	for _, a := range s.apps {
-		inv := s.inventory(a)
-		if inv == latest || latest != nil && !inv.began.After(latest.began) {
+	for _, deviceSet := range slices.Sorted(maps.Keys(s.inventories)) {
+		inv := s.inventories[deviceSet]
+		if latest != nil && !inv.began.After(latest.began) {
 			continue
 		}
 		if i := slices.IndexFunc(inv.devices, func(d plan.Device) bool { return keyOf(d) == keyOf(device) }); i >= 0 {

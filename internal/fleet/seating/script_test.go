@@ -282,6 +282,8 @@ func (s *script) perform(a Action) {
 			s.say("%s gets a cache of %d", s.names[a.Worker], a.Plan.Ranks[0].KV)
 		}
 		s.state.Resized(a.Worker, err)
+	case Pause:
+		s.say("pause %s", s.names[a.Worker])
 	case Drain:
 		s.say("drain %s: %s", s.names[a.Worker], a.Text)
 	case Stop:

@@ -64,6 +64,7 @@ const (
 	Check   Verb = "check"   // Start Worker, to check that Model's files would still load. An eviction waits for it.
 	Start   Verb = "start"   // Start Worker, as a replica of Model that follows Plan.
 	Resize  Verb = "resize"  // Give the KV cache of the replica Worker the size that Plan has.
+	Pause   Verb = "pause"   // The replica Worker takes no more requests for now, and another waits for those that it has to end.
 	Drain   Verb = "drain"   // The replica Worker takes no more requests, and Text says why.
 	Stop    Verb = "stop"    // End Worker now.
 	Grant   Verb = "grant"   // Send Ticket's request to the replica Worker.

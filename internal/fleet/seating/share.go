@@ -212,6 +212,9 @@ func (d *division) carryOut(free room) (changed bool) {
 	for _, r := range d.replicas {
 		c, size := &r.cache, d.sizes[r]
 		paused := d.paused[r] || size == plan.Parked && r.awake()
+		if paused && !c.paused && r.running() {
+			d.emit(Action{Verb: Pause, App: r.app.name, Worker: r.id})
+		}
 		changed, c.paused = changed || c.paused && !paused, paused
 		if reason := d.reasons[r]; reason != c.reason {
 			if c.reason = reason; reason != "" {

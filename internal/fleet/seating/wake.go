@@ -25,10 +25,13 @@ type need struct {
 func (s *State) needs() []need {
 	needs := slices.Clone(s.cacheClaims)
 	for _, a := range s.apps {
-		if len(a.queue) == 0 || a.count(func(r *replica) bool { return r.open() || r.serving() && r.running() }) > 0 {
+		if len(a.queue)+len(a.loads) == 0 || a.count(func(r *replica) bool { return r.open() || r.serving() && r.running() }) > 0 {
 			continue
 		}
 		oldest, waits := a.oldestForCache()
+		if !waits && len(a.loads) > 0 {
+			oldest, waits = a.loads[0], true
+		}
 		if r := a.nextToWake(); waits && r != nil {
 			needs = append(needs, need{oldest.ticket, cacheBytes(r.plan, plan.LeastSize), a, oldest.arrived, r})
 		}
