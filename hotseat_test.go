@@ -243,14 +243,14 @@ func TestModelsThatStateNoShareStayLoaded(t *testing.T) {
 	isolate(t)
 	long, ctx := hftest.Model{Layers: 1, MaxPositions: 1 << 17}, t.Context()
 	var starts atomic.Int32
-	opts := Options{Devices: "cpu/1@16MiB", Progress: func(p Progress) { // One full context fills the device.
+	opts := Options{Devices: "cpu/1@32MiB", MaxModelLen: 1 << 16, Progress: func(p Progress) { // One full context takes half of the device.
 		if p.Stage == "starting" {
 			starts.Add(1)
 		}
 	}}
 	a := open(t, long, opts)
 	wantA := must(a.Generate(ctx, []string{"Hi"}, greedy(50)))[0]
-	long.Seed, opts.MaxModelLen = 1, 64
+	long.Seed = 1
 	b := open(t, long, opts)
 	wantB := must(b.Generate(ctx, []string{"Hi"}, greedy(5)))[0]
 

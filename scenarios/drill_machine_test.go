@@ -66,7 +66,7 @@ func (d *drill) removeBookings(*rand.Rand) error {
 	var holders []int
 	for _, app := range status.Apps {
 		for _, replica := range app.Replicas {
-			if replica.State == fleet.Ready {
+			if replica.State == fleet.Ready && (!strings.HasPrefix(app.Name, "parks") || parkingDevices() == drillDevices()) {
 				holders = append(holders, replica.PID)
 			}
 		}
@@ -100,8 +100,9 @@ func (d *drill) checkLeases() error {
 	booked := map[string]int64{}
 	for _, record := range records {
 		for _, b := range record.Devices {
-			if booked[b.Name] += b.Bytes; booked[b.Name] > b.Size {
-				return fmt.Errorf("the leases overbook %s: %+v", b.Name, records)
+			slice := fmt.Sprint(b.Name, " of ", b.Size)
+			if booked[slice] += b.Bytes; booked[slice] > b.Size {
+				return fmt.Errorf("the leases overbook %s: %+v", slice, records)
 			}
 		}
 	}

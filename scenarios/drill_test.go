@@ -105,13 +105,13 @@ func TestDrill(t *testing.T) {
 	}
 
 	d.awaitCalm()
-	for _, app := range d.status().Apps {
-		d.tally["parkings"] += app.Parkings
-	}
 	for _, app := range residents {
 		d.checkBrokenReload(app)
 	}
 	d.settle(descriptors)
+	for _, app := range d.status().Apps {
+		d.tally["parkings"] += app.Parkings
+	}
 	t.Logf("at rest, the server had %d descriptors before and after", descriptors)
 	d.checkMemory()
 	d.signal(syscall.SIGTERM)
@@ -140,7 +140,15 @@ func newDrill(s *sandbox) *drill {
 	return d
 }
 
-// drillDevices gives 4 devices. On the CPU they are small enough for one tiny model's cache to fill.
+// parkingDevices is where the apps that park run. On the CPU it is a fifth device, which one tiny model's cache can fill.
+func parkingDevices() string {
+	if device == "cpu" {
+		return "cpu/1@48MiB"
+	}
+	return drillDevices()
+}
+
+// drillDevices gives 4 devices. On the CPU they leave room for a fifth.
 func drillDevices() string {
 	if device == "cpu" {
 		return sliced(4) + "@64MiB"
@@ -169,7 +177,7 @@ func (d *drill) appText(app string, altered bool) string {
 	}
 	share := fmt.Sprintf(`"num_gpus": %d`, ranks)
 	if strings.HasPrefix(app, "parks") {
-		share, seqs = `"tensor_parallel_size": 1`, 256
+		share, seqs = fmt.Sprintf(`"devices": %q`, parkingDevices()), 256
 	}
 	if altered {
 		seqs -= 8
