@@ -261,7 +261,8 @@ func TestLoRAKernelsCompile(t *testing.T) {
 	for arch, narrow := range map[int]dtype.Type{80: dtype.Float16, 90: dtype.BFloat16, 120: dtype.BFloat16} {
 		t.Run(fmt.Sprint(arch), func(t *testing.T) {
 			t.Parallel()
-			checkCompiles(t, compiler, compiler.variantFor(arch, 0, narrow), module{file: "lora.cu"}, arch)
+			v := compiler.variantFor(arch, 0, narrow)
+			checkCompiles(t, compiler, v, new(loraKernels).modules(v)[0], arch)
 		})
 	}
 }

@@ -107,7 +107,7 @@ func (c *card) shrink(x nvidia.Address, weight *matrix, extent layout.Extent) ad
 func (c *card) expand(out *buffer, product nvidia.Address, shrunk adaptersArgument, p device.Projection) {
 	weight, runs := p.Weight.(*matrix), c.shape.lora[out.extent].runs
 	s, blocks := weight.slots, ceilDiv(out.stride, expandCols)
-	// Two blocks fit on a multiprocessor, and some of a graph's runs are usually empty. So this aims at one wave.
+	// This aims at one wave of blocks: a multiprocessor holds two, and about a third of a graph's runs are empty.
 	const blocksEach, mostTiles = 3, 4
 	tiles := min(ceilDiv(runs*blocks, blocksEach*c.gpu.Multiprocessors), mostTiles)
 	e := expansionArgument{
