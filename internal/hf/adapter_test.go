@@ -61,7 +61,7 @@ func TestAdaptersAreRefusedByName(t *testing.T) {
 		`rank_pattern gives "q_proj" the rank 2.5`:       key("rank_pattern", map[string]any{"q_proj": 2.5}),
 		`alpha_pattern has the key "(?<!k)_proj"`:        key("alpha_pattern", map[string]any{"(?<!k)_proj": 2}),
 		"alpha_pattern is too large":                     key("alpha_pattern", map[string]any{strings.Repeat("a", 1025): 2}),
-		"has the rank 32, but --max-lora-rank is 16":       {Rank: 32},
+		"has the rank 32, but --max-lora-rank is 16":     {Rank: 32},
 		"it has no lora_A or lora_B tensors":             edit(func(tensors) tensors { return nil }),
 		"q_proj has only one of lora_A and lora_B":       edit(func(all tensors) tensors { return all[1:] }),
 		"it changes model.layers.2.self_attn.q_proj":     renamed("layers.1", "layers.2"),
@@ -95,5 +95,24 @@ func TestOnlyAnAdapterIsDescribedAsOne(t *testing.T) {
 	l.Dir = base // A merged model may still have its adapter beside it.
 	if adapter, err := hf.DescribeAdapter(t.Context(), hf.Source{Model: hftest.WriteAdapter(t, base, l)}, nil); adapter != nil || err != nil {
 		t.Errorf("a model gave %+v (%v)", adapter, err)
+	}
+}
+
+func TestAnAdapterFromTheHubKeepsItsFingerprint(t *testing.T) {
+	base := hftest.Write(t, hftest.Model{Heads: 2})
+	dir := hftest.WriteAdapter(t, base, hftest.LoRA{})
+	hub := hftest.NewHub(t, hftest.WriteAdapter(t, base, hftest.LoRA{Dir: dir, Bin: true}))
+	source := hf.Source{Model: hftest.HubModel, Env: hub.Env(t)}
+	_, err := hf.DescribeAdapter(t.Context(), source, nil)
+	must(t, err)
+	same(t, downloaded(hub), []string{"adapter_config.json"})
+	first, err := hf.OpenAdapter(t.Context(), source, nil)
+	must(t, err)
+	same(t, downloaded(hub), []string{"adapter_model.safetensors"})
+	for _, offline := range []string{"0", "1"} {
+		source.Env = source.Env.With("HF_HUB_OFFLINE=" + offline)
+		again, err := hf.OpenAdapter(t.Context(), source, nil)
+		must(t, errors.Join(err, first.Verify()))
+		same(t, again.Fingerprint, first.Fingerprint)
 	}
 }
