@@ -243,7 +243,7 @@ func TestModelsThatStateNoShareStayLoaded(t *testing.T) {
 	isolate(t)
 	long, ctx := hftest.Model{Layers: 1, MaxPositions: 1 << 17}, t.Context()
 	var starts atomic.Int32
-	opts := Options{Devices: "cpu/1@32MiB", MaxModelLen: 1 << 16, Progress: func(p Progress) { // One full context takes half of the device.
+	opts := Options{Devices: "cpu/1@32MiB", MaxModelLen: 1 << 14, Progress: func(p Progress) { // One full context takes half of the device.
 		if p.Stage == "starting" {
 			starts.Add(1)
 		}

@@ -143,7 +143,7 @@ func newDrill(s *sandbox) *drill {
 // parkingDevices is where the apps that park run. On the CPU it is a fifth device, which one tiny model's cache can fill.
 func parkingDevices() string {
 	if device == "cpu" {
-		return "cpu/1@48MiB"
+		return "cpu/1@20MiB"
 	}
 	return drillDevices()
 }
