@@ -132,7 +132,7 @@ def answer_vector(models: Callable[[torch.dtype], Any]) -> dict[str, Any]:
     def vector(dtype: torch.dtype) -> torch.Tensor:
         output = models(dtype)(input_ids=prompt)
         pooled = output.logits if "logits" in output else output.last_hidden_state.float().mean(1)
-        return pooled[0].float()  # type: ignore[no-any-return]
+        return pooled[0].float()
 
     exact = vector(torch.float32)
     return {
