@@ -82,6 +82,7 @@ func TestDrill(t *testing.T) {
 	s, temporary := newSandbox(t), t.TempDir()
 	s.env = append(s.env, "TMPDIR="+temporary)
 	d := newDrill(s)
+	startAdapters := d.prepareAdapters()
 	descriptors := d.settle(-1)
 
 	d.ctx, d.stop = context.WithTimeout(t.Context(), *drillLength)
@@ -98,6 +99,7 @@ func TestDrill(t *testing.T) {
 	for _, fault := range d.faults() {
 		d.repeat(fault.name, fault.every, fault.cause)
 	}
+	startAdapters()
 	d.actors.Wait()
 	defer d.report()
 	if t.Failed() {
@@ -178,6 +180,9 @@ func (d *drill) appText(app string, altered bool) string {
 	share := fmt.Sprintf(`"num_gpus": %d`, ranks)
 	if strings.HasPrefix(app, "parks") {
 		share, seqs = fmt.Sprintf(`"devices": %q`, parkingDevices()), 256
+	}
+	if slices.Contains(adaptedApps, app) {
+		share += `, "enable_lora": true`
 	}
 	if altered {
 		seqs -= 8
