@@ -22,6 +22,9 @@ const headroom = 128
 // ErrClosed is why an engine ended if Close ended it.
 var ErrClosed = errors.New("the engine is closed")
 
+// ErrVacated is why an engine ended if Vacate ended it.
+var ErrVacated = errors.New("the model has been evicted")
+
 // Config says what to run, and where.
 type Config struct {
 	Manifest *hf.Manifest
@@ -102,6 +105,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 	e.life = spawn(func() error {
 		e.inbox.shut(r.drive(ctx, l.run))
 		close(e.done)
+		r.vacating = errors.Is(context.Cause(ctx), ErrVacated)
 		return r.close()
 	})
 	return e, nil
@@ -184,6 +188,13 @@ func (e *Engine) Err() error {
 // Close fails the unfinished requests with ErrClosed, and frees the devices.
 func (e *Engine) Close() error {
 	e.stop(ErrClosed)
+	<-e.life.done
+	return e.life.err
+}
+
+// Vacate is a quicker Close, for a process that is about to exit. It leaves the plan's Overhead for the exit to free.
+func (e *Engine) Vacate() error {
+	e.stop(ErrVacated)
 	<-e.life.done
 	return e.life.err
 }

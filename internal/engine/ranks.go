@@ -51,6 +51,7 @@ type ranks struct {
 	timeout  time.Duration
 	watchdog *stall.Timer // Runs during each call, from the latest progress. drive sets what it does.
 	work     *task        // What drive runs.
+	vacating bool         // The process exits after close.
 }
 
 // load opens the devices and fills them, waits for the replica's other processes to have done the same, and then connects them.
@@ -184,6 +185,9 @@ func (r *ranks) close() error {
 func (r *ranks) closeDevices() (err error) {
 	if r.slots != nil {
 		err = r.slots.Close()
+	}
+	if group, ok := r.group.(device.Vacater); ok && r.vacating {
+		return errors.Join(err, group.Vacate())
 	}
 	return errors.Join(err, r.group.Close())
 }

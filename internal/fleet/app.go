@@ -117,6 +117,7 @@ func (a App) spec(v *version) seating.Spec {
 		Model: v, Min: a.MinReplicas, Initial: a.InitialReplicas, Max: a.MaxReplicas,
 		MaxOngoing: a.MaxOngoing, MaxQueued: a.MaxQueued, TargetOngoing: a.TargetOngoing,
 		LookBack: a.LookBack, UpscaleDelay: a.UpscaleDelay, DownscaleDelay: a.DownscaleDelay, IdleDelay: a.IdleDelay, Wait: a.Options.Wait,
+		TakesSpare: v.takesSpare(),
 	}
 }
 

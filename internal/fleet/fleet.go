@@ -147,10 +147,13 @@ func (f *Fleet) perform(a seating.Action) (announce func()) {
 		f.startResize(a)
 	case seating.Pause:
 		f.running[a.Worker].nextTurn()
+	case seating.Warm:
+		f.startSpare(a)
 	case seating.Drain:
 		f.running[a.Worker].drain()
 		return func() { f.log.Info("unloading", "app", a.App, "reason", a.Text) }
 	case seating.Stop:
+		f.running[a.Worker].vacate.Store(a.Vacate)
 		f.running[a.Worker].stop()
 	case seating.Explain:
 		return func() { e.report(progress.Event{Stage: progress.Waiting, Text: a.Text}) }

@@ -33,21 +33,26 @@ func linkAttempts(env environ.Env) []linkAttempt {
 	return attempts
 }
 
-// startLinked starts a replica, and starts it again in the next way for as long as its GPUs
-// can't sum. The fleet remembers what those devices needed, so later starts don't wait to fail.
-func (f *Fleet) startLinked(ctx context.Context, on pool.Pool, spec pool.Spec, report progress.Func) (pool.Replica, error) {
+// linkAttemptsFor names a replica's devices, and gives the ways to try on them and the index of the one to begin with.
+func (f *Fleet) linkAttemptsFor(spec pool.Spec) (devices string, attempts []linkAttempt, first int) {
 	var names []string
 	for _, d := range spec.Plan.Devices() {
 		names = append(names, d.Name)
 	}
-	devices := strings.Join(names, ",")
-	attempts := linkAttempts(spec.Env)
+	devices, attempts = strings.Join(names, ","), linkAttempts(spec.Env)
 	known, _ := f.fallbacksNeeded.Load(devices)
-	first, _ := known.(int)
+	first, _ = known.(int)
+	return devices, attempts, min(first, len(attempts)-1)
+}
+
+// startLinked starts a replica, and starts it again in the next way for as long as its GPUs
+// can't sum. The fleet remembers what those devices needed, so later starts don't wait to fail.
+func (f *Fleet) startLinked(ctx context.Context, on pool.Pool, spec pool.Spec, report progress.Func) (pool.Replica, error) {
+	devices, attempts, first := f.linkAttemptsFor(spec)
 	warn := func(format string, args ...any) {
 		report.Report(progress.Event{Stage: progress.Warning, Text: fmt.Sprintf(format, args...)})
 	}
-	if first = min(first, len(attempts)-1); first > 0 {
+	if first > 0 {
 		warn("NCCL has failed its self-test on %s. Starting %s", devices, attempts[first].how)
 	}
 	for i := first; ; i++ {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hotseat/hotseat/internal/fault"
 	"github.com/hotseat/hotseat/internal/fleet/seating"
+	"github.com/hotseat/hotseat/internal/nvidia"
 	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 	"github.com/hotseat/hotseat/internal/pool"
@@ -32,6 +33,8 @@ type version struct {
 	devices  []plan.Device // The empty devices that the model was first planned on.
 	soloPlan plan.Plan     // The plan of one replica on those devices, which sets the context length.
 	checked  bool          // The engine's check has passed, or a replica has become ready.
+
+	kernels []nvidia.KernelName // Those that its last replica loaded.
 }
 
 func (f *Fleet) newVersion(app App) *version {

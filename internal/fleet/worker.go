@@ -5,20 +5,24 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotseat/hotseat/internal/fleet/seating"
 	"github.com/hotseat/hotseat/internal/pool"
 )
 
-// worker is a goroutine that the state machine can stop. It runs a fetch, a check, or a replica from its start to its exit.
+// worker is a goroutine that the state machine can stop. It runs a fetch, a check, a spare, or a replica from its start to its exit.
 type worker struct {
 	id    seating.ID
 	entry *entry
 	ctx   context.Context
 	stop  context.CancelFunc
 
+	handover *handover // Only a spare's worker has one.
+
 	// Only a replica's worker has the remaining fields.
+	vacate   atomic.Bool     // Once it is stopped, it is to free its memory before it exits.
 	draining context.Context // Done once the replica is being drained.
 	drain    context.CancelFunc
 	turn     context.Context // Done once another replica waits for its present requests. The fleet's lock guards it.
@@ -97,11 +101,13 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 	}
 	w.adapters = engine.adapters()
 	spec.Model, spec.Options = w.adapters.apply(spec.Model, spec.Options)
+	on, endSpare := f.claimSpare(a.Spare, v.pool)
 	f.spawn(e, func() {
 		defer close(w.ended)
 		defer w.drain()
 		defer w.stop()
-		err := f.runReplica(e, w, v, engine, spec)
+		err := f.runReplica(e, w, v, engine, on, spec)
+		endSpare()
 		f.update(func() {
 			delete(f.running, w.id)
 			f.state.Exited(w.id, err)
@@ -110,13 +116,13 @@ func (f *Fleet) startReplica(e *entry, a seating.Action) {
 }
 
 // runReplica returns once the replica's devices are free, and says why it exited unless it was stopped.
-func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec pool.Spec) error {
+func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, on pool.Pool, spec pool.Spec) error {
 	e.notes(spec.Plan.Notes)
 	began := time.Now()
 	if err := engine.verify(); err != nil {
 		return err
 	}
-	replica, err := f.startLinked(w.ctx, v.pool, spec, e.report)
+	replica, err := f.startLinked(w.ctx, on, spec, e.report)
 	if err != nil {
 		return err
 	}
@@ -128,7 +134,7 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 	peeked := &comparableReplica{replica}
 	ending := f.observe(spec.App, peeked)
 	f.update(func() {
-		w.replica, e.loadTime, v.checked = peeked, took, true
+		w.replica, e.loadTime, v.checked, v.kernels = peeked, took, true, info.Kernels
 		f.state.Ready(w.id, info.PID)
 	})
 	facts := []any{"app", spec.App, "devices", strings.Join(info.Devices, ","), "pid", info.PID, "took", took.Round(time.Millisecond)}
@@ -146,6 +152,9 @@ func (f *Fleet) runReplica(e *entry, w *worker, v *version, engine engine, spec 
 	}
 	began = time.Now()
 	ending(e.ctx)
+	if w.vacate.Load() {
+		f.vacate(e.ctx, w, replica)
+	}
 	replica.Stop()
 	f.mu.Lock()
 	defer f.mu.Unlock()

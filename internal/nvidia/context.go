@@ -13,7 +13,7 @@ import (
 // Context owns memory, streams and kernels on one card. The methods of those,
 // and its own other than Do and Close, must be called inside Do.
 //
-// Only a Reservation frees anything before Close, and nothing is made or freed while the context is sealed.
+// Only a Reservation frees anything while a model runs, and nothing is made or freed while the context is sealed.
 type Context struct {
 	gpu      GPU
 	lib      *library
@@ -81,9 +81,7 @@ func (c *Context) create(name string, args ...uintptr) error {
 func (c *Context) Close() error {
 	c.Seal(false)
 	err := c.Do(func() (err error) {
-		for r := range c.reserved.Range {
-			err = cmp.Or(err, r.(*Reservation).free())
-		}
+		err = c.FreeMemory()
 		for handle, free := range c.owned.Range {
 			err = cmp.Or(err, c.lib.call(free.(string), handle.(uintptr))) // After a fault, all fail alike.
 		}
@@ -94,6 +92,23 @@ func (c *Context) Close() error {
 	}
 	return errors.Join(err, c.lib.call("cuDevicePrimaryCtxRelease_v2", uintptr(c.gpu.handle)))
 }
+
+// FreeMemory frees all that the context has allocated or reserved on the card, once its streams are idle. Nothing may use that again.
+func (c *Context) FreeMemory() (err error) {
+	for r := range c.reserved.Range {
+		c.reserved.Delete(r)
+		err = cmp.Or(err, r.(*Reservation).free())
+	}
+	for handle, free := range c.owned.Range {
+		if free == freeMemory {
+			c.owned.Delete(handle)
+			err = cmp.Or(err, c.lib.call(freeMemory, handle.(uintptr)))
+		}
+	}
+	return err
+}
+
+const freeMemory = "cuMemFree_v2"
 
 // Address is where something is in the one address space of the cards and of pinned memory.
 type Address uintptr
@@ -108,7 +123,7 @@ func AddressOf(pinned []byte) Address { return Address(unsafe.Pointer(unsafe.Sli
 func (c *Context) Alloc(bytes int) (Address, error) {
 	var address Address
 	err := c.create("cuMemAlloc_v2", uintptr(unsafe.Pointer(&address)), uintptr(bytes))
-	return address, c.own(uintptr(address), "cuMemFree_v2", err)
+	return address, c.own(uintptr(address), freeMemory, err)
 }
 
 // Pin allocates host memory that any card can copy quickly, or use directly.

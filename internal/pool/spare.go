@@ -29,3 +29,10 @@ type Spare interface {
 
 // ErrNoSpare is Assign's error if the spare had ended, or was started for other cards or another environment. A Start may well succeed.
 var ErrNoSpare = errors.New("the spare process can't take this model")
+
+// Vacater is a Replica that can give back most of its memory sooner than it can exit.
+type Vacater interface {
+	// Vacate ends the model, and lowers the booking to the bare plan. It must not overlap
+	// a Resize. Whether or not it fails, the replica answers no more, and Stop comes next.
+	Vacate(ctx context.Context) error
+}

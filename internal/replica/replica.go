@@ -5,6 +5,7 @@ package replica
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -68,7 +69,7 @@ func engineConfig(owner *wire.Owner, env environ.Env) engine.Config {
 	return engine.Config{Manifest: model.Manifest, Plan: model.Plan, Options: model.Options, Env: env, Report: owner.Report}
 }
 
-// serve returns only when the model has failed. It closes nothing, since the process then exits.
+// serve returns only when the model has failed or been vacated. It closes nothing, since the process then exits.
 func serve(owner *wire.Owner, run engine.Config) error {
 	model := owner.Order.Model
 	config := api.Config{Manifest: run.Manifest, Plan: run.Plan, Model: model.Name, Names: model.Names}
@@ -95,7 +96,12 @@ func serve(owner *wire.Owner, run engine.Config) error {
 		ready.Devices = append(ready.Devices, rank.Device.Name)
 	}
 	owner.Ready(ready)
-	go owner.ServeResizes(config.Engine.Resize)
+	go owner.ServeResizes(func(size int) error {
+		if size == wire.Vacate {
+			return config.Engine.Vacate()
+		}
+		return config.Engine.Resize(size)
+	})
 	go func() {
 		for size := range config.Engine.Demand() {
 			owner.ReportDemand(size)
@@ -106,6 +112,9 @@ func serve(owner *wire.Owner, run engine.Config) error {
 	case err := <-served:
 		return err
 	case <-config.Engine.Done():
-		return config.Engine.Err()
+		if err := config.Engine.Err(); !errors.Is(err, engine.ErrVacated) {
+			return err
+		}
+		return nil
 	}
 }

@@ -93,6 +93,12 @@ type Group interface {
 	Close() error
 }
 
+// Vacater is a Group whose Close does slow work besides freeing the devices' memory.
+type Vacater interface {
+	// Vacate is Close for a process that is about to exit. It frees only what the plan counts beyond its Overhead.
+	Vacate() error
+}
+
 // These are errors of Resize.
 var (
 	ErrNoMemory = errors.New("there is too little free memory")

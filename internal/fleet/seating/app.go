@@ -77,6 +77,9 @@ type replica struct {
 	phase  Phase
 	cache  kvCache
 
+	unsurveyed bool // It started on an old survey.
+	vacated    bool // It is stopping, and holds only its bare plan.
+
 	ongoing     int
 	readyAt     time.Time
 	lastUsed    time.Time
@@ -241,5 +244,5 @@ func (s *State) drain(r *replica, why string) {
 
 func (s *State) stop(r *replica) {
 	r.phase = Stopping
-	s.emit(Action{Verb: Stop, App: r.app.name, Worker: r.id})
+	s.emit(Action{Verb: Stop, App: r.app.name, Worker: r.id, Vacate: s.vacates(r)})
 }

@@ -109,7 +109,7 @@ func (s *State) Exited(id ID, err error) {
 	}
 	s.inventory(a).stale = true // Whatever ended the replica may have changed the devices too.
 
-	if _, lostRace := errors.AsType[*plan.BusyError](err); lostRace && was == Starting {
+	if _, lostRace := errors.AsType[*plan.BusyError](err); (lostRace || r.unsurveyed) && was == Starting {
 		if a.lostRaces++; a.lostRaces <= maxLostRaces || s.now.Before(a.pendingSince.Add(a.spec.Wait)) {
 			a.retryAt = s.now.Add(time.Duration(min(a.lostRaces-1, maxLostRaces)) * minBackoff / 5)
 			return

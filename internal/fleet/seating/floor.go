@@ -114,7 +114,7 @@ func (p *pass) claimOf(a *app, c choice, required bool) need {
 }
 
 // planToStart gives a plan with the cache that it can start with now, or reports that its neighbours' must shrink first.
-// A cache can't shrink while its replica loads, so it leaves room for the parked neighbours to wake.
+// A cache can't shrink while its replica loads, so it leaves room for the parked neighbours to wake, and for the next spare.
 func (p *pass) planToStart(planned plan.Plan, claim need) (_ plan.Plan, ok bool) {
 	if len(claim.bytes) == 0 {
 		return planned, true
@@ -133,6 +133,7 @@ func (p *pass) planToStart(planned plan.Plan, claim need) (_ plan.Plan, ok bool)
 			free.resize(r.plan, plan.Parked, plan.LeastSize)
 		}
 	}
+	free.take(booked(p.spare.plan))
 	for planned.Size > plan.LeastSize {
 		bytes := booked(planned)
 		if maps.DeleteFunc(bytes, func(key deviceKey, _ int64) bool { return claim.bytes[key] == 0 }); free.holds(bytes) {

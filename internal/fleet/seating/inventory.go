@@ -131,7 +131,11 @@ type booking struct {
 }
 
 func (r *replica) booking() booking {
-	return booking{id: r.holder, app: r.app.name, pid: r.pid, plan: r.plan, replica: r, parks: r.app.parks(), fixed: r.phase >= Stopping}
+	b := booking{id: r.holder, app: r.app.name, pid: r.pid, plan: r.plan, replica: r, parks: r.app.parks(), fixed: r.phase >= Stopping}
+	if r.vacated {
+		b.plan = b.plan.Bare()
+	}
+	return b
 }
 
 // bytesOn gives the bytes that a plan books on one device, which several ranks may share.
@@ -178,7 +182,7 @@ func (s *State) withBookings(devices []plan.Device, bookings []booking) []plan.D
 		for _, b := range bookings {
 			if seen := slices.IndexFunc(holders, func(h plan.Holder) bool { return h.ID == b.id }); seen >= 0 {
 				holders[seen].PID = cmp.Or(b.pid, holders[seen].PID)
-				if len(b.plan.Sizes) > 0 {
+				if len(b.plan.Sizes) > 0 || b.replica != nil && b.replica.vacated {
 					holders[seen].Bytes = cmp.Or(bytesOn(b.plan, d), holders[seen].Bytes)
 				}
 			} else if bytes := bytesOn(b.plan, d); bytes > 0 {

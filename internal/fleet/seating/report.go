@@ -81,5 +81,5 @@ func (s *State) Devices() (all []plan.Device) {
 			}
 		}
 	}
-	return s.withBookings(all, s.bookings(nil))
+	return s.withBookings(all, s.withSpare(s.bookings(nil)))
 }

@@ -86,7 +86,7 @@ func (p *pass) scheduleOne(a *app, required bool) bool {
 		p.survey(a)
 	}
 	claim := p.claimOf(a, c, required)
-	if len(c.victims) == 0 && surveyed {
+	if len(c.victims) == 0 && (surveyed || p.startsUnsurveyed(a, c.plan)) {
 		if started, ok := p.planToStart(c.plan, claim); ok {
 			p.start(a, started, c.plan.Size)
 			return true
@@ -166,11 +166,11 @@ func (s *State) check(a *app) bool {
 
 func (s *State) start(a *app, p plan.Plan, plannedSize int) {
 	r := &replica{id: s.newID(), app: a, model: a.spec.Model, plan: p, cache: kvCache{size: p.Size, target: p.Size, planned: plannedSize}}
-	r.holder = s.HolderID(r.id)
+	r.holder, r.unsurveyed = s.HolderID(r.id), !s.fresh(a)
 	a.replicas, a.reason, a.evictedBy = append(a.replicas, r), "", ""
 	s.stopFileWork(a)
 	a.updateReservations()
-	s.emit(Action{Verb: Start, App: a.name, Worker: r.id, Model: r.model, Plan: r.plan})
+	s.emit(Action{Verb: Start, App: a.name, Worker: r.id, Model: r.model, Plan: r.plan, Spare: s.takeSpare(a, p)})
 }
 
 func (s *State) explain(a *app, reason string) {

@@ -46,6 +46,8 @@ type Spec struct {
 	UpscaleDelay, DownscaleDelay time.Duration
 	IdleDelay                    time.Duration // How long an idle app stays loaded. Zero is until it is evicted.
 	Wait                         time.Duration // How long to wait for devices that no eviction can free.
+
+	TakesSpare bool // Its replicas can start from a spare.
 }
 
 // ID names a ticket or a worker. A ticket is a request or a command that a caller waits
@@ -57,7 +59,8 @@ type Verb string
 
 // The verbs. The owner answers a Survey with Surveyed or SurveyCancelled, a Fetch with
 // Fetched, a Check with Checked, a Start with Ready (unless it fails) and then Exited, a
-// Resize with Resized, and a Grant with RequestDone.
+// Resize with Resized, and a Grant with RequestDone. It answers a Warm with SpareStarted
+// (unless it fails), and then with SpareExited unless a Start has taken the spare.
 const (
 	Survey  Verb = "survey"  // List the devices in Model's device set.
 	Fetch   Verb = "fetch"   // Start Worker, to download Model's files.
@@ -65,6 +68,7 @@ const (
 	Start   Verb = "start"   // Start Worker, as a replica of Model that follows Plan.
 	Resize  Verb = "resize"  // Give the KV cache of the replica Worker the size that Plan has.
 	Pause   Verb = "pause"   // The replica Worker takes no more requests for now, and another waits for those that it has to end.
+	Warm    Verb = "warm"    // Start Worker, as a spare that books Plan, for models like Model. It has no App.
 	Drain   Verb = "drain"   // The replica Worker takes no more requests, and Text says why.
 	Stop    Verb = "stop"    // End Worker now.
 	Grant   Verb = "grant"   // Send Ticket's request to the replica Worker.
@@ -83,6 +87,9 @@ type Action struct {
 	Plan   plan.Plan
 	Text   string
 	Err    error
+
+	Spare  ID   // The spare that a Start is to use, if any.
+	Vacate bool // The replica of a Stop is to free its memory before it exits, and Vacated is to say when it has.
 }
 
 // Config is the rules that all apps share. Package fleet's Config explains the durations.
@@ -104,6 +111,7 @@ type State struct {
 	lastExit    time.Time // When a replica last gave back its devices.
 	cacheClaims []need    // What the pending apps need of the caches, as the last walk of their list found.
 	cacheEvents int       // Counts the uses and the wakes of all caches.
+	spare       spare
 
 	actions []Action  // Those decided since the last Decide returned.
 	wake    time.Time // The earliest future deadline that the current Decide has looked at.
@@ -120,7 +128,7 @@ func (s *State) SetTime(now time.Time) { s.now = now }
 // Decide returns what to do about all that has happened since it was last called.
 // It must be called again at the time wake even if nothing happens, unless wake is zero.
 func (s *State) Decide() (actions []Action, wake time.Time) {
-	for again := true; again; again = s.schedule() || s.shareCaches() {
+	for again := true; again; again = s.schedule() || s.shareCaches() || s.tendSpare() {
 		s.wake = time.Time{}
 		for _, a := range s.apps {
 			s.reconcile(a)
@@ -165,10 +173,10 @@ func (s *State) awaitExits(ticket ID, a *app) {
 	s.exitWaits = append(s.exitWaits, exitWait{ticket, slices.DeleteFunc(slices.Clone(a.replicas), (*replica).staying)})
 }
 
-// cleanUp finishes the tickets whose replicas have all exited, and forgets removed apps and unused inventories.
+// cleanUp finishes the tickets whose replicas have all exited, with any spare that goes too, and forgets removed apps and unused inventories.
 func (s *State) cleanUp() {
 	s.exitWaits = slices.DeleteFunc(s.exitWaits, func(w exitWait) bool {
-		done := !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.phase != exited })
+		done := !s.spare.stopping && !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.phase != exited })
 		if done {
 			s.finish(w.ticket, nil)
 		}

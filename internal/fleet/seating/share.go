@@ -22,13 +22,15 @@ const (
 //  2. The needs, oldest first.
 //  3. One full context for each other active replica.
 //  4. The running replicas' demands, in equal parts if they don't all fit.
-//  5. The active replicas, in equal parts, as far as they can use it.
-//  6. The others, as far as they have it now, most recently used first.
+//  5. The spare, if models are taking turns.
+//  6. The active replicas, in equal parts, as far as they can use it.
+//  7. The others, as far as they have it now, most recently used first.
 type division struct {
 	*State
 	replicas []*replica // Those that are loaded, and whose caches can be resized.
 	sizes    map[*replica]int
 	left     room
+	forSpare room
 
 	blocked room // The devices on which a need waits.
 	paused  map[*replica]bool
@@ -72,11 +74,11 @@ func (s *State) shareCaches() bool {
 	return d.carryOut(free)
 }
 
-// cachesUnsettled reports whether any replica is paused, or is in use and could have more cache.
+// cachesUnsettled reports whether any replica is paused, is in use and could have more cache, or may have the spare's room.
 func (s *State) cachesUnsettled() bool {
 	for r := range s.resizable() {
 		inUse := r.running() || s.now.Sub(r.cache.wokeAt) < activeFor || r.wantedAwake()
-		if r.cache.paused || r.cache.reason != "" || inUse && r.cache.target < r.plan.LargestSize() {
+		if s.spare.cramped || r.cache.paused || r.cache.reason != "" || inUse && r.cache.target < r.plan.LargestSize() {
 			return true
 		}
 	}
@@ -134,6 +136,10 @@ func (d *division) share(limit func(*replica) int) {
 		}
 	}
 	d.raiseEvenly(active, func(r *replica) int { return min(r.cache.demand, limit(r)) * min(r.cache.users, 1) })
+	if bytes := booked(d.spare.plan); d.left.holds(bytes) {
+		d.left.take(bytes)
+		d.forSpare = bytes
+	}
 	d.raiseEvenly(active, limit)
 	for _, r := range d.replicas {
 		d.raise(r, r.cache.target)
@@ -209,6 +215,7 @@ func (d *division) lookForMore() {
 // carryOut shrinks the caches that are too large, and grows those whose memory is already free.
 // It reports whether a replica has been drained or may take requests again.
 func (d *division) carryOut(free room) (changed bool) {
+	free.take(d.forSpare)
 	for _, r := range d.replicas {
 		c, size := &r.cache, d.sizes[r]
 		paused := d.paused[r] || size == plan.Parked && r.awake()

@@ -83,6 +83,19 @@ func (s *spare) Assign(ctx context.Context, spec pool.Spec, report progress.Func
 	return replica, err
 }
 
+// vacateTimeout is about twice what an exit takes, which is then the quicker way.
+const vacateTimeout = 300 * time.Millisecond
+
+// Vacate implements pool.Vacater.
+func (r *replica) Vacate(ctx context.Context) error {
+	defer time.AfterFunc(vacateTimeout, r.Stop).Stop()
+	if err := r.Process.Resize(wire.Vacate); err != nil {
+		return err
+	}
+	r.held.Shrink(ctx, r.spec.Plan.Bare())
+	return nil
+}
+
 // suits reports whether a cold start would spawn the same process. The environment names the cards too.
 func (s *spare) suits(c child.Config) bool {
 	return !c.HasKeeper && c.Executable == s.config.Executable && c.Env.Dir == s.config.Env.Dir && slices.Equal(c.Env.Vars, s.config.Env.Vars)

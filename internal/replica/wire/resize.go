@@ -5,8 +5,11 @@ import "encoding/json"
 // Resize is a line that an owner may send to a replica that is ready, and whose plan has Sizes.
 // It sends no other until the replica has answered with Resized.
 type Resize struct {
-	Size int // An index into the plan's Sizes.
+	Size int // An index into the plan's Sizes, or Vacate.
 }
+
+// Vacate is a Size that any built-in replica takes. It gives back its weights too, and then only waits to be killed.
+const Vacate = -1
 
 // Resized says that the bytes of a Resize have been given back or taken.
 type Resized struct {
