@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,10 +32,11 @@ const (
 // fakePool has devices of 64 MiB. Its replicas answer with a line for each byte
 // of the request: the app's name and its number of ranks.
 type fakePool struct {
-	t       testing.TB
-	devices int
-	gpus    bool                  // Its devices are GPUs of 2 GiB instead.
-	refuse  func(pool.Spec) error // Makes starts fail.
+	t        testing.TB
+	devices  int
+	gpus     bool                  // Its devices are GPUs of 2 GiB instead.
+	gpuBytes int64                 // Or of this size.
+	refuse   func(pool.Spec) error // Makes starts fail.
 
 	mu       sync.Mutex
 	running  []*fakeReplica
@@ -74,7 +76,7 @@ func (p *fakePool) list() (devices []plan.Device) {
 	for i := range p.devices {
 		d := plan.Device{Name: fmt.Sprint("cpu:", i), Kind: plan.CPU, Usable: 64 << 20}
 		if p.gpus {
-			d = plan.Device{Name: fmt.Sprint("cuda:", i), Kind: plan.CUDA, Usable: 2 << 30}
+			d = plan.Device{Name: fmt.Sprint("cuda:", i), Kind: plan.CUDA, Usable: cmp.Or(p.gpuBytes, 2<<30)}
 		}
 		for _, r := range p.running {
 			if bytes := r.booked.Booked(d.Name); bytes > 0 {

@@ -174,6 +174,35 @@ func (m *Machine) Loaded() []string {
 	return slices.Compact(slices.Sorted(slices.Values(m.take("loaded"))))
 }
 
+// Readied gives, by process id, the slow things that have been made since the last
+// call and that no model's size affects: each "cuBLAS" handle, "module" and uploader's "stages".
+func (m *Machine) Readied() map[int][]string {
+	made := map[int][]string{}
+	for _, line := range m.take("readied") {
+		var pid int
+		var what string
+		if _, err := fmt.Sscan(line, &pid, &what); err != nil {
+			m.t.Fatal(err)
+		}
+		made[pid] = append(made[pid], what)
+	}
+	return made
+}
+
+// Freed gives, by process id, the bytes of the allocations that have been freed since the last call.
+func (m *Machine) Freed() map[int]int64 {
+	freed := map[int]int64{}
+	for _, line := range m.take("freed") {
+		var pid int
+		var bytes int64
+		if _, err := fmt.Sscan(line, &pid, &bytes); err != nil {
+			m.t.Fatal(err)
+		}
+		freed[pid] += bytes
+	}
+	return freed
+}
+
 // NVRTCOpens counts the times that a process has loaded a copy of NVRTC since the last call.
 func (m *Machine) NVRTCOpens() int { return len(m.take("opened")) }
 

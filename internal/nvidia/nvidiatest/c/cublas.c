@@ -21,6 +21,7 @@ int cublasSetWorkspace_v2(Handle *handle, char *at, size_t bytes) { return 0; }
 int cublasCreate_v2(Handle **handle) {
   LOCKED;
   may_block("cublasCreate");
+  report("readied %d cuBLAS", getpid());
   *handle = calloc(1, sizeof(Handle));
   return setting_is("STANDIN_BROKEN", "cuBLAS") ? NOT_INITIALIZED : 0;
 }

@@ -93,12 +93,19 @@ static int release(const char *call, char *at) {
   LOCKED;
   frees(call);
   for (Allocation *a = allocations; a; a = a->next)
-    if (a->at == at && a->bytes > 0) return a->bytes = 0, cards[current].error;
+    if (a->at == at && a->bytes > 0) {
+      report("freed %d %zu", getpid(), a->bytes);
+      return a->bytes = 0, cards[current].error;
+    }
   return INVALID_VALUE;
 }
 
 int cuMemAlloc_v2(char **at, size_t bytes) { return allocate("cuMemAlloc", at, bytes); }
-int cuMemHostAlloc(char **at, size_t bytes, unsigned flags) { return allocate("cuMemHostAlloc", at, bytes); }
+int cuMemHostAlloc(char **at, size_t bytes, unsigned flags) {
+  enum { UPLOADER_BYTES = 4 << 20 };
+  if (bytes == UPLOADER_BYTES) report("readied %d stages", getpid());
+  return allocate("cuMemHostAlloc", at, bytes);
+}
 int cuMemFree_v2(char *at) { return release("cuMemFree", at); }
 int cuMemFreeHost(char *at) { return release("cuMemFreeHost", at); }
 
@@ -119,6 +126,7 @@ int cuModuleLoadData(intptr_t *module, const char *image) {
   if (target > arch || (!ptx && target / 10 != arch / 10)) return NO_BINARY;
   if (ptx && version > number("STANDIN_CUDA")) return UNSUPPORTED_PTX;
   report("loaded %s", image);
+  report("readied %d module", getpid());
   return *module = target, cards[current].error;
 }
 
