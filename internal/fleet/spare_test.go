@@ -98,7 +98,7 @@ func TestASwapWithASpareWaitsOnlyForWeights(t *testing.T) {
 				defer f.Close()
 				var config []App
 				for i := range apps {
-					config = append(config, App{Name: fmt.Sprint(i), Model: model, Options: options.Options{LoadFormat: "dummy", GPUMemoryUtilization: share}})
+					config = append(config, App{Name: fmt.Sprint(i), Model: model, Options: options.Options{LoadFormat: "dummy", SkipTokenizerInit: true, GPUMemoryUtilization: share}})
 				}
 				must(t, f.Apply(t.Context(), config))
 				for turn := range 3 * apps {
