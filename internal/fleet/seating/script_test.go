@@ -24,7 +24,7 @@ import (
 //	request APP...            requests arrive; cancel APP abandons the oldest that is queued
 //	ready REPLICA...          replicas finish loading
 //	done REPLICA...           one request finishes on each
-//	crash REPLICA             a replica dies, ready or not
+//	crash REPLICA             a replica or a spare dies, ready or not; exit REPLICA ends one that has vacated
 //	load, unload, resize APP  as the commands do, and so does reload APP
 //	break APP, mend APP       its files fail their checks, or pass them again
 //	stranger DEVICE BYTES     another program's booking changes
@@ -184,6 +184,8 @@ func (s *script) runOn(command, name string) {
 		s.state.Ready(s.id(name), 0)
 	case "done":
 		s.state.RequestDone(s.id(name))
+	case "exit":
+		s.end(s.id(name), nil)
 	case "crash":
 		s.end(s.id(name), errors.New("it crashed"))
 	default:
@@ -198,6 +200,7 @@ func (s *script) define(name string, args keyValues) {
 		Min:   minimum, Initial: max(1, minimum), Max: args.int("max", max(1, minimum)),
 		MaxOngoing: args.int("ongoing", 0), MaxQueued: args.int("queued", 0), TargetOngoing: 2,
 		LookBack: args.duration("lookback"), UpscaleDelay: args.duration("up"), DownscaleDelay: args.duration("down"), IdleDelay: args.duration("idle"), Wait: args.duration("wait"),
+		TakesSpare: args["spare"] != "",
 	}}
 	if i := slices.IndexFunc(s.config, func(p AppSpec) bool { return p.Name == name }); i >= 0 {
 		s.config[i] = app
@@ -224,6 +227,10 @@ func (s *script) sleep(d time.Duration) {
 }
 
 func (s *script) end(worker ID, err error) {
+	if strings.HasPrefix(s.names[worker], "spare") {
+		s.state.SpareExited(worker)
+		return
+	}
 	delete(s.machine.leases, s.state.HolderID(worker))
 	s.state.Exited(worker, err)
 }
@@ -267,11 +274,17 @@ func (s *script) perform(a Action) {
 		for _, r := range a.Plan.Ranks {
 			placements = append(placements, r.Device.Name)
 		}
+		if a.Spare != 0 {
+			placements[len(placements)-1] += " in " + s.names[a.Spare]
+		}
 		s.say("start %s with %d on %s", s.names[a.Worker], a.Plan.Ranks[0].Booked, strings.Join(placements, ","))
 		if err := s.machine.take(booking{id: s.state.HolderID(a.Worker), app: a.App, plan: a.Plan}); err != nil {
 			s.say("%s finds its devices taken", s.names[a.Worker])
 			s.state.Exited(a.Worker, err)
 		}
+	case Warm:
+		s.number(a.Worker, "spare")
+		s.say("warm %s on %s", s.names[a.Worker], a.Plan.Ranks[0].Device.Name)
 	case Resize:
 		err := s.machine.rebook(s.state.HolderID(a.Worker), a.Plan)
 		if err != nil {
@@ -287,6 +300,14 @@ func (s *script) perform(a Action) {
 	case Drain:
 		s.say("drain %s: %s", s.names[a.Worker], a.Text)
 	case Stop:
+		if a.Vacate {
+			s.say("vacate %s", s.names[a.Worker])
+			b := s.machine.leases[s.state.HolderID(a.Worker)]
+			b.plan = b.plan.Bare()
+			s.machine.leases[b.id] = b
+			s.state.Vacated(a.Worker)
+			return
+		}
 		s.say("stop %s", cmp.Or(s.names[a.Worker], "the fetch"))
 		if s.names[a.Worker] != "" {
 			s.end(a.Worker, nil)

@@ -90,7 +90,7 @@ func (w *world) randomSpec(model Model) Spec {
 		Model: model, Min: w.IntN(4) / 3 * (1 + w.IntN(4)/3),
 		MaxOngoing: w.IntN(2) * w.IntN(5), MaxQueued: w.IntN(2) * w.IntN(8), TargetOngoing: 2,
 		LookBack: w.maybe(10 * time.Second), UpscaleDelay: w.maybe(2 * time.Second), DownscaleDelay: w.maybe(10 * time.Second),
-		IdleDelay: w.maybe(10 * time.Second), Wait: w.maybe(5 * time.Second),
+		IdleDelay: w.maybe(10 * time.Second), Wait: w.maybe(5 * time.Second), TakesSpare: w.IntN(8) > 0,
 	}
 	spec.Initial = max(1, spec.Min)
 	spec.Max = spec.Initial + w.IntN(2)*w.IntN(3)

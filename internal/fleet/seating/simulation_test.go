@@ -39,7 +39,9 @@ func TestSimulation(t *testing.T) {
 		w.checkSettled()
 	}
 	t.Log(totals)
-	for _, kind := range []string{"served", "refused", "evictions", "crashes", "races", "resized", "reloaded", "applied", "parkings", "wakes", "failed resizes"} {
+	for _, kind := range []string{
+		"served", "refused", "evictions", "crashes", "races", "resized", "reloaded", "applied", "parkings", "wakes", "failed resizes", "warm starts", "vacated",
+	} {
 		if totals[kind] < *histories/20 {
 			t.Errorf("only %d %s in %d histories: the simulation has stopped reaching them", totals[kind], kind, *histories)
 		}
@@ -59,7 +61,7 @@ func TestMaxWait(t *testing.T) {
 		var specs []AppSpec
 		for _, name := range appNames {
 			model := &toy{ranks: 1, least: int64(40 + seed%2*20), most: 90, weights: []int64{0, 12, 25}[seed%3]}
-			specs = append(specs, AppSpec{name, Spec{Model: model, Initial: 1, Max: 1, TargetOngoing: 2}})
+			specs = append(specs, AppSpec{name, Spec{Model: model, Initial: 1, Max: 1, TargetOngoing: 2, TakesSpare: true}})
 		}
 		w.after(0, func() { w.apply(specs) })
 		left := 2500
@@ -105,6 +107,7 @@ type world struct {
 	before      []AppReport   // As they were before the last Decide, which may have undone a change.
 	tickets     map[ID]ticket // Those that haven't ended.
 	replicas    map[ID]*process
+	spare       *spareProcess
 	longestWait time.Duration
 }
 
@@ -192,6 +195,7 @@ func (w *world) run(limit time.Duration) {
 			w.history = append(w.history, stamped{w.now, a})
 			w.perform(a)
 		}
+		w.checkSpare()
 	}
 }
 
@@ -213,7 +217,10 @@ func (w *world) perform(a Action) {
 		}
 		w.after(w.takes(20*time.Millisecond), func() { w.state.Checked(a.Worker, err) })
 	case Start:
+		w.assignSpare(a)
 		w.start(a)
+	case Warm:
+		w.warm(a)
 	case Resize:
 		w.resizeCache(a, p)
 	case Drain:
@@ -222,6 +229,9 @@ func (w *world) perform(a Action) {
 			w.totals["evictions"]++
 		}
 	case Stop:
+		if w.stopSpare(a); a.Vacate {
+			w.vacate(a, p)
+		}
 		if p != nil {
 			w.require(p.ongoing == 0, "replica %d is stopped with %d requests", a.Worker, p.ongoing)
 			w.after(w.takes(200*time.Millisecond), func() { w.end(a.Worker, nil) })
@@ -351,5 +361,5 @@ func (w *world) checkSettled() {
 	w.after(0, func() { w.apply(nil) })
 	w.run(time.Minute)
 	left := len(w.tickets) + len(w.replicas) + len(w.machine.leases) + len(w.state.apps) + len(w.state.inventories) + len(w.state.exitWaits)
-	w.require(left == 0 && w.wake.IsZero(), "something is left: %+v", w.state)
+	w.require(left == 0 && w.spare == nil && w.wake.IsZero(), "something is left: %+v", w.state)
 }

@@ -39,7 +39,7 @@ func (m *toy) Plan(devices []plan.Device, limit int64) (plan.Plan, error) {
 	p := plan.Plan{Caches: plan.Caches{{Blocks: int(bytes)}}, Cramped: bytes < wanted}
 	slices.SortFunc(best, func(a, b plan.Device) int { return cmp.Compare(a.Name, b.Name) })
 	for _, d := range best {
-		p.Ranks = append(p.Ranks, plan.Rank{Device: d, Booked: bytes})
+		p.Ranks = append(p.Ranks, plan.Rank{Device: d, Overhead: min(toyOverhead, cmp.Or(m.weights, m.least)), Booked: bytes})
 	}
 	if m.weights > 0 {
 		return m.resizable(p, bytes), nil
@@ -69,11 +69,14 @@ type machine struct {
 	leases  map[string]booking
 }
 
-const deviceSize = 100
+const deviceSize, toyOverhead = 100, 2
 
 func newMachine(devices int) *machine { return &machine{devices, map[string]booking{}} }
 
-func device(i int) plan.Device { return plan.Device{Name: fmt.Sprint("d", i), Usable: deviceSize} }
+func device(i int) plan.Device {
+	name := fmt.Sprint("d", i)
+	return plan.Device{Name: name, Card: name, Usable: deviceSize}
+}
 
 func (m *machine) survey() (devices []plan.Device) {
 	ids := slices.Sorted(maps.Keys(m.leases))
@@ -81,7 +84,7 @@ func (m *machine) survey() (devices []plan.Device) {
 		d := device(i)
 		for _, id := range ids {
 			if bytes := bytesOn(m.leases[id].plan, d); bytes > 0 {
-				d.Holders = append(d.Holders, plan.Holder{ID: id, App: m.leases[id].app, Bytes: bytes})
+				d.Holders = append(d.Holders, plan.Holder{ID: id, App: m.leases[id].app, Bytes: bytes, Spare: m.leases[id].app == plan.SpareApp})
 			}
 		}
 		devices = append(devices, d)
