@@ -25,7 +25,10 @@ type need struct {
 func (s *State) needs() []need {
 	needs := slices.Clone(s.cacheClaims)
 	for _, a := range s.apps {
-		if len(a.queue)+len(a.loads) == 0 || a.count(func(r *replica) bool { return r.open() || r.serving() && r.running() }) > 0 {
+		// Requests wait beside an open replica if cacheless ones fill it. They need its cache whether or not it
+		// is paused, or a pause would make the need that lifts the pause.
+		met := func(r *replica) bool { return r.open() && len(a.queue) == 0 || r.serving() && r.running() }
+		if len(a.queue)+len(a.loads) == 0 || a.count(met) > 0 {
 			continue
 		}
 		oldest, waits := a.oldestForCache()
