@@ -29,6 +29,7 @@ func (d *drill) faults() []fault {
 	return []fault{
 		{"a replica is killed", 10 * time.Second, d.kill},
 		{"a replica freezes", 12 * time.Second, d.freeze},
+		{"the spare is killed or frozen", 12 * time.Second, d.strikeSpare},
 		{"a load is interrupted", 12 * time.Second, d.interruptLoad},
 		{"weights vanish", 15 * time.Second, d.onFiles(d.hideWeights)},
 		{"new weights are reloaded", 10 * time.Second, d.onFiles(d.retrain)},
@@ -100,6 +101,16 @@ func (d *drill) kill(r *rand.Rand) error { return d.strikeAtWork(r, syscall.SIGK
 func (d *drill) freeze(r *rand.Rand) error {
 	const stop = syscall.SIGSTOP
 	return d.strikeAtWork(r, pick(r, [][]syscall.Signal{{stop}, {stop}, {stop, syscall.SIGCONT}, {stop, syscall.SIGKILL}}...)...)
+}
+
+// strikeSpare kills or freezes a spare, which may be taking a model just then.
+func (d *drill) strikeSpare(r *rand.Rand) error {
+	if victim, ok := d.awaitReplica(func(l lease.Record) bool { return l.Spare }); ok {
+		d.pause(r, 200*time.Millisecond)
+		d.strike(r, victim.PID, pick(r, syscall.SIGKILL, syscall.SIGSTOP))
+		d.count("spares struck")
+	}
+	return nil
 }
 
 // interruptLoad kills, freezes or unloads the next replica to start.

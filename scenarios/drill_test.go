@@ -43,8 +43,8 @@ const (
 )
 
 // The apps share 4 devices. All but the last two are always there: one comes and
-// goes with the config file, and the other by the admin API. Each takes whole
-// devices, except the two that park, which state no share.
+// goes with the config file, and the other by the admin API. Each takes all or
+// most of its devices, except the two that park, which state no share.
 var (
 	residents = []string{"pinned", "scaled", "narrow", "wide", "parks", "parks-too"}
 	drillApps = append(slices.Clip(residents), "listed", "visitor")
@@ -178,6 +178,9 @@ func (d *drill) appText(app string, altered bool) string {
 		ranks = 2
 	}
 	share := fmt.Sprintf(`"num_gpus": %d`, ranks)
+	if ranks == 1 && app != "pinned" {
+		share = `"num_gpus": 0.9` // The rest of the device has room for a spare.
+	}
 	if strings.HasPrefix(app, "parks") {
 		share, seqs = fmt.Sprintf(`"devices": %q`, parkingDevices()), 256
 	}
