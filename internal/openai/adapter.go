@@ -8,8 +8,10 @@ const (
 	AdapterHeader = "Hotseat-Adapter"
 	// PreloadRoute has a replica load the adapter of that header, and so check its values.
 	PreloadRoute = "/preload_adapter"
+)
 
-	// LoadAdapterRoute and UnloadAdapterRoute are vLLM's routes that give an adapter a name, and take it away.
+// These are vLLM's routes that give an adapter a name, and take it away.
+const (
 	LoadAdapterRoute   = "/v1/load_lora_adapter"
 	UnloadAdapterRoute = "/v1/unload_lora_adapter"
 )
