@@ -23,8 +23,12 @@ func shareOneDevice(t *testing.T, flags ...string) (*server, []string) {
 		config += fmt.Sprintf("  - {name: %s, args: {model: %q}, deployments: [{name: d, autoscaling_config: {min_replicas: 0}}]}\n",
 			app, cmp.Or(*swapModel, smallModel(t, int64(seed))))
 	}
-	if device == "cpu" && *swapModel == "" {
-		flags = append(flags, "--devices", "cpu/1@32MiB", "--max-model-len", "4096")
+	if *swapModel == "" {
+		size, context := "@4GiB", "131072" // The three CUDA contexts take most of that.
+		if device == "cpu" {
+			size, context = "@32MiB", "4096"
+		}
+		flags = append(flags, "--devices", sliced(1)+size, "--max-model-len", context)
 	}
 	return newSandbox(t).serve(append(flags, writeFile(t, filepath.Join(t.TempDir(), "apps.yaml"), config))...).ready(), apps
 }
