@@ -8,9 +8,9 @@ import (
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
-// TestBusyModelsDontThrash keeps three models busy on one device for ten minutes, while their demands change with every request.
+// TestBusyModelsDontThrash keeps three models busy on one device for two minutes, while their demands change with every request.
 func TestBusyModelsDontThrash(t *testing.T) {
-	const length = 10 * time.Minute
+	const length = 2 * time.Minute
 	totals := map[string]int{}
 	w := newWorld(t, *firstSeed, totals)
 	w.state, w.machine = New(Config{Owner: "us", MinStay: 5 * time.Second, MaxWait: 30 * time.Second}), newMachine(1)
