@@ -111,9 +111,12 @@ func TestASwapWithASpareWaitsOnlyForWeights(t *testing.T) {
 					}
 				}
 				time.Sleep(time.Second)
+				p.mu.Lock()
+				kernels := p.kernels
+				p.mu.Unlock()
 				for _, app := range config {
-					if !slices.Contains(p.kernels, nvidia.KernelName{Name: app.Name}) {
-						t.Errorf("the spare lacks the kernel of %s: %v", app.Name, p.kernels)
+					if !slices.Contains(kernels, nvidia.KernelName{Name: app.Name}) {
+						t.Errorf("the spare lacks the kernel of %s: %v", app.Name, kernels)
 					}
 					must(t, f.Remove(t.Context(), app.Name))
 				}

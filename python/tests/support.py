@@ -31,7 +31,7 @@ def holders() -> list[dict[str, Any]]:
 
 def held() -> set[str]:
     """Gives the names of the models that hold devices."""
-    return {holder["app"] for holder in holders()}
+    return {holder["app"] for holder in holders() if not holder["spare"]}
 
 
 def running(pid: int) -> bool:
