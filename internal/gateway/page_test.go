@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/gateway/config"
+	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/openai"
 	"github.com/hotseat/hotseat/internal/plan"
 )
@@ -22,7 +23,7 @@ func TestStatusPageInChromium(t *testing.T) {
 			page := openTab(t, width)
 			defer func() { page.t = t }()
 			for name, test := range map[string]func(*testing.T, *tab){
-				"tour": pageTour, "eviction": pageNamesAnEvictor, "keys": pageExplainsAWrongKey, "drawing": pageBlamesItself,
+				"tour": pageTour, "eviction": pageNamesAnEvictor, "parking": pageShowsParking, "keys": pageExplainsAWrongKey, "drawing": pageBlamesItself,
 				"layout": pageKeepsAnAppTogether, "devices": pageAddsUpDevices, "errors": pageClearsErrors,
 				"focus": pageKeepsFocus, "choice": pageKeepsTheChosenApp, "prompt": pageSaysHowAReplyEnded, "embedding": pageShowsAnEmbedding,
 			} {
@@ -136,6 +137,20 @@ func pageNamesAnEvictor(t *testing.T, page *tab) {
 	}
 	page.shows(in("first", ".reason"), "second took its devices")
 	page.shows(in("never", ".reason"), "loads on its next request")
+}
+
+func pageShowsParking(t *testing.T, page *tab) {
+	f := newFixture(t, Config{})
+	first, second := f.app("first", ""), f.app("second", "")
+	first.Model, first.Options.TensorParallelSize = hftest.Write(t, hftest.Model{MaxPositions: 1 << 20}), 4 // Its cache fills the devices.
+	second.Model, second.Options = first.Model, first.Options
+	page.visit(f.apply(first, second), "/")
+	for _, app := range []string{"first", "second"} {
+		f.expect(f.call("POST /admin/apps/"+app+"/load", ""), 200)
+	}
+	page.shows(in("first", ".state"), "parked")
+	page.shows(in("second", ".cache-size"), "GiB")
+	page.shows("#summary", "1 of 2 apps ready, 1 parked")
 }
 
 func pageExplainsAWrongKey(t *testing.T, page *tab) {

@@ -116,7 +116,8 @@ func (d *division) takeTurnFrom(holders []*replica, n need) {
 			end = earlier(end, n.since.Add(d.config.MaxWait/2))
 		}
 		oldest, waits := r.app.oldestForCache()
-		over = over && (r.leaving() || !(waits && oldest.ticket < n.turn) && d.due(end))
+		owesRequests := waits && oldest.ticket < n.turn
+		over = over && (r.leaving() || !owesRequests && d.due(end))
 	}
 	d.explain(n, "waiting for "+strings.Join(slices.Compact(names), " and ")+" to give up KV cache")
 	for _, r := range d.replicas {
