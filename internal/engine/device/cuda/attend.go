@@ -19,6 +19,7 @@ type cache struct {
 	*attentionKernels
 	*rotaryKernels
 	at, scales nvidia.Address
+	bytes      int // At its largest.
 	layerBytes int // On one shelf.
 }
 
@@ -30,13 +31,16 @@ func (r *rank) Cache(shape layout.Cache) (_ device.Cache, err error) {
 	c, p, blockBytes := r.card, &r.card.group.config.Plan, rules.BlockBytes(shape)
 	limits := limitsFor(shape, c.gpu)
 	limits.Shelves = shelves{Blocks: shelfOf(p, shape.Group), Layers: shape.Layers}
-	c.group.limits[shape.Group].tighten(limits)
 	v := c.variant
 	v.twoWay = shape.TwoWay
 	v = v.attending(shape.HeadDim, shape.FP8, shape.Variant)
+	if v.hasLongPrefill() {
+		limits.LongTokens = longRows / (shape.Heads / shape.KVHeads)
+	}
+	c.group.limits[shape.Group].tighten(limits)
 	kv := &cache{Cache: shape, attentionKernels: kernelsOf[attentionKernels](c, v), rotaryKernels: kernelsOf[rotaryKernels](c, v)}
-	kv.layerBytes = limits.Shelves.Blocks * blockBytes / shape.Layers
-	kv.at, err = r.allocateKV(p.Caches[shape.Group].Blocks*blockBytes, func(size plan.CacheSize) int { return size.Blocks[shape.Group] * blockBytes })
+	kv.bytes, kv.layerBytes = p.Caches[shape.Group].Blocks*blockBytes, limits.Shelves.Blocks*blockBytes/shape.Layers
+	kv.at, err = r.allocateKV(kv.bytes, func(size plan.CacheSize) int { return size.Blocks[shape.Group] * blockBytes })
 	if err != nil || !shape.FP8 {
 		return kv, err
 	}
@@ -109,6 +113,10 @@ func (o *ops) Attend(out, qkv device.Buffer, a device.Attention) {
 	layer, tasks, s := bytesOf([]attention{args}), c.encoder.tasks(kv.Group, c.shape), attentionShapeOf(kv.HeadDim, kv.FP8)
 	prefills := tasks.prefills * kv.KVHeads * ceilDiv(group, s.rows)
 	decodes := tasks.decodes * kv.KVHeads * ceilDiv(group, decodeHeads)
+	if tasks.longs > 0 {
+		rows := c.stream.Tiles(layerCache, (kv.bytes-a.Layer*kv.layerBytes)/(kv.HeadDim*narrowBytes), kv.HeadDim, layout.BlockSize)
+		c.launchWith(paging, kv.prefillLong, nvidia.Grid{X: tasks.longs * kv.KVHeads, Threads: longThreads}, layer, rows)
+	}
 	if prefills > 0 {
 		c.launchWith(paging, kv.prefill, nvidia.Grid{X: prefills + ceilDiv(decodes, s.peers), Threads: prefillWarps * warp}, layer)
 	} else {

@@ -27,10 +27,12 @@ func BenchmarkAttend(b *testing.B) {
 		{"gemma4", arch.Attention{Heads: 16, KVHeads: 2, HeadDim: 512, QKNorm: norm, ValueNorm: true, KV: arch.KeyIsValue}},
 		{"gemma4-window", arch.Attention{Heads: 16, KVHeads: 8, HeadDim: 256, QKNorm: norm, ValueNorm: true, Window: 1024}},
 	} {
-		for _, step := range []attendStep{{1, 256, 1}, {1, 32768, 1}, {16, 256, 1}, {128, 2048, 1}, {256, 192, 1}, {1024, 192, 1}, {1, 0, benchRows}} {
-			b.Run(fmt.Sprintf("%s/%dx%d+%d", layer.name, step.seqs, step.cached, step.fresh), func(b *testing.B) {
-				step.time(b, &layer.Attention)
-			})
+		for _, step := range []attendStep{
+			{1, 256, 1, 0}, {1, 32768, 1, 0}, {16, 256, 1, 0}, {128, 2048, 1, 0}, {256, 192, 1, 0}, {1024, 192, 1, 0},
+			{8, 2032, 1, 1936}, {32, 2032, 1, 1936}, {256, 2032, 1, 1936}, {512, 2032, 1, 1936}, {32, 1936, 64, 1936},
+			{16, 0, 128, 0}, {4, 0, 512, 0}, {1, 0, 512, 0}, {1, 0, benchRows, 0}, {1, 2048, benchRows, 0}, {1, 16384, benchRows, 0},
+		} {
+			b.Run(fmt.Sprintf("%s/%v", layer.name, step), func(b *testing.B) { step.time(b, &layer.Attention) })
 		}
 	}
 }
@@ -38,14 +40,25 @@ func BenchmarkAttend(b *testing.B) {
 // attendLayers is enough to hide the host's part of a step.
 const attendLayers = 12
 
-// attendStep is sequences that each have so many tokens cached and so many new.
-type attendStep struct{ seqs, cached, fresh int }
+// attendStep is sequences that each have so many tokens cached and so many new. They share the first of those cached.
+type attendStep struct{ seqs, cached, fresh, shared int }
+
+func (s attendStep) String() string {
+	name := fmt.Sprintf("%dx%d+%d", s.seqs, s.cached, s.fresh)
+	if s.shared > 0 {
+		name += ",shared"
+	}
+	return name
+}
 
 func (s attendStep) batch() (batch *device.Batch, blocks int) {
 	batch = &device.Batch{Tokens: make([]int, s.seqs*s.fresh)}
 	for slot := range s.seqs {
 		var table layout.BlockTable
-		for range layout.BlocksFor(s.cached + s.fresh) {
+		if slot > 0 {
+			table.Blocks = slices.Clone(batch.Seqs[0].Tables[0].Blocks[:s.shared/layout.BlockSize])
+		}
+		for len(table.Blocks) < layout.BlocksFor(s.cached+s.fresh) {
 			table.Blocks, blocks = append(table.Blocks, blocks), blocks+1
 		}
 		batch.Seqs = append(batch.Seqs, device.Seq{Slot: slot, Start: s.cached, Len: s.fresh, Tables: []layout.BlockTable{table}})

@@ -14,6 +14,11 @@ const (
 	decodeHeads   = 16
 	prefillWarps  = 4
 	mergeThreads  = 512
+	longThreads   = 12 * warp
+	longRows      = 128
+	longShared    = (longRows+3*2*128)*128*narrowBytes + 96 // Queries, three spans of keys and values, and barriers.
+
+	residentPrefills = 2 // How many blocks of prefill a multiprocessor's registers hold.
 )
 
 // attentionShape is the sizes that flash.cuh and prefill.cuh derive from a head's, under the same names.
@@ -57,6 +62,7 @@ func residentDecodes(c layout.Cache, gpu nvidia.GPU) int {
 // attentionKernels is the kernels that attend to one kind of cache.
 type attentionKernels struct {
 	prefill, decode, merge *nvidia.Kernel
+	prefillLong            *nvidia.Kernel // Only if the variant hasLongPrefill.
 }
 
 // modules lists the files that a variant uses.
@@ -64,7 +70,7 @@ func (k *attentionKernels) modules(v variant) []module {
 	s := attentionShapeOf(v.headDim, v.fp8Cache)
 	prefill := module{"prefill.cu", s.slices * (s.rows + 2*s.span) * (s.slice + 8) * narrowBytes, named{"prefill": &k.prefill}}
 	switch {
-	case v.hopper() && v.headDim == 256 && v.extended: // Basic attention keeps the kernel that has been run on a card.
+	case v.hopper() && v.headDim == 256:
 		prefill.file, prefill.sharedBytes = "hopper_prefill_256.cu", (s.rows+2*s.span)*v.headDim*narrowBytes
 	case v.hopper() && (v.headDim == 64 || v.headDim == 128):
 		prefill.file, prefill.sharedBytes = "hopper_prefill.cu", (s.rows+4*s.span)*v.headDim*narrowBytes
@@ -73,7 +79,16 @@ func (k *attentionKernels) modules(v variant) []module {
 		stages := 2 * s.rows / s.span
 		prefill.sharedBytes = max(prefill.sharedBytes, prefillWarps*stages*s.pageBytes)
 	}
-	return []module{{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}}, prefill}
+	modules := []module{{"decode.cu", 0, named{"decode": &k.decode, "merge": &k.merge}}, prefill}
+	if v.hasLongPrefill() {
+		modules = append(modules, module{"hopper_prefill_long.cu", longShared, named{"prefillLong": &k.prefillLong}})
+	}
+	return modules
+}
+
+// hasLongPrefill reports whether hopper_prefill_long.cu can serve the variant.
+func (v variant) hasLongPrefill() bool {
+	return v.hopper() && v.headDim == 128 && !v.fp8Cache && !v.twoWay
 }
 
 // rotaryKernels is the kernels that come before those.

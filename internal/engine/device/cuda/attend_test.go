@@ -27,6 +27,7 @@ func TestAttentionVariantKernelsCompile(t *testing.T) {
 		{120, dtype.BFloat16, 512, true, layout.ExtendedAttention},
 		{90, dtype.BFloat16, 512, false, layout.ExtendedAttention},
 		{90, dtype.BFloat16, 256, false, layout.CappedAttention},
+		{90, dtype.Float16, 128, false, layout.CappedAttention},
 		{90, dtype.BFloat16, 64, false, layout.ExtendedAttention},
 		{86, dtype.BFloat16, 256, false, layout.ExtendedAttention},
 		{80, dtype.Float16, 320, false, layout.CappedAttention},

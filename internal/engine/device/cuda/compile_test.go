@@ -202,7 +202,8 @@ func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card i
 		t.Errorf("%s needs %d bytes of shared memory", m.file, shared)
 	}
 	// A crowded kernel's warps trade registers up to totals that assume this many. With fewer they would wait for ever.
-	if crowded := m.file == "hopper_quantized.cu" && v.tiling.tokens*v.tiling.panels*sumSets(v) > 128; crowded && !strings.Contains(log, "Used 168 registers") {
+	crowded := m.file == "hopper_prefill_long.cu" || m.file == "hopper_quantized.cu" && v.tiling.tokens*v.tiling.panels*sumSets(v) > 128
+	if crowded && !strings.Contains(log, "Used 168 registers") {
 		t.Errorf("%s %v doesn't start with 168 registers: %s", m.file, v.options(), log)
 	}
 	if v.hopper() && hasIllegalCopy(t, image) {

@@ -161,7 +161,7 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 	copy(out, byValue(header))
 	for group := range e.pagings {
 		p := &e.pagings[group]
-		copy(out[pagingOffset(group):], byValue(pagingHeader{int32(len(p.decodes)), int32(len(p.merges)), place(p.sections())}))
+		copy(out[pagingOffset(group):], byValue(p.header(place(p.sections()))))
 	}
 	k := &e.chunking
 	copy(out[chunkingOffset(len(e.pagings)):], byValue(chunkingHeader{int32(len(k.decodes)), int32(len(k.prefills)), place(k.sections())}))
@@ -173,6 +173,8 @@ type shape struct {
 	masked    bool   // The sampling is queued by itself, once the masks are there.
 	rows      [2]int // By layout.Extent.
 	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
+	shares    int    // Likewise for shared tasks.
+	sharing   uint64 // Has the groupBit of each cache group that has any.
 	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
 
 	lora [2]loraShape // By layout.Extent.
@@ -188,8 +190,13 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	if severalCards {
 		wholeRows = e.wholeRows
 	}
-	for i := range e.pagings {
-		mayReplay, decodes = mayReplay && len(e.pagings[i].prefills) == 0, max(decodes, len(e.pagings[i].decodes))
+	shares, sharing := 0, uint64(0)
+	for group := range e.pagings {
+		p := &e.pagings[group]
+		mayReplay, decodes = mayReplay && len(p.prefills) == p.shares, max(decodes, len(p.decodes))
+		if p.shares > 0 {
+			shares, sharing = max(shares, p.shares, 64), sharing|groupBit(group)
+		}
 	}
 	if !mayReplay || len(e.chunking.prefills) > 0 || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
 		return shape{masked: e.masks > 0, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
@@ -198,21 +205,28 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	return shape{
 		replayed: true, masked: e.masks > 0,
 		rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows),
+		shares: powerOfTwo(shares), sharing: sharing,
 	}
 }
+
+func groupBit(group int) uint64 { return 1 << (group % 64) }
 
 // powerOfTwo gives the least power of two that is at least n, or 0 for 0.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // taskCounts is how many tasks of each kind a cache group's kernels are launched for.
-type taskCounts struct{ decodes, prefills, merges int }
+type taskCounts struct{ decodes, longs, prefills, merges int }
 
 func (e *encoder) tasks(group int, s shape) taskCounts {
 	if s.replayed {
-		return taskCounts{decodes: s.decodes, merges: s.rows[layout.PerToken]}
+		counts := taskCounts{decodes: s.decodes, merges: s.rows[layout.PerToken]}
+		if s.sharing&groupBit(group) != 0 {
+			counts.prefills = s.shares
+		}
+		return counts
 	}
 	p := &e.pagings[group]
-	return taskCounts{len(p.decodes), len(p.prefills), len(p.merges)}
+	return taskCounts{len(p.decodes), p.longs, len(p.prefills) - p.longs, len(p.merges)}
 }
 
 // results turns what the kernels wrote into device.Results, reusing its memory.

@@ -24,6 +24,7 @@ func TestTasksCoverEverySequenceOnce(t *testing.T) {
 		for group := range limits {
 			limits[group] = taskLimits{
 				Window: group * (1 + random.IntN(5000)), PrefillTokens: 1 + random.IntN(128), DecodeTasks: 1 + random.IntN(700), Parts: 1 + random.IntN(3000),
+				LongTokens: random.IntN(64), PrefillTasks: 1 + random.IntN(100),
 			}
 		}
 		var batch device.Batch
@@ -31,7 +32,7 @@ func TestTasksCoverEverySequenceOnce(t *testing.T) {
 			seq := device.Seq{Slot: slot, Start: random.IntN(1 << random.IntN(17)), Len: 1 + prefills*random.IntN(2)*random.IntN(200)}
 			for _, l := range limits {
 				first := random.IntN(firstPage(seq, l.Window) + 1)
-				seq.Tables = append(seq.Tables, layout.BlockTable{First: first, Blocks: blocks[first:]})
+				seq.Tables = append(seq.Tables, layout.BlockTable{First: first, Blocks: blocks[slot+first:]})
 			}
 			batch.Outputs = append(batch.Outputs, device.Output{Row: len(batch.Tokens), Logprobs: slot%3 == 1})
 			batch.Seqs, batch.Tokens = append(batch.Seqs, seq), append(batch.Tokens, make([]int, seq.Len)...)
@@ -47,7 +48,7 @@ func TestTasksCoverEverySequenceOnce(t *testing.T) {
 		for group, l := range limits {
 			p := &e.pagings[group]
 			checkTasks(t, batch.Seqs, p, l)
-			if n := e.tasks(group, s); n.decodes < len(p.decodes) || n.merges < len(p.merges) || n.prefills != len(p.prefills) {
+			if n := e.tasks(group, s); n.decodes < len(p.decodes) || n.merges < len(p.merges) || n.longs+n.prefills != len(p.prefills) {
 				t.Fatalf("%+v doesn't suit %d decode tasks and %d prefill tasks", n, len(p.decodes), len(p.prefills))
 			}
 		}
@@ -61,7 +62,7 @@ func firstPage(seq device.Seq, window int) int {
 	return (seq.Start - window + 1) / layout.BlockSize
 }
 
-// checkTasks takes page i of every sequence to be block i.
+// checkTasks takes page i of every sequence to be block i + Slot, so that none shares a prefix.
 func checkTasks(t *testing.T, seqs []device.Seq, p *paging, l taskLimits) {
 	left, byRow := map[int32]int{}, map[int32]device.Seq{} // By first row: a decoded token's pages, or a prefill's tokens.
 	row := int32(0)
@@ -69,7 +70,7 @@ func checkTasks(t *testing.T, seqs []device.Seq, p *paging, l taskLimits) {
 		if byRow[row], left[row] = seq, seq.Len; seq.Len == 1 {
 			left[row] = seq.Start/layout.BlockSize + 1 - firstPage(seq, l.Window)
 		}
-		if row += int32(seq.Len); int(p.tokenPages[row-1]) != (seq.Start+seq.Len-1)/layout.BlockSize {
+		if row += int32(seq.Len); int(p.tokenPages[row-1]) != seq.Slot+(seq.Start+seq.Len-1)/layout.BlockSize {
 			t.Fatalf("the last token of %d from %d goes to page %d", seq.Len, seq.Start, p.tokenPages[row-1])
 		}
 	}
@@ -88,7 +89,7 @@ func checkTasks(t *testing.T, seqs []device.Seq, p *paging, l taskLimits) {
 		owners[task.part] = task.row
 		seq := byRow[task.row]
 		first, last := int32(firstPage(seq, l.Window)), int32((seq.Start+seq.Len-1)/layout.BlockSize)
-		if p.tables[task.table+first] != first || p.tables[task.table+last] != last || seq.Len == 1 && task.from < first {
+		if p.tables[task.table+first] != first+int32(seq.Slot) || p.tables[task.table+last] != last+int32(seq.Slot) || seq.Len == 1 && task.from < first {
 			t.Fatalf("task %+v doesn't find pages %d to %d", task, first, last)
 		}
 	}

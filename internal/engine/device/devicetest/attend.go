@@ -57,6 +57,7 @@ func (s suite) attend(t *testing.T) {
 	}
 	t.Run("after a sequence that overflowed", func(t *testing.T) { s.newAttention(t, attentionCases[0], 640).reuseBlocks() })
 	s.attendVariants(t)
+	s.attendShared(t)
 	s.attendTwoWay(t)
 }
 

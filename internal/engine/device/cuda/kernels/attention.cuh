@@ -4,6 +4,17 @@
 struct alignas(16) Part {
   float out[HEAD_DIM];
   float top, sum;
+
+  // Takes this lane's share of a row, whose denominator is total.
+  template <class Rows> INLINE void store(const Rows &flash, int tile, int half, float total, Scales scales) {
+    int col = ownSlice() * SLICE + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int n = 0; n < SLICE / 8; n++) {
+      const float *pair = flash.out[tile][n] + half * 2;
+      *reinterpret_cast<float2 *>(out + col + n * 8) = make_float2(pair[0] * scales.value, pair[1] * scales.value);
+    }
+    if (col == 0) top = flash.top[tile][half] * scales.key, sum = total;
+  }
 };
 
 // attend.go writes the same struct.

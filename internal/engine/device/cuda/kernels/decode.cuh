@@ -70,11 +70,6 @@ template <int STAGES> INLINE void decodeItem(const Paging *paging, const Attenti
                   scales.value);
       continue;
     }
-    Part &part = a.parts[task.part * a.kvHeads * a.group + head + half * 8];
-#pragma unroll
-    for (int n = 0; n < SLICE / 8; n++)
-      *reinterpret_cast<float2 *>(part.out + col + n * 8 + t * 2) =
-          make_float2(flash.out[0][n][half * 2] * scales.value, flash.out[0][n][half * 2 + 1] * scales.value);
-    if (t == 0 && col == 0) part.top = flash.top[0][half] * scales.key, part.sum = total;
+    a.parts[task.part * a.kvHeads * a.group + head + half * 8].store(flash, 0, half, total, scales);
   }
 }

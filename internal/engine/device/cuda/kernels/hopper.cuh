@@ -13,12 +13,16 @@ INLINE int swizzled(int rows, unsigned row, unsigned piece) {
 }
 
 // Describes the operand that begins here. Eight rows are 1024 bytes, in either orientation.
-INLINE u64 operand(const void *start) {
-  return u64(1) << 62 | u64(1024 >> 4) << 32 | u64(1024 >> 4) << 16 | (sharedAddress(start) & 0x3ffff) >> 4;
+// Only a product that spans several panels needs to know how many rows one has.
+INLINE u64 operand(const void *start, int rows = 8) {
+  return u64(1) << 62 | u64(1024 >> 4) << 32 | u64(rows * PANEL * 2 >> 4) << 16 | (sharedAddress(start) & 0x3ffff) >> 4;
 }
 
 // What to add to an operand to move it on by that many values.
 INLINE constexpr u64 shifted(int values) { return values / 8; }
+
+// Lets the tensor cores see what this thread has put in shared memory.
+INLINE void showToProducts() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 INLINE void beginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -59,6 +63,18 @@ INLINE void multiply64(float (*c)[4], uint4 a, u64 b) {
                        ", {%32, %33, %34, %35}, %36, add, 1, 1, 1; }"
                : COLUMNS_64(c, 0)
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
+// c[64, 128] = a[64, 16] * b[16, 128], plus c if add, with a in registers. If TRANSPOSED, b lies as [128, 16].
+template <bool TRANSPOSED> INLINE void multiply128(float (*c)[4], uint4 a, u64 b, bool add) {
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %69, 0; " WGMMA(
+                   128) "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+                        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+                        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+                        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
+                        ", {%64, %65, %66, %67}, %68, add, 1, 1, %70; }"
+               : COLUMNS_64(c, 0), COLUMNS_64(c, 8)
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(int(add)), "n"(int(!TRANSPOSED)));
 }
 
 // c[64, 256] = a[64, 16] * b[256, 16]^T, plus c if add.

@@ -36,6 +36,15 @@ struct Barrier {
   }
 };
 
+// A warp's place in a ring of so many stages.
+template <int LENGTH> struct Turn {
+  int stage, phase;
+
+  INLINE void advance() {
+    if (++stage == LENGTH) stage = 0, phase ^= 1;
+  }
+};
+
 // Shows barriers that were just initialized to the copy engine, and to the rest of the cluster.
 INLINE void publishBarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 

@@ -51,7 +51,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   Flash<TILES, SPAN> flash;
   for (; first <= q.latest; first += SPAN) {
     awaitCopies<0>();
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); // Shows the copies to the tensor cores.
+    showToProducts();
     __syncthreads();
     u64 left = operand(queries), keys = operand(spanAt(first)), values = keys + shifted(SPAN_VALUES);
     beginProducts();

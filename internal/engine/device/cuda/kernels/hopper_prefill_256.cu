@@ -33,7 +33,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void prefill(const Paging *paging, Attenti
   auto receive = [&](Narrow *span) {
     awaitCopies<0>();
     widenPage(span + q.warp * PAGE * PANEL, layout);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    showToProducts();
     __syncthreads();
   };
   int first = q.firstSpan();

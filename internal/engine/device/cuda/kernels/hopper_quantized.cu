@@ -20,15 +20,6 @@ struct Shared {
   Barrier filled[STAGES], drained[STAGES];
 };
 
-// A warp's place in the ring of stages.
-struct Turn {
-  int stage, phase;
-
-  INLINE void advance() {
-    if (++stage == STAGES) stage = 0, phase ^= 1;
-  }
-};
-
 // Starts a team's products for one stage. It calls finished once the products of the stage before have ended.
 template <class Finished>
 INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, Finished finished) {
@@ -92,7 +83,7 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
     if (CROWDED) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     awaitInputs();
     releaseNext();
-    Turn turn{};
+    Turn<STAGES> turn{};
     eachItem(p, rows, [&](const Product &p, Item item) {
       Epilogue epilogue(p, item);
       Sums c[PANELS] = {};
@@ -119,7 +110,7 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
     if (lane > 0 || warp > MULTIPLIERS + 1) return;
     bool inputs = warp > MULTIPLIERS;
     if (inputs) prefetchMap(x), awaitInputs();
-    Turn turn{0, 1};
+    Turn<STAGES> turn{0, 1};
     eachItem(p, rows, [&](const Product &p, Item item) {
       for (int index = item.from; index < item.to; index++, turn.advance()) {
         Stage &stage = shared.stages[turn.stage];

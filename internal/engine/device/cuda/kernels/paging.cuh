@@ -6,12 +6,18 @@ constexpr int PAGE = 16; // Positions in a block of the KV cache.
 
 // Some of one sequence's attention. For a decoded token, [from, to) is a range
 // of its pages; for a prefill, of its new tokens.
+//
+// A shared task is some pages that several decoded tokens all see. It runs as a prefill whose tokens are
+// a range of Paging::merges, and all stand at the last position of those pages, which count from 0.
 struct Task {
-  int row;   // The sequence's first new token.
+  int row;   // The sequence's first new token, or -1 in a shared task.
   int start; // That token's position.
   int table; // Where its page 0 would be in Paging::tables. Pages that have left the window aren't there.
   int from, to;
   int part; // Where a decode task leaves its partial result, or -1 if it is the only one.
+
+  // Of each of its tokens' parts, a shared task fills the one that `part` counts to.
+  INLINE bool shared() const { return row < 0; }
 
   // A prefill task has no part, so that field holds how many new tokens its sequence has.
   INLINE int lastPosition() const { return start + part - 1; }
@@ -24,7 +30,8 @@ struct Merge {
 
 struct Paging {
   int decodeCount, mergeCount;
-  const int *tokenPages; // Where each of the step's tokens is to be cached.
+  int longCount, prefillCount; // The first prefills are for hopper_prefill_long.cu, and the rest for any other.
+  const int *tokenPages;       // Where each of the step's tokens is to be cached.
   const Task *decodes, *prefills;
   const Merge *merges;
   const int *tables; // Each sequence's pages.
