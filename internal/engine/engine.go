@@ -115,7 +115,8 @@ func newScheduler(config Config) *sched.Scheduler {
 	p, model := config.Plan, &config.Manifest.Config
 	reusesPrefixes := !model.Headless || model.Pooling.Kind == arch.LastToken && !model.TwoWay()
 	s := sched.New(sched.Config{
-		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs, MixedPrefill: p.MixedPrefill,
+		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs,
+		MixedPrefill: p.MixedPrefill, ShortPrefill: p.ShortPrefill,
 		Adapters: p.Slots.Count, Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
 		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})

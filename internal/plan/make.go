@@ -19,6 +19,10 @@ import (
 // a CPU seconds, and this many rows already multiply nearly as fast.
 const cpuMixedPrefill = 64
 
+// cudaShortPrefill does so on a card, while that costs no throughput. Such a step takes a little
+// over two that only decode, and half of it is still enough rows to multiply at nearly full speed.
+const cudaShortPrefill = 640
+
 // Make plans one replica on some of the devices, which are of one kind and in
 // order of preference. If it can't, the error is a fault.NeverFits or a *BusyError,
 // unless the options are wrong whatever the devices.
@@ -51,8 +55,10 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	plan.Cramped = plan.CachesLess(alone) || plan.MaxTokens < alone.MaxTokens
 	plan.SmallerBatch = plan.MaxTokens < alone.MaxTokens || plan.MaxSeqs < alone.MaxSeqs
 	plan.Quantization, plan.Notes = model.Quantization(), p.notes(plan, alone)
-	if p.kind == CPU && opts.MaxNumBatchedTokens == 0 {
+	if opts.MaxNumBatchedTokens == 0 && p.kind == CPU {
 		plan.MixedPrefill = cpuMixedPrefill
+	} else if opts.MaxNumBatchedTokens == 0 {
+		plan.ShortPrefill = cudaShortPrefill
 	}
 	heads, kvHeads := p.heads()
 	for i := range plan.Ranks {

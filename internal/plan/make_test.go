@@ -229,13 +229,13 @@ func TestFewerStatesAreASmallerCache(t *testing.T) {
 	}
 }
 
-func TestOnlyTheCPUShortensStepsThatDecode(t *testing.T) {
+func TestStepsThatDecodeAreShortUnlessTheirSizeIsStated(t *testing.T) {
 	for _, test := range []struct {
-		devices      string
-		stated, want int
-	}{{"cpu 64GiB", 0, 64}, {"cpu 64GiB", 512, 0}, {"cuda:0 80GiB", 0, 0}} {
-		if p, err := Make(models["small"], options.Options{MaxNumBatchedTokens: test.stated}, parseDevices(test.devices)); err != nil || p.MixedPrefill != test.want {
-			t.Errorf("%+v: got %d, %v", test, p.MixedPrefill, err)
+		devices              string
+		stated, mixed, short int
+	}{{"cpu 64GiB", 0, 64, 0}, {"cpu 64GiB", 512, 0, 0}, {"cuda:0 80GiB", 0, 0, 640}, {"cuda:0 80GiB", 2048, 0, 0}} {
+		if p, err := Make(models["small"], options.Options{MaxNumBatchedTokens: test.stated}, parseDevices(test.devices)); err != nil || p.MixedPrefill != test.mixed || p.ShortPrefill != test.short {
+			t.Errorf("%+v: got %d and %d, %v", test, p.MixedPrefill, p.ShortPrefill, err)
 		}
 	}
 }

@@ -95,6 +95,7 @@ type Plan struct {
 	MaxTokens    int    // Tokens in one step.
 	MaxOutputs   int    // Rows of logits in one step; at least MaxSeqs.
 	MixedPrefill int    // Prompt tokens in a step that also decodes, or 0 for no limit but MaxTokens.
+	ShortPrefill int    `json:",omitempty"` // The same, but only while few sequences decode and the prompts wouldn't fill a step.
 	Caches       Caches // The same on every rank.
 	States       int    `json:",omitempty"` // How many states of the Delta layers each rank has room for.
 	Ranks        []Rank

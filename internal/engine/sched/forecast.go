@@ -7,10 +7,11 @@ import "github.com/hotseat/hotseat/internal/layout"
 // alone would start sequences only to preempt them, and room for all that each
 // may generate would idle most of the cache, since most stop far short of that.
 //
-// It looks ahead in periods of Config.Headroom steps. Every sequence is given the
-// first. A wrong guess about the later ones costs only time.
+// It looks ahead in periods of a few steps. Every sequence is given Config.Headroom
+// steps, up to its limit. A wrong guess about the later ones costs only time.
 type forecast struct {
 	period   int
+	headroom int
 	maxChunk int // The most tokens that a sequence computes in one step.
 	caches   []*cache
 	groups   []demand // One for each of caches.
@@ -24,6 +25,10 @@ type demand struct {
 	room   int   // The free blocks, and those that the sequences will give back.
 	wanted []int // By period, at its end.
 }
+
+// longestPeriod is in steps. A sequence is counted until its last period ends, so longer ones
+// would hide the room that staggered sequences leave each other. Shorter ones take longer to add up.
+const longestPeriod = 32
 
 // memory is about how many replies the mean is of.
 const memory = 64
@@ -82,7 +87,7 @@ func (f *forecast) fits(q *Seq) bool {
 func (f *forecast) periods(q *Seq) int {
 	end := q.Limit
 	if !q.Certain {
-		end = min(end, q.prompt+int(f.reply))
+		end = min(end, max(q.prompt+int(f.reply), q.length()+f.headroom))
 	}
 	return 1 + max(end-1-q.length(), 0)/max(f.period, 1)
 }

@@ -45,7 +45,7 @@ func TestFullCacheWastesLittle(t *testing.T) {
 	}{
 		{"short", 256, 128, 128, true, 0, 274, 0},
 		{"long prompts", 32, 2048, 128, true, 0, 272, 0},
-		{"long replies", 256, 128, 1024, true, 0, 6200, 0},
+		{"long replies", 256, 128, 1024, true, 0, 5700, 0},
 		{"long replies that might have stopped", 256, 128, 1024, false, 0, 4600, 0.2}, // Nothing warns the first of them.,
 		{"chat", 512, 128, 32000, false, 256, 1850, 0},
 		{"long chat", 512, 128, 32000, false, 1024, 14600, 0.06},

@@ -25,6 +25,7 @@ func (s *Scheduler) makeWay() {
 	if q.Priority >= s.running[len(s.running)-1].Priority || q.pending > 0 || !s.makeWayForAdapter(q) {
 		return
 	}
+	s.pace = pacer{} // An urgent sequence doesn't wait for the sake of throughput.
 	staying := s.mostBeside(q)
 	if staying < len(s.running) && s.running[staying].Priority <= q.Priority {
 		return // It must wait for one of its equals to end in any case.

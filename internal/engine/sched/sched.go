@@ -34,6 +34,9 @@ type Config struct {
 	// MixedPrefill, if not 0, is the most prompt tokens in a step in which a sequence decodes.
 	MixedPrefill int
 
+	// ShortPrefill, if not 0, is such a limit too, but only while few sequences decode and the prompts wouldn't fill a step.
+	ShortPrefill int
+
 	// Headroom is how many more tokens every running sequence must have room for
 	// before another starts, however soon it is expected to end.
 	Headroom int
@@ -80,6 +83,7 @@ type Scheduler struct {
 	running []*Seq   // The most urgent first, and then the oldest. Plan drops any that no longer run.
 	waiting queue
 	future  forecast
+	pace    pacer
 	totals  Stats
 
 	adapters adapterPool
@@ -104,7 +108,7 @@ func New(config Config) *Scheduler {
 		s.states = newCache(config.States, 0)
 	}
 	s.adapters = adapterPool{slots: make([]*adapter, config.Adapters), byName: map[string]*adapter{}}
-	s.future = forecast{period: config.Headroom, maxChunk: config.MaxTokens, caches: s.caches, groups: make([]demand, len(s.caches))}
+	s.future = forecast{period: min(config.Headroom, longestPeriod), headroom: config.Headroom, maxChunk: config.MaxTokens, caches: s.caches, groups: make([]demand, len(s.caches))}
 	for slot := config.MaxSeqs - 1; slot >= 0; slot-- {
 		s.slots = append(s.slots, slot)
 	}
@@ -166,16 +170,15 @@ func (s *Scheduler) Plan() []Chunk {
 	clear(s.filling)
 	s.step, s.tokens, s.outputs = s.step[:0], s.config.MaxTokens, s.config.MaxOutputs
 	s.tidy()
+	s.pace.tick()
 	s.makeWay()
 	decoding := 0
 	for _, q := range s.running {
-		if q.computed >= q.prompt && q.target()-q.computed == 1 {
+		if q.decoding() {
 			decoding++
 		}
 	}
-	if decoding > 0 && s.config.MixedPrefill > 0 {
-		s.tokens = min(s.tokens, decoding+s.config.MixedPrefill)
-	}
+	s.tokens = decoding + s.prefillBudget(decoding)
 	s.advance()
 	s.admit()
 
@@ -232,13 +235,16 @@ func (s *Scheduler) advance() {
 // block or snapshot is being filled by another keeps its place and waits for that, so that
 // the choices of one request, or a batch with one preamble, compute it once.
 func (s *Scheduler) admit() {
-	if s.waiting.Len() == 0 || len(s.running) >= s.mostSeqs {
+	if s.waiting.Len() == 0 || len(s.running) == 0 {
+		s.pace = pacer{}
+	}
+	if s.waiting.Len() == 0 || len(s.running) >= s.mostSeqs || !s.pace.due(0) {
 		return
 	}
 	s.future.reset(s.running)
 	s.adapters.scan++
-	passed := 0
-	for next := s.waiting.Front(); next != nil && len(s.slots) > passed && s.tokens > 0 && s.outputs > 0; {
+	passed, paced := 0, false
+	for next := s.waiting.Front(); next != nil && len(s.slots) > passed && s.tokens > 0 && s.outputs > 0 && s.pace.due(0); {
 		q := next.Value.(*Seq)
 		next = next.Next()
 		if q.pending > 0 {
@@ -261,6 +267,10 @@ func (s *Scheduler) admit() {
 		if s.lookUp(q, found.start); !s.future.fits(q) {
 			return
 		}
+		if !paced {
+			paced, s.pace.spacing = true, s.spacing(q)
+		}
+		s.pace.wait += s.pace.spacing
 		from := s.start(q, found)
 		chunk := s.nextChunk(q)
 		chunk.First, chunk.State.From = true, from

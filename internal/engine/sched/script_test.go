@@ -12,8 +12,8 @@ import (
 
 // TestScripts runs the files in testdata, whose commands are:
 //
-//	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [headroom=] [long-after=] [no-prefix-cache]
-//	add id= prompt= new= [first=] [turn=] [salt=] [score] [priority=] [count=]   the prompt counts up from first, and jumps at position turn
+//	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [short-prefill=] [headroom=] [long-after=] [no-prefix-cache]
+//	add id= prompt= new= [first=] [turn=] [salt=] [score] [certain] [priority=] [count=]   the prompt counts up from first, and jumps at position turn
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
 //	end id=
 //	reset   empties the prefix cache
@@ -48,7 +48,8 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 		}
 		*s = script{seqs: map[int]*Seq{}, Scheduler: New(Config{
 			Caches: caches, States: arg("states", 0), MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
-			MixedPrefill: arg("mixed-prefill", 0), Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
+			MixedPrefill: arg("mixed-prefill", 0), ShortPrefill: arg("short-prefill", 0),
+			Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
 		})}
 	case "add":
 		request := make([]*Seq, arg("count", 1))
@@ -57,7 +58,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 			for at := arg("turn", len(q.Tokens)); at < len(q.Tokens); at++ {
 				q.Tokens[at] += 1000 * q.ID
 			}
-			q.Limit = len(q.Tokens) + arg("new", 0)
+			q.Limit, q.Certain = len(q.Tokens)+arg("new", 0), d.HasArg("certain")
 			d.MaybeScanArgs(t, "salt", &q.Salt)
 			s.seqs[q.ID], request[i] = q, q
 		}

@@ -71,6 +71,9 @@ func (q *Seq) length() int { return len(q.Tokens) + q.pending }
 // sampled. Nothing follows the last token, so its position never is computed.
 func (q *Seq) target() int { return min(q.length(), q.Limit-1) }
 
+// decoding reports whether a running sequence has only its latest token to compute.
+func (q *Seq) decoding() bool { return q.computed >= q.prompt && q.target()-q.computed == 1 }
+
 // unscored is the number of scores still to plan.
 func (q *Seq) unscored() int {
 	if !q.Score {

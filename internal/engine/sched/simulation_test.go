@@ -278,6 +278,7 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities in
 		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
 	}
 	config.MaxOutputs = config.MaxSeqs + r.IntN(20)
+	config.ShortPrefill = config.MaxOutputs % 3 * config.MaxTokens / 5
 	longest := 120 + r.IntN(2)*100
 	for _, windowed := range [][]bool{{false}, {true}, {false, true}, {true, true, false}}[r.IntN(4)] {
 		c := plan.Cache{Blocks: 2 + r.IntN(14)}
