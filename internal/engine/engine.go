@@ -43,6 +43,8 @@ type Config struct {
 	// Followers, for Start only, copies its bytes to every Follow. It is written
 	// to while Peers is in use, so neither may wait for the other.
 	Followers io.Writer
+
+	newDrafter func() drafter // Tests put their own in place of the options' method.
 }
 
 // Stats is an engine's present load, and its totals so far.
@@ -53,6 +55,7 @@ type Stats struct {
 	StepSizes       [33]int64 // Element i counts the steps of up to 2^i tokens, and more than half that.
 	PromptTokens    int64     // Of the requests that have had their first update.
 	GeneratedTokens int64
+	Drafting        DraftStats
 }
 
 // Engine is a running model. It is safe for concurrent use: callers touch only
@@ -94,7 +97,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 		done:       make(chan struct{}),
 	}
 	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
-	l.sizer = newSizer(config.Plan)
+	l.sizer, l.speculator = newSizer(config.Plan), newSpeculator(config)
 	e.sizes, e.demand = len(config.Plan.Sizes), l.sizer.demands
 	_, maxRank := config.Options.LoRALimits()
 	e.adapters = adapterIndex{loader: r.adapters, maxRank: min(maxRank, config.Plan.Slots.Rank), known: map[string]*adapter{}}
@@ -118,6 +121,7 @@ func newScheduler(config Config) *sched.Scheduler {
 		Caches: p.Caches, States: p.States, MaxSeqs: p.MaxSeqs, MaxTokens: p.MaxTokens, MaxOutputs: p.MaxOutputs,
 		MixedPrefill: p.MixedPrefill, ShortPrefill: p.ShortPrefill,
 		Adapters: p.Slots.Count, Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
+		MaxGuesses: p.MaxGuesses, DraftLen: config.Options.Speculation.DraftLen(),
 		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})
 	if len(p.Sizes) > 0 {

@@ -18,17 +18,21 @@ import (
 // A mask depends on the token before it. So a step with masked outputs is submitted
 // all the same, and gets its masks after step n is collected, while its forward pass runs.
 //
+// What follows a draft depends on how much of it is accepted. So a step with guesses is submitted
+// ahead like any other, but is collected before the next is planned.
+//
 // One goroutine owns the loop.
 type loop struct {
-	ranks     *ranks
-	scheduler *sched.Scheduler
-	masker    masker
-	sizer     sizer
-	loads     adapterLoads
-	inbox     *inbox
-	states    map[int]*requestState // By id: those that aren't over.
-	totals    Stats
-	news      []news
+	ranks      *ranks
+	scheduler  *sched.Scheduler
+	masker     masker
+	sizer      sizer
+	speculator speculator
+	loads      adapterLoads
+	inbox      *inbox
+	states     map[int]*requestState // By id: those that aren't over.
+	totals     Stats
+	news       []news
 }
 
 // A step is a batch, and whom its results are for. The loop refills the same two in turn.
@@ -36,6 +40,9 @@ type step struct {
 	batch  device.Batch
 	owners []*requestState     // One for each output.
 	tables []layout.BlockTable // The batch's own copies, since the scheduler changes its tables while this step runs.
+
+	guesses int
+	waits   bool // The next step can't be planned without this one's results.
 }
 
 // news is what a step gave a request: a token, unless it wanted a vector or only scores.
@@ -71,22 +78,36 @@ func (l *loop) run(ctx context.Context) error {
 			}
 		}
 		if !flying.empty() {
-			results, err := l.ranks.collect(ctx)
-			if err != nil {
+			if err := l.collect(ctx, flying); err != nil {
 				return err
 			}
-			l.record(flying, results)
-			l.postStats() // First, so that whoever has seen a request end finds it counted.
-			l.deliver()
 		}
 		if next.batch.Masked() > 0 {
 			if err := l.applyMasks(next); err != nil {
 				return err
 			}
 		}
+		if next.waits {
+			if err := l.collect(ctx, next); err != nil {
+				return err
+			}
+			l.fill(next, nil)
+		}
 		next, flying = flying, next
 	}
 	return context.Cause(ctx)
+}
+
+// collect waits for the oldest step in flight, and gives its results to its requests.
+func (l *loop) collect(ctx context.Context, s *step) error {
+	results, err := l.ranks.collect(ctx)
+	if err != nil {
+		return err
+	}
+	l.record(s, results)
+	l.postStats() // First, so that whoever has seen a request end finds it counted.
+	l.deliver()
+	return nil
 }
 
 // plan fills the next step. The cache is resized only while the devices
@@ -99,7 +120,13 @@ func (l *loop) plan(next *step, idle bool) error {
 	if err := l.resize(); err != nil {
 		return err
 	}
+	unknown := 1
+	if idle {
+		unknown = 0
+	}
+	l.speculator.offer(l.scheduler, unknown)
 	l.fill(next, l.scheduler.Plan())
+	l.speculator.watch(next)
 	return nil
 }
 
@@ -133,7 +160,7 @@ func (l *loop) readInbox() {
 // fill makes a step of the scheduler's chunks.
 func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	clear(s.owners)
-	s.owners, s.tables = s.owners[:0], s.tables[:0]
+	s.owners, s.tables, s.guesses, s.waits = s.owners[:0], s.tables[:0], 0, false
 	b := &s.batch
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
 	b.TokenTypes = b.TokenTypes[:0]
@@ -169,6 +196,9 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 		} else if c.Sample {
 			b.Outputs, s.owners = append(b.Outputs, state.sampleAt(end, end-1+toRow, c.Slot)), append(s.owners, state)
 		}
+		if c.Guesses > 0 {
+			l.speculator.addDraft(s, c, state)
+		}
 	}
 	if len(b.TokenTypes) > 0 {
 		b.TokenTypes = padTypes(b.TokenTypes, len(b.Tokens))
@@ -180,8 +210,11 @@ func (l *loop) record(s *step, results []device.Result) {
 	l.totals.Steps++
 	l.totals.StepTokens += int64(len(s.batch.Tokens))
 	l.totals.StepSizes[bits.Len32(uint32(len(s.batch.Tokens)-1))]++
+	if s.guesses > 0 {
+		l.totals.Drafting.count(&s.batch, results)
+	}
 	for i, state := range s.owners {
-		if state.over {
+		if state.over || results[i].Token == device.Rejected {
 			continue
 		}
 		result := results[i]

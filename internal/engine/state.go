@@ -32,6 +32,9 @@ type requestState struct {
 	advanced    int          // How many tokens of the reply they have heard.
 	maskTime    *maskTime    // Shared by the requests of one Submit.
 
+	drafter drafter // Nil until it is first asked.
+	draft   []int   // Its guesses for the step being planned.
+
 	started time.Time       // When it first left the queue.
 	scores  []device.Result // Of the prompt, until the first update takes them.
 	over    bool            // What the steps in flight compute for it is dropped.

@@ -127,6 +127,10 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 		"2 ranks":              {options: options.Options{TensorParallelSize: 2}},
 		"3 ranks, preempted":   {options: options.Options{TensorParallelSize: 3, MaxNumBatchedTokens: 20}, blocks: 30},
 		"resized":              {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64}, resized: true},
+
+		"drafts":                     {options: options.Options{MaxNumSeqs: 3, Speculation: eager}},
+		"drafts, 2 ranks, preempted": {options: options.Options{TensorParallelSize: 2, MaxNumSeqs: 4, MaxNumBatchedTokens: 20, Speculation: eager}, blocks: 30},
+		"drafts, resized":            {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64, Speculation: eager}, resized: true},
 	} {
 		// Ranks sum in another order, and the last bit of a key can decide which way FP8 rounds it.
 		if run.options.KVCacheDType = cacheType; run.options.FP8Cache() && run.options.TensorParallelSize > 1 {
@@ -139,6 +143,7 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 					config.Plan.Caches[i].Blocks = run.blocks
 				}
 			}
+			config.newDrafter = oracleOf(workload(), want)
 			launch := startEngine
 			if run.resized {
 				launch = startResizing
@@ -149,6 +154,9 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 			stats := e.Stats()
 			if (stats.Preemptions > 0) != (run.blocks > 0 || run.resized) || (stats.PrefixHits == 0) != run.options.DisablePrefixCaching {
 				t.Errorf("the run didn't test what it should: %+v", stats)
+			}
+			if run.options.Speculation == eager {
+				checkDrafted(t, stats.Drafting)
 			}
 			if stats.Running+stats.Waiting+stats.UsedBlocks > 0 {
 				t.Errorf("every request has ended, but %+v", stats)

@@ -21,7 +21,10 @@ const (
 )
 
 // Batch is the most that one step holds.
-type Batch struct{ Seqs, Tokens, Outputs int }
+type Batch struct {
+	Seqs, Tokens, Outputs int
+	Guesses               int // Those of the tokens that are drafted. Each has a slot, as a sequence does.
+}
 
 // Rows is the most rows that an extent can have.
 func (b Batch) Rows(extent Extent) int {

@@ -125,8 +125,8 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Input:      c.BufferBytes(rows, w.Residual, Narrow),
 		Product:    c.BufferBytes(2*rows, w.Gated, Narrow),
 		Terms:      2 * c.BufferBytes(rows, w.Residual, Narrow), // Sums alternate between two.
-		Histories:  c.BufferBytes(b.Seqs, w.Sampled(), Narrow),
-		LastTokens: c.BufferBytes(1, b.Seqs, Wide),
+		Histories:  c.BufferBytes(b.Seqs+b.Guesses, w.Sampled(), Narrow),
+		LastTokens: c.BufferBytes(1, b.Seqs+b.Guesses, Wide),
 		Masks:      roundUp(masksBytes(w, b), addressAlign),
 		Recurrence: c.recurBytes(w.State, b),
 		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),

@@ -5,12 +5,8 @@ import "strings"
 // ignoredGroups lists vLLM's options that leave the output as it is, with those of its older
 // releases that scripts still have. Each group names them by the kind of value that they take.
 var ignoredGroups = []struct{ switches, values, objects, lists string }{
-	// Speculative decoding gives the tokens that plain decoding would.
-	{
-		values: `ngram_prompt_lookup_max ngram_prompt_lookup_min num_speculative_tokens per_request_spec_decode_metrics spec_method
-			spec_model spec_tokens speculative_draft_tensor_parallel_size speculative_model`,
-		objects: `speculative_config`,
-	},
+	// These concern a separate draft model, and figures for each request's drafts.
+	{values: `per_request_spec_decode_metrics speculative_draft_tensor_parallel_size`},
 	// Only the text model runs, and a request with an image or a sound is refused by itself.
 	{
 		switches: `disable_chunked_mm_input disable_mm_preprocessor_cache enable_multimodal_encoder_data_parallel

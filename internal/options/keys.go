@@ -166,5 +166,5 @@ func newKeys() []key {
 		{"guided_decoding_disable_additional_properties", toggle, "",
 			field(readBool, func(o *Options) *bool { return &o.DisableAdditionalProperties })},
 		{"max_logprobs", scalar, "", checkMaxLogprobs},
-	}, refusedKeys(), ignoredKeys())
+	}, speculationKeys(), refusedKeys(), ignoredKeys())
 }

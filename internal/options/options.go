@@ -113,6 +113,8 @@ type Options struct {
 	DisablePrefixCaching bool
 	// EnforceEager launches each CUDA kernel by itself, without graphs.
 	EnforceEager bool
+	// Speculation has steps check guesses at the next tokens.
+	Speculation Speculation
 
 	// LoadStallTimeout ends a load that makes no progress for this long. The default is a minute.
 	LoadStallTimeout time.Duration

@@ -122,7 +122,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 
 func TestWhatChangesNothingGetsANote(t *testing.T) {
 	for name, value := range map[string]any{
-		"speculative_config": `{"method": "mtp"}`, "enable_expert_parallel": true, "max_logprobs": 5,
+		"speculative_config": `{"method": "eagle3", "num_speculative_tokens": 3}`, "enable_expert_parallel": true, "max_logprobs": 5,
 		"pipeline_parallel_size": 1.0, "tokens_only": "no", "logits_processors": []any{}, "uds": "None",
 	} {
 		var got Options

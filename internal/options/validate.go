@@ -45,6 +45,7 @@ func (o Options) Validate() error {
 		within("load_stall_timeout", o.LoadStallTimeout, 0, math.MaxInt64, "a duration such as 1m"),
 		within("step_timeout", o.StepTimeout, 0, math.MaxInt64, "a duration such as 1m"),
 		o.checkLoRA(),
+		o.Speculation.check(),
 		o.conflict(),
 	)
 }

@@ -100,7 +100,10 @@ func (p planner) batchRange(b layout.Batch, context int) (r cacheRange) {
 			most.Blocks = min(most.Blocks, pooledBlocks(b, context))
 		}
 	}
-	r.least.States, r.most.States = p.statesFor(b.Seqs)
+	if r.least.States, r.most.States = p.statesFor(b.Seqs); p.recurrent() { // Each guess borrows a state. There is always room for one draft.
+		r.least.States += min(b.Guesses, p.opts.Speculation.DraftLen())
+		r.most.States += b.Guesses
+	}
 	return r
 }
 

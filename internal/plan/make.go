@@ -273,7 +273,7 @@ func (p planner) batches(devices []Device, context int) []layout.Batch {
 	var batches []layout.Batch
 	add := func(seqs, tokens int) {
 		tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
-		batches = append(batches, batchOf(cmp.Or(p.opts.MaxNumSeqs, min(seqs, tokens)), tokens))
+		batches = append(batches, p.batchOf(cmp.Or(p.opts.MaxNumSeqs, min(seqs, tokens)), tokens))
 	}
 	tokens := 2048 // Longer steps multiply no faster, and leave more decoding with no prefill beside it.
 	if p.kind == CPU {
@@ -288,8 +288,8 @@ func (p planner) batches(devices []Device, context int) []layout.Batch {
 }
 
 // batchOf gives the batch of so many sequences and tokens.
-func batchOf(seqs, tokens int) layout.Batch {
-	return layout.Batch{Seqs: seqs, Tokens: tokens, Outputs: max(seqs, tokens/8)} // Scoring a prompt takes a row for each token.
+func (p planner) batchOf(seqs, tokens int) layout.Batch {
+	return p.withGuesses(layout.Batch{Seqs: seqs, Tokens: tokens, Outputs: max(seqs, tokens/8)}) // Scoring a prompt takes a row for each token.
 }
 
 func (p planner) notes(plan, alone Plan) (notes []string) {

@@ -127,7 +127,7 @@ func (p planner) fill(seats []Device, b layout.Batch, context int) (plan Plan, r
 	}
 	plan = Plan{
 		DType: p.dtype, FP8Cache: p.model.FP8Cache, MaxModelLen: context, MaxSeqs: b.Seqs, MaxTokens: b.Tokens, MaxOutputs: b.Outputs,
-		Slots:  p.model.Slots,
+		Slots: p.model.Slots, MaxGuesses: b.Guesses,
 		Caches: sizes.most.Caches, States: sizes.most.States, Ranks: ranks,
 	}
 	p.book(plan)

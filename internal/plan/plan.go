@@ -94,6 +94,7 @@ type Plan struct {
 	MaxSeqs      int    // Sequences in one step.
 	MaxTokens    int    // Tokens in one step.
 	MaxOutputs   int    // Rows of logits in one step; at least MaxSeqs.
+	MaxGuesses   int    `json:",omitempty"` // Drafted tokens in one step, or 0 without speculation.
 	MixedPrefill int    // Prompt tokens in a step that also decodes, or 0 for no limit but MaxTokens.
 	ShortPrefill int    `json:",omitempty"` // The same, but only while few sequences decode and the prompts wouldn't fill a step.
 	Caches       Caches // The same on every rank.
@@ -114,7 +115,7 @@ type Plan struct {
 
 // Batch is the most that one step holds.
 func (p Plan) Batch() layout.Batch {
-	return layout.Batch{Seqs: p.MaxSeqs, Tokens: p.MaxTokens, Outputs: p.MaxOutputs}
+	return layout.Batch{Seqs: p.MaxSeqs, Tokens: p.MaxTokens, Outputs: p.MaxOutputs, Guesses: p.MaxGuesses}
 }
 
 // Shard says which part of the model a rank has.

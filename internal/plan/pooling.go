@@ -29,7 +29,7 @@ func (p planner) encoderBatches(context int) (batches []layout.Batch) {
 	}
 	for ; tokens >= 2*layout.BlockSize; tokens /= 2 {
 		if most := cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, context, p.opts.MaxNumSeqs)); most >= context {
-			batches = append(batches, batchOf(cmp.Or(p.opts.MaxNumSeqs, min(tokens/8, most)), most))
+			batches = append(batches, p.batchOf(cmp.Or(p.opts.MaxNumSeqs, min(tokens/8, most)), most))
 		}
 	}
 	return slices.Compact(batches)

@@ -108,7 +108,7 @@ func (p planner) smallest(devices []Device, context int) ([]Rank, cacheSize) {
 	group := slices.MaxFunc(groups(devices, p.ranks), func(a, b []Device) int { return len(a) - len(b) })
 	b := slices.MinFunc(p.batches(group, context), func(a, b layout.Batch) int { return a.Tokens + a.Seqs - b.Tokens - b.Seqs })
 	if p.recurrent() {
-		b = batchOf(max(p.opts.MaxNumSeqs, 1), b.Tokens)
+		b = p.batchOf(max(p.opts.MaxNumSeqs, 1), b.Tokens)
 	}
 	size := p.cacheRange(b, context).least
 	return p.place(p.seat(group, b, context), b, context, size), size

@@ -32,8 +32,8 @@ func (p planner) boundByStates(group []Device, b layout.Batch, context int) layo
 	if !p.recurrent() || p.opts.MaxNumSeqs > 0 {
 		return b
 	}
-	more := sort.Search(b.Seqs-1, func(i int) bool { return !p.affords(group, batchOf(i+2, b.Tokens), context) })
-	return batchOf(1+more, b.Tokens)
+	more := sort.Search(b.Seqs-1, func(i int) bool { return !p.affords(group, p.batchOf(i+2, b.Tokens), context) })
+	return p.batchOf(1+more, b.Tokens)
 }
 
 // affords reports whether there is room for a batch's states, and for the blocks that go with them.
@@ -58,6 +58,9 @@ func (p planner) statesNote(plan Plan) string {
 	note := fmt.Sprintf("a state takes %s: there are %d for running sequences (max_num_seqs)", size, plan.MaxSeqs)
 	if spare := plan.States - plan.MaxSeqs; spare > 0 {
 		note += fmt.Sprintf(" and %d more for the prefix cache's snapshots", spare)
+		if plan.MaxGuesses > 0 {
+			note += " and for drafts"
+		}
 	}
 	return note
 }

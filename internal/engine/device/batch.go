@@ -36,7 +36,7 @@ func (b *Batch) Masked() (count int) {
 	return count
 }
 
-// Seq is one sequence's part in a step: a prefill chunk or a decoded token.
+// Seq is one sequence's part in a step: a prefill chunk, or a decoded token and any draft.
 type Seq struct {
 	Slot       int  // Below Plan.MaxSeqs. The sequence's own for as long as it runs.
 	Start      int  // The position of its first new token. All before it are cached.
@@ -48,6 +48,7 @@ type Seq struct {
 	State  layout.StateUse // Only for a model with Delta layers.
 
 	Adapter Adapter // It applies to the sequence's outputs too.
+	Draft   Draft
 }
 
 // Output asks for a token to be sampled, or a known one scored, after one of the batch's tokens.

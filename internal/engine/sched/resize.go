@@ -68,11 +68,11 @@ func (s *Scheduler) Demand(blocks []int) (states int) {
 	for e := s.waiting.Front(); e != nil && seqs < s.config.MaxSeqs; e = e.Next() {
 		add(e.Value.(*Seq))
 	}
-	switch {
-	case s.states == nil:
+	if s.states == nil {
 		return 0
-	case s.config.PrefixCache:
-		return seqs + (seqs+7)/8 // As a plan does, leave some for snapshots.
 	}
-	return seqs
+	if states = seqs + min(seqs*s.config.DraftLen, s.config.MaxGuesses); s.config.PrefixCache {
+		states += (seqs + 7) / 8 // As a plan does, leave some for snapshots.
+	}
+	return states
 }

@@ -29,6 +29,8 @@ type Config struct {
 	MaxSeqs    int
 	MaxTokens  int // In one step.
 	MaxOutputs int // Scores and samples in one step.
+	MaxGuesses int // Drafted tokens in one step.
+	DraftLen   int // The most of those that are offered to one sequence.
 	Adapters   int // Slots for LoRA adapters.
 
 	// MixedPrefill, if not 0, is the most prompt tokens in a step in which a sequence decodes.
@@ -61,6 +63,10 @@ type Chunk struct {
 	First  bool        // The slot was another's until now.
 	Scores layout.Span // The positions that score the token after them.
 	Sample bool        // The last position samples a token, to be given to Record.
+
+	// So many more positions hold a draft, and each samples too. Tables cover them, and a recurrent model has a state for each.
+	Guesses     int
+	GuessStates []int
 }
 
 // Stats is a scheduler's present load, and its totals so far.
@@ -87,6 +93,7 @@ type Scheduler struct {
 	totals  Stats
 
 	adapters adapterPool
+	offers   []*Seq // Those that have a draft for the next step.
 
 	mostSeqs int // How many can run at the cache's present size.
 
@@ -128,10 +135,13 @@ func (s *Scheduler) Add(request ...*Seq) {
 	s.waiting.add(request, max(s.config.MaxSeqs/4, 1))
 }
 
-// Record gives a sequence the oldest of the tokens that its chunks sampled.
+// Record gives a sequence the oldest of the tokens that its chunks sampled. Of a draft's, it takes only those after accepted guesses.
 func (s *Scheduler) Record(q *Seq, token int) {
-	q.Tokens = append(q.Tokens, token)
-	q.pending--
+	if q.Tokens = append(q.Tokens, token); q.pending > 0 {
+		q.pending--
+	} else {
+		s.acceptGuess(q)
+	}
 }
 
 // End takes a sequence out, whatever it is doing. One that reaches its limit ends by itself.
@@ -181,6 +191,7 @@ func (s *Scheduler) Plan() []Chunk {
 	s.tokens = decoding + s.prefillBudget(decoding)
 	s.advance()
 	s.admit()
+	s.addDrafts()
 
 	// Only now, since a step's chunks run in no order: none may read or take over another's blocks or states.
 	s.releaseSnapshots()
@@ -201,6 +212,7 @@ func (s *Scheduler) tidy() {
 	}
 	s.running = slices.DeleteFunc(s.running, func(q *Seq) bool { return q.state != running })
 	for _, q := range s.running {
+		s.dropDraft(q)
 		s.slide(q)
 	}
 }
@@ -355,11 +367,7 @@ func (s *Scheduler) commit(chunk Chunk) {
 		q.pending++
 		s.outputs--
 	}
-	for group, c := range s.caches {
-		for table := &q.tables[group]; table.End() < layout.BlocksFor(q.computed); {
-			table.Blocks = append(table.Blocks, c.take())
-		}
-	}
+	s.growTables(q, q.computed)
 	if s.canPublish(q) {
 		s.filling[q.digest(q.published)] = true
 	}
@@ -368,6 +376,15 @@ func (s *Scheduler) commit(chunk Chunk) {
 	}
 	chunk.Tables = q.tables
 	s.step = append(s.step, chunk)
+}
+
+// growTables gives a running sequence the blocks for so many positions.
+func (s *Scheduler) growTables(q *Seq, positions int) {
+	for group, c := range s.caches {
+		for table := &q.tables[group]; table.End() < layout.BlocksFor(positions); {
+			table.Blocks = append(table.Blocks, c.take())
+		}
+	}
 }
 
 // restart sends running[i] to the front of the queue, to be computed again
@@ -387,6 +404,7 @@ func (s *Scheduler) restart(i int) {
 // vacate frees a running sequence's slot, state and blocks. The last blocks are the
 // first to be overwritten, since they are of no use without those before them.
 func (s *Scheduler) vacate(q *Seq) {
+	s.dropDraft(q)
 	if s.publish(q); s.states != nil {
 		s.leaveState(q)
 	}

@@ -36,7 +36,7 @@ type Seq struct {
 	queued *list.Element
 
 	// While it runs, it has a slot, and a block table for each cache group. Steps in flight
-	// hold slices of a table's blocks, so those are only appended to, cut from the front, or dropped.
+	// hold slices of a table's blocks, so those are only appended to, cut from the front, or dropped. A draft's go once its step is over.
 	slot      int
 	tables    []layout.BlockTable
 	borrowed  []int // For each group, the blocks that were in use by others when it started.
@@ -48,6 +48,11 @@ type Seq struct {
 	own  int // Its state, while it runs.
 	fork int // Where its prompt parts from the cached blocks, if it should take a snapshot there. Otherwise 0.
 	kept int // The position of the latest snapshot that it took or started from, or 0.
+
+	// These are for speculation.
+	offered     int   // Guesses, for the next step.
+	drafted     bool  // Its latest chunk has some.
+	guessStates []int // The states of those that aren't accepted yet.
 
 	long    bool     // It is past Config.LongAfter.
 	digests []digest // Of its first blocks, under that rotation.

@@ -92,7 +92,7 @@ func Open(config device.Config) (device.Group, error) {
 		}
 		g.ranks = append(g.ranks, r)
 	}
-	g.slots = newSlots(g.ranks[0].scratch[layout.Histories], g.plan.MaxSeqs, g.vocab())
+	g.slots = newSlots(g.ranks[0].scratch[layout.Histories], g.plan.MaxSeqs+g.plan.MaxGuesses, g.vocab())
 	return g, nil
 }
 

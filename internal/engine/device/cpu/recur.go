@@ -143,8 +143,11 @@ func (l *recurrence) convolve(w *worker, seq *device.Seq, first, head int) {
 		if copy(past, w.window[c.Len:]); i+1 == seq.State.SnapshotAfter {
 			copy(l.stored(seq.State.Snapshot, part), past)
 		}
+		if i < seq.Draft.Len {
+			copy(l.stored(seq.StateAfter(i), part), past)
+		}
 	}
-	copy(l.stored(seq.State.To, part), past)
+	copy(l.stored(seq.StateAfter(seq.Len-1), part), past)
 }
 
 // applyDeltaRule takes a value head's matrix through a sequence's tokens, and writes their outputs.
@@ -161,6 +164,11 @@ func (l *recurrence) applyDeltaRule(w *worker, seq *device.Seq, first, head int)
 		l.kernels.Multiply(out, out, gate, 1)
 		if i+1 == seq.State.SnapshotAfter {
 			copy(l.stored(seq.State.Snapshot, part), matrix)
+		}
+		if i < seq.Draft.Len {
+			next := l.stored(seq.StateAfter(i+1), part)
+			copy(next, matrix)
+			matrix = next
 		}
 	}
 }

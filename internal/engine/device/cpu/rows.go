@@ -14,10 +14,7 @@ func (r *rank) Embed(out device.Buffer, table device.Matrix, tokens layout.Span,
 	r.require(m.cols == dst.cols && m.rows >= tokens.Len, "Embed: a [%d, %d] table for %d tokens and %d columns", m.rows, m.cols, tokens.Len, dst.cols)
 	r.require(m.lora == nil || m.lora.Table, "Embed: the slots of a linear layer")
 	r.record(r.eachRow(layout.PerToken, func(w *worker, i int) {
-		token, term := r.step.Tokens[i], r.partial[i*dst.stride:][:dst.cols]
-		if token == device.Pending {
-			token = r.slots.last[r.step.rows[i].seq.Slot]
-		}
+		token, term := r.token(i), r.partial[i*dst.stride:][:dst.cols]
 		if token -= tokens.Start; 0 <= token && token < tokens.Len {
 			m.read(term, token)
 			if adapter := r.step.rows[i].seq.Adapter; m.lora != nil && m.lora.changedBy(adapter) {

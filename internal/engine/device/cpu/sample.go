@@ -23,7 +23,7 @@ func (r *rank) Sample(logits device.Buffer, shares []layout.Span) {
 	r.record(r.firstRankOnly(phase{
 		share: func() []float32 { return mine.data[:len(r.step.Outputs)*mine.stride] },
 		tasks: func() int { return len(r.step.Outputs) },
-		do:    r.answer,
+		do:    r.verify,
 
 		samples: true,
 	}))

@@ -91,7 +91,11 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 		within("a token", token, device.Pending, vocab-1)
 	}
 	tokens := 0
-	for _, seq := range b.Seqs {
+	for i := range b.Seqs {
+		seq := &b.Seqs[i]
+		if err == nil && seq.Draft.Len != 0 {
+			err = checkDraft(b, seq, tokens, p.MaxSeqs+p.MaxGuesses, p.States)
+		}
 		tokens += seq.Len
 		within("a slot", seq.Slot, 0, p.MaxSeqs-1)
 		within("a sequence's end", seq.Start+seq.Len, seq.Start, p.MaxModelLen)
@@ -129,7 +133,10 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 			within("a token to score", out.Target, 0, vocab-1)
 			continue
 		}
-		within("an output's slot", out.Slot, 0, p.MaxSeqs-1)
+		within("an output's slot", out.Slot, 0, p.MaxSeqs+p.MaxGuesses-1)
+		if out.Sampling.Penalized() {
+			within("a penalized output's slot", out.Slot, 0, p.MaxSeqs-1)
+		}
 		for _, bias := range out.Sampling.Bias {
 			within("a biased token", bias.Token, 0, vocab-1)
 		}

@@ -35,7 +35,8 @@ type card struct {
 	variant variant
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
-	pool       *poolKernels // Nil unless the model pools.
+	pool       *poolKernels  // Nil unless the model pools.
+	drafts     *draftKernels // Nil without speculation.
 	sets       map[setKey]any
 	byFormat   map[variant]*formatKernels
 	multiplier *nvidia.Multiplier
@@ -73,6 +74,9 @@ func (c *card) open(driverVersion int) (err error) {
 	if mode := c.group.config.Logprobs; mode.Processed || mode.Logits {
 		v, m := c.modeModule(c.variant, mode)
 		c.startLoading(v, []module{m})
+	}
+	if c.group.config.Plan.MaxGuesses > 0 {
+		c.drafts = kernelsOf[draftKernels](c, c.variant)
 	}
 	if c.pooledWidth() > 0 {
 		c.pool = kernelsOf[poolKernels](c, c.variant)

@@ -35,6 +35,7 @@ func headersBytes(groups int) int {
 // chunking is a step's sequences as the Delta layers take them. It reuses its memory from step to step.
 type chunking struct {
 	wanted            bool // The model has such layers.
+	drafted           bool // Some of decodes are guesses.
 	decodes, prefills []deltaChunk
 	tiles             []deltaTile
 }
@@ -43,13 +44,17 @@ func (k *chunking) encode(seqs []device.Seq) {
 	if !k.wanted {
 		return
 	}
-	k.decodes, k.prefills, k.tiles = k.decodes[:0], k.prefills[:0], k.tiles[:0]
+	k.decodes, k.prefills, k.tiles, k.drafted = k.decodes[:0], k.prefills[:0], k.tiles[:0], false
 	row := 0
 	for i := range seqs {
 		seq, use := &seqs[i], seqs[i].State
 		c := deltaChunk{int32(row), int32(seq.Start), int32(seq.Len), int32(use.From), int32(use.To), int32(use.Snapshot), int32(use.SnapshotAfter)}
-		if row += seq.Len; seq.Len == 1 {
-			k.decodes = append(k.decodes, c)
+		if row += seq.Len; seq.Len == 1+seq.Draft.Len {
+			for token := range seq.Len {
+				c.length, c.to = int32(token+1), int32(seq.StateAfter(token))
+				k.decodes = append(k.decodes, c)
+			}
+			k.drafted = k.drafted || seq.Len > 1
 			continue
 		}
 		k.prefills = append(k.prefills, c)

@@ -51,12 +51,13 @@ type encoder struct {
 	tokenTypes    []int32
 	pagings       []paging // By cache group.
 	chunking      chunking
+	drafting      drafting
 	wholeRows     int   // How many of the outputs need a whole row of logits.
 	masks         int32 // How many are masked.
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], appendInts(e.tokenTypes[:0], batch.TokenTypes), e.pagings, e.chunking, 0, 0}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], appendInts(e.tokenTypes[:0], batch.TokenTypes), e.pagings, e.chunking, e.drafting, 0, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -64,6 +65,7 @@ func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
 	for i := range batch.Outputs {
 		e.addOutput(&batch.Outputs[i])
 	}
+	decoded := e.drafting.encode(batch, e.outputs)
 	for _, h := range batch.Histories {
 		e.histories = append(e.histories, stepHistory{int32(h.Slot), int32(len(e.historyTokens)), int32(len(h.Prompt)), int32(len(h.Output))})
 		e.historyTokens = appendInts(appendInts(e.historyTokens, h.Prompt), h.Output)
@@ -72,7 +74,7 @@ func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
 		e.pagings = make([]paging, len(limits))
 	}
 	for group, l := range limits {
-		e.pagings[group].encode(batch.Seqs, group, l)
+		e.pagings[group].encode(decoded, group, l)
 	}
 	e.chunking.encode(batch.Seqs)
 }
@@ -85,12 +87,12 @@ func appendInts(list []int32, values []int) []int32 {
 }
 
 func (e *encoder) addTokens(seq *device.Seq, ids []int) {
-	token := stepToken{slot: int32(seq.Slot)}
+	var token stepToken
 	if seq.LongRotary {
 		token.longRotary = 1
 	}
 	for i, id := range ids {
-		token.id, token.position = int32(id), int32(seq.Start+i)
+		token.id, token.slot, token.position = int32(id), int32(seq.SlotAt(i)), int32(seq.Start+i)
 		e.tokens = append(e.tokens, token)
 	}
 }
@@ -130,7 +132,7 @@ func (e *encoder) sections() [sections][]byte {
 
 // size is the bytes of the step's input: its Step, each group's Paging, its Chunking, and then all their arrays.
 func (e *encoder) size() int {
-	size := headersBytes(len(e.pagings)) + len(bytesOf(e.tokenTypes))
+	size := headersBytes(len(e.pagings)) + len(bytesOf(e.tokenTypes)) + len(bytesOf(e.drafting.guesses))
 	add := func(arrays [sections][]byte) {
 		for _, array := range arrays {
 			size += len(array)
@@ -158,6 +160,7 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 	if len(e.tokenTypes) > 0 {
 		header.tokenTypes = place([sections][]byte{bytesOf(e.tokenTypes)})[0]
 	}
+	e.drafting.at = place([sections][]byte{bytesOf(e.drafting.guesses)})[0]
 	copy(out, byValue(header))
 	for group := range e.pagings {
 		p := &e.pagings[group]
@@ -171,6 +174,7 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 type shape struct {
 	replayed  bool
 	masked    bool   // The sampling is queued by itself, once the masks are there.
+	drafted   bool   // The Delta layers have drafts to take through their tokens.
 	rows      [2]int // By layout.Extent.
 	decodes   int    // In a step that is replayed, at least the decode tasks of any cache group. Otherwise 0.
 	shares    int    // Likewise for shared tasks.
@@ -199,11 +203,11 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 		}
 	}
 	if !mayReplay || len(e.chunking.prefills) > 0 || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
-		return shape{masked: e.masks > 0, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
+		return shape{masked: e.masks > 0, drafted: e.chunking.drafted, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
 	rows = min(powerOfTwo(max(rows, 2)), roundUp(rows, 16), mostRows)
 	return shape{
-		replayed: true, masked: e.masks > 0,
+		replayed: true, masked: e.masks > 0, drafted: e.chunking.drafted,
 		rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows),
 		shares: powerOfTwo(shares), sharing: sharing,
 	}

@@ -137,12 +137,14 @@ func (c *card) enqueue(s *step) error {
 	c.copyRuns(box)
 	c.stream.Overlap = false
 	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))
+	c.openDrafts()
 	if c.shape.replayed {
 		c.stream.Replay(c.graphs[c.shape])
 	} else {
 		c.forward(s)
 	}
 	if s.masked == 0 {
+		c.acceptDrafts()
 		c.stream.Mark(box.done)
 	}
 	return c.stream.Err()
@@ -158,6 +160,7 @@ func (c *card) enqueueSampling(s *step) error {
 	if c.stream.Err() == nil {
 		c.inTurns(func(o *ops) { o.sample() })
 	}
+	c.acceptDrafts()
 	c.stream.Mark(c.mailboxes[s.turn].done)
 	return c.stream.Err()
 }

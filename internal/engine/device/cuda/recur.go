@@ -21,6 +21,13 @@ func (k *deltaKernels) modules(v variant) []module {
 	}
 }
 
+// deltaDraftKernels is deltaKernels' decode for steps with drafts. Only a model that speculates loads it.
+type deltaDraftKernels struct{ verify *nvidia.Kernel }
+
+func (k *deltaDraftKernels) modules(variant) []module {
+	return []module{{"delta_verify.cu", 0, named{"deltaVerify": &k.verify}}}
+}
+
 // deltaSizes is what deltaKernels are compiled for.
 type deltaSizes struct{ keyDim, valueDim, taps int }
 
@@ -42,6 +49,7 @@ func scanSharedBytes(s deltaSizes) int {
 type states struct {
 	layout.State
 	*deltaKernels
+	*deltaDraftKernels
 	at nvidia.Address
 }
 
@@ -55,6 +63,9 @@ func (r *rank) States(shape layout.State) (_ device.States, err error) {
 	c, v := r.card, r.card.variant
 	c.encoder.chunking.wanted, v.delta = true, deltaSizes{shape.KeyDim, shape.ValueDim, shape.Taps}
 	s := &states{State: shape, deltaKernels: kernelsOf[deltaKernels](c, v)}
+	if c.drafts != nil {
+		s.deltaDraftKernels = kernelsOf[deltaDraftKernels](c, v)
+	}
 	stateBytes := rules.StateBytes(shape)
 	s.at, err = r.allocateKV(c.group.config.Plan.States*stateBytes, func(size plan.CacheSize) int { return size.States * stateBytes })
 	return s, err
@@ -86,13 +97,20 @@ func (o *ops) Recur(out, qkvz, rates device.Buffer, r device.Recurrence) {
 		keyHeads: int32(s.KeyHeads), valueHeads: int32(s.ValueHeads), group: int32(group), epsilon: r.Norm.Epsilon,
 	})
 	k, header, threads := &c.encoder.chunking, c.headers.Plus(chunkingOffset(len(c.group.limits))), s.ValueDim/16*warp
+	decode, besideScan := s.decode, len(k.decodes)
+	if c.shape.drafted {
+		decode, besideScan = s.verify, 0
+	}
 	if len(k.prefills) == 0 { // In a graph, the blocks of rows that are only padding do nothing.
-		c.launchWith(header, s.decode, nvidia.Grid{X: rows * s.ValueHeads, Threads: threads}, layer)
+		c.launchWith(header, decode, nvidia.Grid{X: rows * s.ValueHeads, Threads: threads}, layer)
 		return
 	}
 	unitsBytes, solvedBytes := rules.PreparedBytes(s.State, rows)
 	scratch := c.scratchFor(layout.Recurrence, unitsBytes+solvedBytes)
 	prepared := byValue(deltaPrepared{scratch, scratch.Plus(unitsBytes), int32(rows)})
 	c.launchWith(header, s.prepare, nvidia.Grid{X: len(k.tiles) * s.KeyHeads, Threads: (2 + group) * warp}, layer, prepared)
-	c.launchWith(header, s.scan, nvidia.Grid{X: (len(k.prefills) + len(k.decodes)) * s.ValueHeads, Threads: threads}, layer, prepared)
+	c.launchWith(header, s.scan, nvidia.Grid{X: (len(k.prefills) + besideScan) * s.ValueHeads, Threads: threads}, layer, prepared)
+	if c.shape.drafted {
+		c.launchWith(header, decode, nvidia.Grid{X: len(k.decodes) * s.ValueHeads, Threads: threads}, layer)
+	}
 }

@@ -18,7 +18,7 @@ struct Tile {
 
 struct Chunking {
   int decodeCount, prefillCount;
-  const Chunk *decodes, *prefills; // Those of one token, and the rest.
+  const Chunk *decodes, *prefills; // Those of one token, and the rest. A draft has a decode for each of its lengths.
   const Tile *tiles;               // Of the prefills.
 };
 
