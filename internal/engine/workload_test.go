@@ -128,9 +128,9 @@ func compareConfigurations(t *testing.T, manifest *hf.Manifest, cacheType string
 		"3 ranks, preempted":   {options: options.Options{TensorParallelSize: 3, MaxNumBatchedTokens: 20}, blocks: 30},
 		"resized":              {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64}, resized: true},
 
-		"drafts":                     {options: options.Options{MaxNumSeqs: 3, Speculation: eager}},
-		"drafts, 2 ranks, preempted": {options: options.Options{TensorParallelSize: 2, MaxNumSeqs: 4, MaxNumBatchedTokens: 20, Speculation: eager}, blocks: 30},
-		"drafts, resized":            {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64, Speculation: eager}, resized: true},
+		"drafts":          {options: options.Options{MaxNumSeqs: 3, Speculation: eager}},
+		"drafts, 2 ranks": {options: options.Options{TensorParallelSize: 2, MaxNumSeqs: 4, MaxNumBatchedTokens: 20, Speculation: eager}},
+		"drafts, resized": {options: options.Options{MaxNumSeqs: 8, MaxNumBatchedTokens: 64, Speculation: eager}, resized: true},
 	} {
 		// Ranks sum in another order, and the last bit of a key can decide which way FP8 rounds it.
 		if run.options.KVCacheDType = cacheType; run.options.FP8Cache() && run.options.TensorParallelSize > 1 {

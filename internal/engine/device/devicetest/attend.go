@@ -13,6 +13,8 @@ import (
 )
 
 type attentionCase struct {
+	guesses int // The plan's room for them.
+
 	heads, kvHeads, dim, ranks int
 	rotated                    int            // How many of a head's elements turn.
 	window                     int            // The second layer's. The first has none.
@@ -115,6 +117,7 @@ func (g *attentionGroup) layers() []*attentionLayer {
 // sequence is the reference's cache: for each group, each position's keys and then its values.
 type sequence struct {
 	slot   int
+	drafts bool // All but the first of its new tokens are guesses.
 	long   bool
 	blocks [2][]int
 	past   [2][][]float32
@@ -133,6 +136,7 @@ func (s suite) newAttention(t *testing.T, c attentionCase, context int) *attenti
 	if c.twoWay {
 		limits.tokens = context
 	}
+	limits.guesses = c.guesses
 	r := s.newRig(t, limits)
 	a := &attention{rig: r}
 	for group, layer := range layers {
@@ -223,7 +227,11 @@ func (a *attention) advance(seqs []*sequence, lengths ...int) {
 		for group := range a.groups {
 			next.Tables = append(next.Tables, a.groups[group].table(&seq.blocks[group], next))
 		}
-		a.add(batch, next)
+		if seq.drafts {
+			a.addDraft(batch, next)
+		} else {
+			a.add(batch, next)
+		}
 	}
 	inputs := map[*attentionLayer]tensor{}
 	for _, g := range a.groups {

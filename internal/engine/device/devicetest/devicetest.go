@@ -48,6 +48,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Recur", s.recur)
 			t.Run("Pool", s.pool)
 			t.Run("Pending", s.pending)
+			t.Run("Drafts", s.drafts)
 			if i == 0 { // Logits are float32 whatever the dtype.
 				t.Run("Rescale", s.rescale)
 				t.Run("Sample", s.sample)
@@ -122,6 +123,7 @@ type shape struct {
 	logprobs device.LogprobsMode
 
 	tokens, context, blocks int // Each has a default.
+	guesses                 int
 
 	// adjust, if not nil, adds to the plan whatever else the test allocates.
 	adjust func(*plan.Plan, layout.Rules)

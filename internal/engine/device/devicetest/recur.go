@@ -16,6 +16,7 @@ import (
 
 type deltaCase struct {
 	keyHeads, valueHeads, keyDim, valueDim, taps, ranks int
+	guesses                                             int  // The plan's room for them.
 	everyType                                           bool // Otherwise it runs in one dtype, to spare compiling.
 }
 
@@ -76,6 +77,9 @@ type recurrence struct {
 type recurrent struct {
 	state, length int
 	layers        [2]deltaState
+
+	// If not nil, its next chunk has a draft, and these become the sequence after each of that chunk's tokens.
+	outcomes []recurrent
 }
 
 // chunk is a sequence's part in a step.
@@ -96,7 +100,7 @@ func (s suite) newRecurrence(t *testing.T, c deltaCase) *recurrence {
 	if c.everyType {
 		states = maxSeqs + 1
 	}
-	r := s.newRig(t, shape{model: llama(64, 64, 64), ranks: c.ranks, context: 4096, adjust: func(p *plan.Plan, rules layout.Rules) {
+	r := s.newRig(t, shape{model: llama(64, 64, 64), ranks: c.ranks, context: 4096, guesses: c.guesses, adjust: func(p *plan.Plan, rules layout.Rules) {
 		p.States = states
 		for i := range p.Ranks {
 			rank, state := &p.Ranks[i], m.State(p.Shard(i))
@@ -335,7 +339,11 @@ func (r *recurrence) run(chunks ...chunk) {
 			use.Snapshot = r.takeState()
 			c.snapshot.state, c.snapshot.length = use.Snapshot, c.of.length+c.snapshotAfter
 		}
-		r.add(batch, device.Seq{Slot: slot, Start: c.of.length, Len: c.length, State: use})
+		if seq := (device.Seq{Slot: slot, Start: c.of.length, Len: c.length, State: use}); c.of.outcomes != nil {
+			r.addOutcomes(batch, seq, c.of.outcomes)
+		} else {
+			r.add(batch, seq)
+		}
 		c.of.state, c.of.length = use.To, c.of.length+c.length
 	}
 	var want, sizes [len(r.layers)]tensor
@@ -350,6 +358,9 @@ func (r *recurrence) run(chunks ...chunk) {
 			for i := range c.length {
 				if r.apply(want[layer].row(row), sizes[layer].row(row), &c.of.layers[layer], qkvz.row(row), rates.row(row)); i+1 == c.snapshotAfter {
 					c.snapshot.layers[layer] = c.of.layers[layer].clone()
+				}
+				if c.of.outcomes != nil {
+					c.of.outcomes[i].layers[layer] = c.of.layers[layer].clone()
 				}
 				row++
 			}

@@ -35,6 +35,7 @@ type rig struct {
 
 const (
 	maxSeqs     = 130
+	maxGuesses  = 40
 	stepTimeout = 2 * time.Minute // Enough for an emulator, or to compile kernels.
 )
 
@@ -49,6 +50,7 @@ func (s suite) newRig(t *testing.T, c shape) *rig {
 		MaxModelLen: cmp.Or(c.context, 512),
 		MaxSeqs:     maxSeqs,
 		MaxTokens:   cmp.Or(c.tokens, max(maxSeqs, slices.Max(s.rowCounts()))),
+		MaxGuesses:  c.guesses,
 		Ranks:       make([]plan.Rank, c.ranks),
 	}
 	r.plan.MaxOutputs = min(r.plan.MaxTokens, 2*maxSeqs)

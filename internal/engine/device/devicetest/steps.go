@@ -22,16 +22,7 @@ func (s suite) pendingMasks(t *testing.T) {
 var pendingShapes = []shape{{model: llama(256, 64, 301), ranks: 1}, {model: llama(256, 64, 301), ranks: 3}}
 
 func testPending(r *rig, masked bool) {
-	// The head's row for a token's successor is that token's embedding, which is
-	// nearly orthogonal to all the others. So a step's greedy tokens say what it was fed.
-	m, all := r.model, r.whole(r.model.Hidden)
-	embedding, head, successor := r.normal(m.Vocab, m.Hidden, 0, 1, r.dtype), newTensor(m.Vocab, m.Hidden), r.random.Perm(m.Vocab)
-	for token, next := range successor {
-		copy(head.row(next), embedding.row(token))
-	}
-	r.issueHead(r.issueEmbed(embedding), r.matrix(head, layout.Plain, r.vocabulary(), all))
-	r.ready()
-
+	m, successor := r.model, r.issueSuccessors()
 	last := slices.Repeat([]int{device.Pending}, r.plan.MaxSeqs) // What each slot will have sampled.
 	var ahead func()
 	for step := range 40 {
