@@ -40,7 +40,7 @@ func (r *rig) addDraft(batch *device.Batch, seq device.Seq) {
 // drafts goes on from any place in each draft, beside decoded tokens and a prompt, and across blocks and the window.
 func (a *attention) drafts() {
 	seqs := []*sequence{{}, {slot: 1}, {slot: 2}, {slot: 3}}
-	a.advance(seqs, 1, 13, 100, 30)
+	a.advance(seqs, 1, 13, 80, 30)
 	for step := range 9 {
 		lengths := []int{1 + a.random.IntN(6), 6, 1 + step%2*17, 1 + step%4/3*20}
 		for _, seq := range seqs[:3] {
