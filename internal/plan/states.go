@@ -23,7 +23,11 @@ func (p planner) statesFor(seqs int) (least, most int) {
 	case p.opts.DisablePrefixCaching:
 		return seqs, seqs
 	}
-	return seqs + (seqs+7)/8, seqs + 2*max(seqs, 8)
+	snapshots := (seqs + 7) / 8
+	if p.opts.MaxNumSeqs > 0 { // Snapshots shouldn't be why a stated batch is refused.
+		snapshots = min(snapshots, 16)
+	}
+	return seqs + snapshots, seqs + 2*max(seqs, 8)
 }
 
 // boundByStates gives a batch as many of its sequences as have room for their states, and one
