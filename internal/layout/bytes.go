@@ -75,13 +75,14 @@ const (
 	Masks                     // For each masked output of a step, a bit for each token.
 	Partials                  // Attention's results over parts of a sequence, or a product's over parts of its input.
 	Library                   // The workspace of a library of matrix products.
-	WarmUp                    // Matrices for that library's first product.
+	WarmUp                    // Matrices for that library's first product, and other small needs of a start.
 	Arrivals                  // Counts of the parts of a product that have finished.
 	FP8Input                  // A product's input, rounded to FP8.
 	FP8Scales                 // The scale of each of its rows.
 	Routes                    // Which experts each token has, and which tokens each expert.
 	ExpertRows                // The experts' inputs and outputs, a row for each token and choice.
 	ExpertInner               // Their inner values.
+	SharedInner               // Those of a shared expert.
 	Recurrence                // What a Delta layer works out between its input and its output.
 	Sums                      // For each slot, the sum of its sequence's rows so far.
 	Shrunk                    // A product's input times its adapters' A.

@@ -131,18 +131,17 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Recurrence: c.recurBytes(w.State, b),
 		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),
 		Partials:   PartialsBytes,
+		Arrivals:   ArrivalsBytes,
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
 	s[AdapterRuns], s[Shrunk] = c.loraScratch(w.LoRA, b)
-	if w.Quantized > 0 {
-		s[Arrivals] = ArrivalsBytes
-	}
 	e, pairs := w.Experts, rows*w.Experts.Chosen
 	if pairs > 0 {
 		_, _, s[Routes] = RoutesPlaces(pairs)
 		s[ExpertRows] = c.BufferBytes(pairs, w.Residual, Narrow)
-		s[ExpertInner] = max(c.BufferBytes(pairs, e.Inner, Narrow), c.BufferBytes(rows, e.Shared, Narrow))
+		s[ExpertInner] = c.BufferBytes(pairs, e.Inner, Narrow)
+		s[SharedInner] = c.BufferBytes(rows, e.Shared, Narrow)
 	}
 	if w.FP8Inputs > 0 {
 		s[FP8Input] = roundUp(max(rows*Padded(w.FP8Inputs), pairs*Padded(e.Inner)), addressAlign)

@@ -97,7 +97,7 @@ func planeNoise(f arch.Format, plane arch.Plane, bound float32) noise {
 		n = noise{mean: values.mean, spread: 1}
 	case plane == arch.ScalePlane && f.RowScales:
 		n = noise{mean: 1, spread: 0.25}
-	default:
+	case f.Scales != arch.Float32: // Those come in blocks, whose rows share them.
 		n.spread = n.mean / 4
 	}
 	n.encoding = f.Encoding(plane)

@@ -103,8 +103,8 @@ func (b *builder) delta(spec *layout.Block, preNorm device.Norm) stage {
 		Norm: b.norm(spec.Delta.Norm, arch.DeltaNorm, spec.Layer),
 	}
 	return func(ops device.Ops) {
-		ops.Project(rates, x, toRates)
 		ops.Project(qkvz, x, toQKVZ)
+		ops.Project(rates, x, toRates) // It is so small that a GPU can run it beside the first.
 		ops.Recur(heads, qkvz, rates, recurrence)
 	}
 }

@@ -39,7 +39,10 @@ type card struct {
 	drafts     *draftKernels // Nil without speculation.
 	sets       map[setKey]any
 	byFormat   map[variant]*formatKernels
+	inRows     *formatKernels // For ordinary 16-bit matrices, on Hopper.
 	multiplier *nvidia.Multiplier
+
+	skinnyInput nvidia.Address // What the latest kernel reads, if it is a skinny product.
 
 	queue
 }

@@ -101,6 +101,7 @@ func TestQuantizedKernelsCompile(t *testing.T) {
 		{100, dtype.BFloat16, arch.Format{Values: arch.E4M3, RowScales: true, FP8Inputs: true}},
 		{90, dtype.BFloat16, arch.Format{Values: arch.E4M3, RowScales: true, FP8Inputs: true}},
 		{90, dtype.Float16, fp8Blocks},
+		{90, dtype.BFloat16, arch.Format{}},
 		{90, dtype.Float16, arch.Format{Values: arch.Uint4, Group: 128, Zeros: true}},
 		{89, dtype.BFloat16, fp8Blocks},
 		{86, dtype.BFloat16, arch.Format{Values: arch.Uint8, Group: 32, Zeros: true}},

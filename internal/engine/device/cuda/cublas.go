@@ -38,6 +38,7 @@ func firstProducts(context *nvidia.Context, m *nvidia.Multiplier, at nvidia.Addr
 
 // multiply has cuBLAS make a product with these weights.
 func (c *card) multiply(p nvidia.Product, weight *matrix) {
+	c.skinnyInput = 0
 	p.Weight, p.N, p.K, p.Type = weight.at, weight.rows, weight.stride, c.group.config.Plan.DType
 	if c.allReducer != nil {
 		// cuBLAS may load a kernel for any product that is new to it.

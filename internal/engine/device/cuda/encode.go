@@ -205,7 +205,7 @@ func (e *encoder) shape(mayReplay, severalCards bool, mostRows int) shape {
 	if !mayReplay || len(e.chunking.prefills) > 0 || rows == 0 || rows > maxReplayedRows || len(e.outputs) != rows {
 		return shape{masked: e.masks > 0, drafted: e.chunking.drafted, rows: [2]int{rows, len(e.outputs)}, wholeRows: wholeRows}
 	}
-	rows = min(powerOfTwo(max(rows, 2)), roundUp(rows, 16), mostRows)
+	rows = min(powerOfTwo(rows), roundUp(rows, 16), mostRows)
 	return shape{
 		replayed: true, masked: e.masks > 0, drafted: e.chunking.drafted,
 		rows: [2]int{rows, rows}, decodes: powerOfTwo(decodes), wholeRows: min(powerOfTwo(wholeRows), rows),

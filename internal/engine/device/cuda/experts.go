@@ -20,11 +20,15 @@ func (k *expertKernels) modules(variant) []module {
 
 func (c *card) expertKernels() *expertKernels { return kernelsOf[expertKernels](c, c.variant) }
 
-// These are experts.cu's Routes and Router.
+// These are routes.cuh's Routes and SharedExpert, and experts.cu's Router.
 type (
 	routes struct {
 		choices, runs, tally    nvidia.Address
 		extent, chosen, runRows int32
+	}
+	sharedExpert struct {
+		gateLogits      nvidia.Address
+		stride, present int32
 	}
 	router struct {
 		logits, selectionBias, expertScales             nvidia.Address
@@ -44,6 +48,7 @@ type mixture struct {
 	tokens, pairs int
 	tilings       [2]int // Of In and of Out: an index into its kernels.
 	routes        routes
+	shared        sharedExpert
 }
 
 func (o *ops) Experts(residual, x, logits device.Buffer, m device.Mixture, a device.Addition) {
@@ -51,14 +56,13 @@ func (o *ops) Experts(residual, x, logits device.Buffer, m device.Mixture, a dev
 	in := o.narrowInput(from)
 	o.prepareInput(from, m.Norm, in)
 	o.sum(pendingSum{to: residual.(*buffer), Addition: a}, func(term *buffer) {
-		e := o.newMixture(m, from)
-		if m.SharedIn != nil { // Its weights needn't wait for the routes, so it goes first.
-			inner := o.card.expertRows(layout.ExpertInner, from.extent, from.capacity, m.SharedOut.(*matrix).stride)
-			o.linear(inner, in, device.Projection{Weight: m.SharedIn, Activation: m.Activation})
-			o.linear(term, input{at: inner.at}, device.Projection{Weight: m.SharedOut})
+		e := o.newMixture(m, from, scores)
+		if e.route(scores); e.routes.runRows == 0 {
+			e.multiplyFew(term, in, from)
+		} else {
+			e.multiplyShared(term, in)
+			e.combine(term, e.multiplySorted(in, from))
 		}
-		e.route(scores)
-		e.combine(term, e.multiply(in, from), scores)
 	})
 }
 
@@ -68,7 +72,7 @@ func (c *card) expertRows(region layout.Region, extent layout.Extent, rows, stri
 	return &buffer{at: at, extent: extent, capacity: rows, cols: stride, stride: stride, dtype: c.variant.dtype}
 }
 
-func (o *ops) newMixture(m device.Mixture, x *buffer) *mixture {
+func (o *ops) newMixture(m device.Mixture, x, logits *buffer) *mixture {
 	c := o.card
 	e := &mixture{ops: o, Mixture: m, kernels: c.expertKernels(), tokens: o.rows(x), pairs: o.rows(x) * m.Chosen}
 	e.tilings = chooseExpertTilings(m, e.tokens, c.gpu.Multiprocessors)
@@ -78,6 +82,10 @@ func (o *ops) newMixture(m device.Mixture, x *buffer) *mixture {
 	e.routes = routes{choices: at.Plus(choicesAt), runs: at.Plus(runsAt), tally: at, extent: int32(x.extent), chosen: int32(m.Chosen)}
 	if t := m.In.(*matrix).kernels.tilings[e.tilings[0]]; !t.skinny() {
 		e.routes.runRows = int32(t.tokens)
+	}
+	e.shared = sharedExpert{stride: int32(logits.stride), present: flag(m.SharedIn != nil)}
+	if m.SharedGate {
+		e.shared.gateLogits = logits.at.Plus(4 * m.Count)
 	}
 	return e
 }
@@ -121,25 +129,59 @@ func (e *mixture) route(logits *buffer) {
 	}))
 }
 
-// multiply takes each token's row of an input through its experts, and gives their outputs. The input is the norm of x.
-func (e *mixture) multiply(in input, x *buffer) *buffer {
+// multiplyShared writes the shared expert's output to the rank's term, if there is such an expert.
+func (e *mixture) multiplyShared(term *buffer, in input) {
+	if e.SharedIn != nil {
+		inner := e.card.expertRows(layout.SharedInner, term.extent, term.capacity, e.SharedOut.(*matrix).stride)
+		e.linear(inner, in, device.Projection{Weight: e.SharedIn, Activation: e.Activation})
+		e.linear(term, input{at: inner.at}, device.Projection{Weight: e.SharedOut})
+	}
+}
+
+// multiplyFew takes a few tokens' rows of an input through their experts, and sums the outputs into the rank's term. The input is the norm of x.
+func (e *mixture) multiplyFew(term *buffer, in input, x *buffer) {
+	c, up, down := e.card, e.In.(*matrix), e.Out.(*matrix)
+	inner := c.expertRows(layout.ExpertInner, x.extent, x.capacity*e.Chosen, down.stride)
+
+	// A power of two shares out the tiles evenly, and usually leaves room for the shared expert.
+	warps := powerOfTwo(warpsForOneWave(up.strips()*e.pairs, c.gpu.Multiprocessors, 2)+1) / 2
+	c.launch(up.kernels.intoExperts, nvidia.Grid{X: up.strips(), Y: e.pairs, Threads: warps * warp}, byValue(e.first(inner, in)), byValue(e.routes))
+	c.skinnyInput = in.at // So the shared expert's first product runs beside that one.
+	e.multiplyShared(term, in)
+
+	teams := min(e.Chosen, skinnyWarps)
+	team := skinnyWarps / teams
+	c.launch(down.kernels.outOfExperts, nvidia.Grid{X: down.strips(), Y: e.tokens, Threads: teams * team * warp},
+		byValue(e.second(term, input{at: inner.at})), byValue(e.routes), byValue(e.shared), team)
+}
+
+// multiplySorted takes any number of tokens through their experts, and gives the outputs in the order of the sort.
+func (e *mixture) multiplySorted(in input, x *buffer) *buffer {
 	c, capacity, up, down := e.card, x.capacity*e.Chosen, e.In.(*matrix), e.Out.(*matrix)
 	// The outputs take the place of the sorted inputs.
 	rows, inner := c.expertRows(layout.ExpertRows, x.extent, capacity, x.stride), c.expertRows(layout.ExpertInner, x.extent, capacity, down.stride)
-	if e.routes.runRows > 0 {
-		sorted := input{at: rows.at}
-		if up.kernels.tilings[e.tilings[0]].fp8Inputs {
-			sorted.scales = c.scratchFor(layout.FP8Scales, 4*e.pairs)
-		}
-		in = e.gather(sorted, in.at, x.stride, true)
+	sorted := input{at: rows.at}
+	if up.kernels.tilings[e.tilings[0]].fp8Inputs {
+		sorted.scales = c.scratchFor(layout.FP8Scales, 4*e.pairs)
 	}
-	e.product(inner, in, device.Projection{Weight: up, Bias: e.InBias, Activation: e.Activation}, e.tilings[0])
+	e.launchRuns(up, e.tilings[0], e.first(inner, e.gather(sorted, in.at, x.stride, true)), capacity)
 
 	if in = (input{at: inner.at}); down.kernels.tilings[e.tilings[1]].fp8Inputs {
 		in = e.gather(c.fp8Input(capacity, down), inner.at, inner.stride, false)
 	}
-	e.product(rows, in, device.Projection{Weight: down, Bias: e.OutBias}, e.tilings[1])
+	e.launchRuns(down, e.tilings[1], e.second(rows, in), capacity)
 	return rows
+}
+
+// first describes an expert's gated product, and second the one after it.
+func (e *mixture) first(out *buffer, x input) product {
+	p := newProduct(out, x, device.Projection{Weight: e.In, Bias: e.InBias, Activation: e.Activation}, writeNarrow)
+	p.Clamp = e.Clamp
+	return p
+}
+
+func (e *mixture) second(out *buffer, x input) product {
+	return newProduct(out, x, device.Projection{Weight: e.Out, Bias: e.OutBias}, writeNarrow)
 }
 
 func (e *mixture) gather(out input, x nvidia.Address, stride int, fromTokens bool) input {
@@ -148,25 +190,16 @@ func (e *mixture) gather(out input, x nvidia.Address, stride int, fromTokens boo
 	return out
 }
 
-func (e *mixture) product(out *buffer, x input, p device.Projection, chosen int) {
-	c, stack := e.card, p.Weight.(*matrix)
-	made := newProduct(out, x, p, writeNarrow)
-	if made.runs = e.routes.runs; stack.use == layout.Gated {
-		made.Clamp = e.Clamp
-	}
-	// Only the card knows how many runs there are. There can't be more than rows.
-	t, most := stack.kernels.tilings[chosen], stack.productSize(e.pairs, false)
-	most.experts = e.pairs
-	c.launchProduct(stack.kernels, chosen, t.grid(most, 1, c.gpu.Multiprocessors), made, out.capacity)
+// launchRuns queues a product over the runs. Only the card knows how many there are, but there can't be more than rows.
+func (e *mixture) launchRuns(stack *matrix, chosen int, p product, readable int) {
+	most := stack.productSize(e.pairs, false)
+	most.experts, p.runs = e.pairs, e.routes.runs
+	e.card.launchTiled(stack.kernels, chosen, stack.kernels.tilings[chosen].grid(most, 1, e.card.gpu.Multiprocessors), p, readable)
 }
 
 // combine sums each token's outputs into the rank's term, which holds the shared expert's.
-func (e *mixture) combine(term, outputs, logits *buffer) {
-	var gates nvidia.Address
-	if e.SharedGate {
-		gates = logits.at.Plus(4 * e.Count)
-	}
+func (e *mixture) combine(term, outputs *buffer) {
 	const threads = 2 * warp // Small blocks spread one token over the card.
 	e.card.launch(e.kernels.combine, nvidia.Grid{X: e.tokens, Y: ceilDiv(term.stride, 8*threads), Threads: threads},
-		byValue(e.routes), term.at, outputs.at, term.stride, e.SharedIn != nil, gates, logits.stride)
+		byValue(e.routes), term.at, outputs.at, term.stride, byValue(e.shared))
 }

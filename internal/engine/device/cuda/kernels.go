@@ -13,7 +13,7 @@ import (
 const (
 	warp          = 32
 	skinnyRows    = 8 // The most rows that skinny multiplies.
-	skinnyThreads = 8 * warp
+	skinnyWarps   = 8
 	sampleThreads = 1024
 	swigluThreads = 9 * warp
 	swigluTile    = 128

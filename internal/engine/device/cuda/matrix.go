@@ -18,9 +18,10 @@ type matrix struct {
 	use          layout.Use
 	half         int // The unpadded size of each half, or 0.
 
-	format  arch.Format
-	kernels *formatKernels // Nil unless it is tiled.
-	slots   *slots         // Nil unless it is adapted.
+	format      arch.Format
+	kernels     *formatKernels // Nil unless it is tiled.
+	blockScales bool           // As in quantized.cuh's Product. An adapted copy does without.
+	slots       *slots         // Nil unless it is adapted.
 }
 
 func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {
@@ -37,6 +38,8 @@ func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {
 		if s.Count > 0 {
 			c.expertKernels()
 		}
+	} else if !s.Use.IsVector() && c.variant.hopper() {
+		c.inRows = c.kernelsOfFormat(arch.Format{}, false)
 	}
 	return m, err
 }
@@ -50,6 +53,7 @@ func addressOf(m device.Matrix) nvidia.Address {
 }
 
 func (m *matrix) panels() int     { return m.rows / layout.TileRows }
+func (m *matrix) strips() int     { return m.rows / 16 }
 func (m *matrix) tiles() int      { return ceilDiv(m.stride, layout.TileCols) } // In a panel.
 func (m *matrix) panelBytes() int { return m.tiles() * layout.TileBytes(m.format) }
 
@@ -85,17 +89,26 @@ func (m *matrix) halves(index int, plane arch.Plane) (first, second nvidia.Addre
 	return first, first, pitch
 }
 
-// arrangeWeights turns the uploaded rows of every tiled matrix into tiles, by way of scratch space.
+// arrangeWeights turns the uploaded rows of every tiled matrix into tiles, by way of scratch space, and finds which have block scales.
 func (c *card) arrangeWeights() error {
+	if len(c.tiled) == 0 {
+		return nil
+	}
 	const threads, chunkBytes = 256, 16 << 20 // A chunk stays in L2 between the copy and the kernel.
-	for _, m := range c.tiled {
+	varied, variedAt := make([]byte, len(c.tiled)), c.scratchFor(layout.WarmUp, len(c.tiled))
+	c.stream.Zero(variedAt, len(varied))
+	for i, m := range c.tiled {
 		all, step := m.count*m.panels(), max(1, chunkBytes/m.panelBytes())
 		for first := 0; first < all; first += step {
 			panels, at := min(step, all-first), m.at.Plus(first*m.panelBytes())
 			copied := c.scratchFor(layout.Partials, panels*m.panelBytes())
 			c.stream.Copy(copied, at, panels*m.panelBytes())
-			c.stream.Launch(m.kernels.arrangeWeights, nvidia.Grid{X: m.tiles(), Y: panels, Threads: threads}, at, copied)
+			c.stream.Launch(m.kernels.arrangeWeights, nvidia.Grid{X: m.tiles(), Y: panels, Threads: threads}, at, copied, variedAt.Plus(i))
 		}
 	}
-	return c.stream.Wait()
+	c.stream.Read(varied, variedAt)
+	for i, m := range c.tiled {
+		m.blockScales = varied[i] == 0
+	}
+	return c.stream.Err()
 }

@@ -100,8 +100,12 @@ func (o *ops) linear(out *buffer, in input, p device.Projection) {
 		return
 	}
 	if rows <= skinnyRows {
-		c.launch(c.skinny, nvidia.Grid{X: weight.rows / 16, Threads: skinnyThreads},
+		c.launchSkinny(c.skinny, weight.strips(), skinnyWarps, x,
 			int(out.extent), out.at, out.wide(), out.stride, x, weight.at, weight.stride, up, addressOf(p.Bias), int(p.Activation))
+		return
+	}
+	if c.inRows != nil && outrunsCuBLAS(weight, rows) {
+		c.multiplyBy(c.inRows, weight.productSize(rows, false), out, in, p, writingOf(out))
 		return
 	}
 	usual := c.productRows(rows)
@@ -120,6 +124,12 @@ func (o *ops) linear(out *buffer, in input, p device.Projection) {
 		c.launch(c.finish, rowCopyGrid(rows, out.stride),
 			int(out.extent), out.at, out.wide(), out.stride, product, up, addressOf(p.Bias), int(p.Activation))
 	}
+}
+
+// launchSkinny queues a product for a few rows of x. If the kernel ahead is another of the same x, the two run side by side.
+func (c *card) launchSkinny(k *nvidia.Kernel, strips, warps int, x nvidia.Address, args ...any) {
+	c.launch(k, nvidia.Grid{X: strips, Threads: warps * warp}, append(args, x == c.skinnyInput)...)
+	c.skinnyInput = x
 }
 
 func (o *ops) Select(out, x device.Buffer) {

@@ -16,6 +16,8 @@ type formatKernels struct {
 
 	tilings    []tiling
 	multiplies []*nvidia.Kernel // One for each tiling.
+
+	intoExperts, outOfExperts *nvidia.Kernel // A stack has these for its skinny tiling.
 }
 
 // kernelsOfFormat gives the kernels of a format's matrices, or of its stacks. It starts to load them if they are new.
@@ -32,16 +34,20 @@ func (c *card) kernelsOfFormat(f arch.Format, experts bool) *formatKernels {
 
 // modules chooses the tilings for a card with that much shared memory, and gives each file with its own variant.
 func (k *formatKernels) modules(v variant, sharedBytes int) map[variant]module {
-	modules := map[variant]module{
-		v: {"quantized_arrange.cu", 0, named{"arrangeWeights": &k.arrangeWeights}},
+	modules := map[variant]module{}
+	if !v.inRows() {
+		modules[v] = module{"quantized_arrange.cu", 0, named{"arrangeWeights": &k.arrangeWeights}}
 	}
 	k.tilings = tilingsFor(v, sharedBytes)
 	k.multiplies = make([]*nvidia.Kernel, len(k.tilings))
 	for i, t := range k.tilings {
 		m := module{"quantized_tiled.cu", t.sharedBytes(v.format), named{"multiply": &k.multiplies[i]}}
-		if t.skinny() {
+		switch {
+		case t.skinny() && v.experts:
+			m.file, m.kernels = "experts_skinny.cu", named{"intoExperts": &k.intoExperts, "outOfExperts": &k.outOfExperts}
+		case t.skinny():
 			m.file = "quantized_skinny.cu"
-		} else if v.hopper() {
+		case v.hopper():
 			m.file = "hopper_quantized.cu"
 		}
 		v.tiling = t
@@ -50,10 +56,13 @@ func (k *formatKernels) modules(v variant, sharedBytes int) map[variant]module {
 	return modules
 }
 
-// quantizedOptions defines what quantized.cuh and quantized_tiling.cuh expect, if the variant is a tiled matrix's.
+// inRows reports whether the variant's matrices are ordinary 16-bit ones, which aren't stored as tiles.
+func (v variant) inRows() bool { return !v.format.Quantized() && !v.experts }
+
+// quantizedOptions defines what quantized.cuh and quantized_tiling.cuh expect, if the variant is for their products.
 func (v variant) quantizedOptions() []string {
 	f, t := v.format, v.tiling
-	if !f.Quantized() && !v.experts {
+	if v.inRows() && t.tokens == 0 {
 		return nil
 	}
 	define := func(name string, value any) string { return fmt.Sprintf("-D%s=%v", name, value) }
@@ -99,6 +108,7 @@ type product struct {
 	extent, stride                                              int32
 	writing                                                     writing
 	inputBytes, panels, tiles, up, upScales, activation, splits int32
+	blockScales                                                 int32
 	arch.Clamp
 }
 
@@ -117,7 +127,7 @@ func newProduct(out *buffer, x input, p device.Projection, how writing) product 
 		out: out.at, x: x.at, weights: weight.at, rowScales: weight.rowScales(), inputScales: x.scales, bias: addressOf(p.Bias),
 		extent: int32(out.extent), stride: int32(out.stride), writing: how, inputBytes: int32(inputBytes),
 		panels: int32(weight.panels()), tiles: int32(weight.tiles()),
-		up: int32(layout.Padded(weight.half)), upScales: int32(upScales), activation: int32(p.Activation), splits: 1,
+		up: int32(layout.Padded(weight.half)), upScales: int32(upScales), activation: int32(p.Activation), splits: 1, blockScales: flag(weight.blockScales),
 	}
 }
 
@@ -131,19 +141,39 @@ func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how wri
 			int(out.extent), narrow, weight.stride, x.at, x.scales)
 	}
 
-	chosen, splits := chooseTiling(weight.kernels.tilings, size, c.gpu.Multiprocessors)
-	t, made := weight.kernels.tilings[chosen], newProduct(out, x, p, how)
-	made.splits, made.partials, made.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
-	// Hopper's copy engine is slow to make up rows past the end, so it is shown the unused ones.
-	c.launchProduct(weight.kernels, chosen, t.grid(size, splits, c.gpu.Multiprocessors), made, min(roundUp(rows, t.tokens), out.capacity))
+	c.multiplyBy(weight.kernels, size, out, x, p, how)
 }
 
-// launchProduct queues one of a format's tilings. So many rows of the product's x may be read.
-func (c *card) launchProduct(k *formatKernels, chosen int, grid nvidia.Grid, p product, readable int) {
-	args := []any{byValue(p)}
-	if t := k.tilings[chosen]; c.variant.hopper() && !t.skinny() {
-		grid.Threads += fetchers * warp
-		args = append(args, c.stream.Tiles(p.x, readable, int(p.inputBytes)/narrowBytes, t.tokens)) // FP8 goes as half as many narrow values.
+// multiplyBy queues a product with the quickest of some kernels' tilings.
+func (c *card) multiplyBy(k *formatKernels, size productSize, out *buffer, x input, p device.Projection, how writing) {
+	choose := chooseTiling
+	if k == c.inRows {
+		choose = chooseInRows
 	}
-	c.launch(k.multiplies[chosen], grid, args...)
+	chosen, splits := choose(k.tilings, size, c.gpu.Multiprocessors)
+	t, made := k.tilings[chosen], newProduct(out, x, p, how)
+	if t.skinny() {
+		strips := p.Weight.(*matrix).strips()
+		warps := warpsForOneWave(strips, c.gpu.Multiprocessors, 3)
+		prefetches := size.format.Values == arch.E4M3 && strips*skinnyWarps <= residentWarps*c.gpu.Multiprocessors // It slows any other.
+		c.launchSkinny(k.multiplies[chosen], strips, warps, x.at, byValue(made), prefetches)
+		return
+	}
+	made.splits, made.partials, made.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
+	// Hopper's copy engine is slow to make up rows past the end, so it is shown the unused ones.
+	c.launchTiled(k, chosen, t.grid(size, splits, c.gpu.Multiprocessors), made, min(roundUp(size.rows, t.tokens), out.capacity))
+}
+
+// launchTiled queues one of a format's tilings that isn't skinny. So many rows of the product's x may be read.
+func (c *card) launchTiled(k *formatKernels, chosen int, grid nvidia.Grid, p product, readable int) {
+	if !c.variant.hopper() {
+		c.launch(k.multiplies[chosen], grid, byValue(p))
+		return
+	}
+	cols, weights := int(p.inputBytes)/narrowBytes, new(nvidia.Tiles) // FP8 goes as half as many narrow values.
+	if k == c.inRows {
+		weights = c.stream.Tiles(p.weights, int(p.panels)*layout.TileRows, cols, layout.TileRows/2)
+	}
+	grid.Threads += fetchers * warp
+	c.launch(k.multiplies[chosen], grid, byValue(p), c.stream.Tiles(p.x, readable, cols, k.tilings[chosen].tokens), weights)
 }

@@ -247,7 +247,7 @@ func (c *card) launch(k *nvidia.Kernel, grid nvidia.Grid, args ...any) {
 
 // launchWith queues a kernel whose first argument is some part of the step's input.
 func (c *card) launchWith(input nvidia.Address, k *nvidia.Kernel, grid nvidia.Grid, args ...any) {
-	if c.rehearsing {
+	if c.skinnyInput = 0; c.rehearsing {
 		return
 	}
 	c.stream.Launch(k, grid, append([]any{input}, args...)...)

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"math"
+	"slices"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/layout"
@@ -35,6 +36,11 @@ func (t tiling) sharedBytes(f arch.Format) int { return t.stages * t.stageBytes(
 
 // tilingsFor lists a variant's tilings, on a card with that much shared memory to a multiprocessor.
 func tilingsFor(v variant, sharedBytes int) []tiling {
+	if v.inRows() { // The others are linear.cu's and cuBLAS's.
+		return withStages(v.format, sharedBytes, []tiling{
+			{tokens: 16, panels: 1}, {tokens: 32, panels: 1}, {tokens: 64, panels: 1}, {tokens: 96, panels: 1}, {tokens: 128, panels: 1},
+		})
+	}
 	f := v.format
 	fp8 := f.FP8Inputs && v.fp8Cores && f.Group%layout.TileCols == 0
 	tiled := []tiling{
@@ -56,6 +62,11 @@ func tilingsFor(v variant, sharedBytes int) []tiling {
 	if !v.experts { // An expert's skinny product has only one row.
 		tilings = append(tilings, tiling{tokens: skinny})
 	}
+	return append(tilings, withStages(f, sharedBytes, tiled)...)
+}
+
+// withStages gives each tiling as many stages as fit, and leaves out those that can't have two.
+func withStages(f arch.Format, sharedBytes int, tiled []tiling) (tilings []tiling) {
 	for _, t := range tiled {
 		const reserved, mostStages = 1 << 10, 8
 		if t.stages = min((sharedBytes-reserved)/t.stageBytes(f), mostStages); t.stages >= 2 {
@@ -85,10 +96,6 @@ func (t tiling) items(p productSize) int {
 }
 
 func (t tiling) grid(p productSize, splits, multiprocessors int) nvidia.Grid {
-	const strip = 16
-	if t.skinny() {
-		return nvidia.Grid{X: p.panels * layout.TileRows / strip, Y: p.experts, Threads: multipliers * warp}
-	}
 	return nvidia.Grid{X: min(t.items(p)*splits, multiprocessors), Threads: multipliers * warp}
 }
 
@@ -101,9 +108,10 @@ func (t tiling) fits(p productSize, splits int) bool {
 	return splits == 1 || splits <= p.tiles && 4*items*multipliers <= layout.ArrivalsBytes && 4*items*splits*sums <= layout.PartialsBytes
 }
 
+const mostSplits = 8
+
 // chooseTiling gives the index of the tiling that should be quickest, and how many blocks should share out each panel.
 func chooseTiling(tilings []tiling, p productSize, multiprocessors int) (chosen, splits int) {
-	const mostSplits = 8
 	best := math.Inf(1)
 	for i, t := range tilings {
 		if t.skinny() && p.rows <= t.tokens {
@@ -116,6 +124,31 @@ func chooseTiling(tilings []tiling, p productSize, multiprocessors int) (chosen,
 		}
 	}
 	return chosen, splits
+}
+
+// residentWarps is how many warps of a skinny kernel fit on a multiprocessor.
+const residentWarps = 3 * skinnyWarps
+
+// warpsForOneWave gives the size of a skinny kernel's blocks. A last wave of blocks that half fills the card leaves
+// memory idle, so they shrink until all run at once, unless that takes fewer warps than the least.
+func warpsForOneWave(blocks, multiprocessors, least int) int {
+	if warps := residentWarps * multiprocessors / blocks; warps >= least {
+		return min(warps, skinnyWarps)
+	}
+	return skinnyWarps
+}
+
+// outrunsCuBLAS reports whether a product with an ordinary 16-bit matrix is quicker by hopper_quantized.cu. That kernel starts
+// early and reads faster, but joining its splits takes longer with each row, which only a large matrix makes up for.
+func outrunsCuBLAS(m *matrix, rows int) bool {
+	const always, most, bytesForEachRow = 16, 128, 640 << 10
+	return rows <= always || rows <= most && m.rows*m.stride*narrowBytes >= rows*bytesForEachRow
+}
+
+// chooseInRows is chooseTiling for such a product. Memory bounds it, so it reads each weight once, on as many multiprocessors as it can.
+func chooseInRows(tilings []tiling, p productSize, multiprocessors int) (chosen, splits int) {
+	chosen = slices.IndexFunc(tilings, func(t tiling) bool { return t.tokens >= p.rows })
+	return chosen, max(1, min(multiprocessors/tilings[chosen].items(p), p.tiles/2, mostSplits))
 }
 
 // estimate gives a product's nanoseconds, less what all tilings spend alike. The constants are

@@ -74,3 +74,20 @@ func TestEveryProductHasATiling(t *testing.T) {
 		}
 	})
 }
+
+// Whatever 16-bit product is kept from cuBLAS has a tiling that reads its weights once, in one wave if it is split.
+func TestEveryProductInRowsHasATiling(t *testing.T) {
+	tilings := tilingsFor(variant{arch: 90, dtype: dtype.BFloat16}, (sharedKiB[90]+1)<<10)
+	rapid.Check(t, func(t *rapid.T) {
+		m := &matrix{rows: layout.Align * rapid.IntRange(1, 4000).Draw(t, "rows"), stride: layout.Align * rapid.IntRange(1, 1000).Draw(t, "cols")}
+		rows, multiprocessors := rapid.IntRange(skinnyRows+1, 200).Draw(t, "tokens"), rapid.IntRange(1, 148).Draw(t, "multiprocessors")
+		if !outrunsCuBLAS(m, rows) {
+			return
+		}
+		size := m.productSize(rows, false)
+		i, splits := chooseInRows(tilings, size, multiprocessors)
+		if chosen := tilings[i]; chosen.tokens < rows || !chosen.fits(size, splits) || splits > 1 && splits*chosen.items(size) > multiprocessors {
+			t.Fatalf("chose %+v in %d splits", chosen, splits)
+		}
+	})
+}

@@ -23,6 +23,13 @@ INLINE void awaitInputs() {
 #endif
 }
 
+// A kernel that needs nothing from the one ahead may run beside it, provided that that one awaits its own inputs before
+// it releases. It begins with goBeside, whose fence drops any stale copy of those inputs from L1, and ends with rejoin.
+INLINE void goBeside() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+INLINE void rejoin() {
+  if (blockIdx.x == 0) awaitInputs();
+}
+
 // Lets the next kernel start, once every block of this one has said so.
 INLINE void releaseNext() {
 #if __CUDA_ARCH__ >= 900

@@ -4,32 +4,7 @@
 #include "e4m3.cuh"
 #include "routes.cuh"
 
-constexpr int MAX_EXPERTS = 1024; // As layout's maxExperts. A token's choices, and the groups, each fit a warp's lanes.
-constexpr int WARPS = 4;          // In a block of route or of gather.
-
-// One of a token's experts.
-struct alignas(16) Choice {
-  int expert; // In this rank's stack, or -1 if another rank has it.
-  int place;  // Among the expert's rows if they are sorted, and otherwise among all rows.
-  float weight;
-};
-
-// The counts of a sort. Between layers, all but starts are zero.
-struct Tally {
-  int rows[MAX_EXPERTS], starts[MAX_EXPERTS];
-  unsigned finishedBlocks;
-};
-
-// One layer's routes in one step. experts.go writes this struct and the next.
-struct Routes {
-  Choice *choices; // [tokens, chosen]
-  Runs *runs;
-  Tally *tally;
-  int extent, chosen;
-  int runRows; // The most rows in a run, or 0 if they aren't sorted.
-
-  INLINE int rowOf(Choice c) const { return runRows ? tally->starts[c.expert] + c.place : c.place; }
-};
+constexpr int WARPS = 4; // In a block of route or of gather.
 
 // An arch.Routing, with its weights.
 struct Router {
@@ -120,12 +95,8 @@ INLINE void choose(const Router &r, const Routes &routes, int token, unsigned *k
   if (lane >= routes.chosen) return;
   weight *= r.scale * (r.expertScales ? r.expertScales[expert] : 1);
   expert = expert >= r.first && expert < r.first + r.held ? expert - r.first : -1;
-  int pair = token * routes.chosen + lane, place = pair;
-  if (!routes.runRows)
-    (&routes.runs->first)[pair] = {expert, pair, pair + 1, token};
-  else if (expert >= 0)
-    place = atomicAdd(&routes.tally->rows[expert], 1);
-  routes.choices[pair] = {expert, place, weight};
+  int place = routes.runRows && expert >= 0 ? atomicAdd(&routes.tally->rows[expert], 1) : 0;
+  routes.choices[token * routes.chosen + lane] = {expert, place, weight};
 }
 
 // Gives the sum of x over the threads before this one. total gets the sum over the whole block.
@@ -165,10 +136,7 @@ KERNEL __launch_bounds__(WARPS *WARP) void route(const Step *step, Routes routes
   int tokens = step->rows[routes.extent], token = blockIdx.x * WARPS + threadIdx.x / WARP;
   awaitInputs();
   if (token < tokens) choose(router, routes, token, keys[threadIdx.x / WARP]);
-  if (!routes.runRows) {
-    if (token == 0) routes.runs->count = tokens * routes.chosen;
-    return;
-  }
+  if (!routes.runRows) return;
   __threadfence();
   __syncthreads();
   bool last = threadIdx.x == 0 && atomicInc(&routes.tally->finishedBlocks, gridDim.x - 1) == gridDim.x - 1;
@@ -211,10 +179,8 @@ KERNEL __launch_bounds__(WARPS *WARP) void gather(const Step *step, Routes route
   }
 }
 
-// Sets each token's row of out to the weighted sum of its rows of y, in the order of its choices. With a shared
-// expert, out holds its output to begin with, whose weight is the sigmoid of the gate's logit if there is one.
-KERNEL void combine(const Step *step, Routes routes, Narrow *out, const Narrow *y, int stride, int shared,
-                    const float *gateLogits, int gateStride) {
+// Sets each token's row of out to the weighted sum of its sorted rows of y, in the order of its choices.
+KERNEL void combine(const Step *step, Routes routes, Narrow *out, const Narrow *y, int stride, SharedExpert shared) {
   releaseNext();
   int token = blockIdx.x, lane = threadIdx.x % WARP;
   bool idle = token >= step->rows[routes.extent];
@@ -227,7 +193,7 @@ KERNEL void combine(const Step *step, Routes routes, Narrow *out, const Narrow *
   int myRow = mine.expert < 0 ? -1 : routes.rowOf(mine);
 
   Eight sum;
-  if (shared && wanted == col) sum.addScaled(gateLogits ? sigmoid(gateLogits[u64(token) * gateStride]) : 1, Eight(out));
+  if (shared.present && wanted == col) sum.addScaled(shared.weight(token), Eight(out));
   constexpr int AT_ONCE = 8;
   for (int first = 0; first < routes.chosen; first += AT_ONCE) {
     uint4 rows[AT_ONCE];

@@ -67,6 +67,12 @@ INLINE void fetch(void *to, const TensorMap &from, int row, int col, Barrier &fi
                : "memory");
 }
 
+INLINE void fetchWeights(void *to, const TensorMap &from, int row, int col, Barrier &filled) {
+  asm volatile(COPY_BOX ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(sharedAddress(to)), "l"(&from),
+               "r"(col), "r"(row), "r"(sharedAddress(&filled)), "l"(evictFirst())
+               : "memory");
+}
+
 INLINE void fetchForBoth(void *to, const TensorMap &from, int row, int col, Barrier &filled) {
   asm volatile(COPY_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(sharedAddress(to)), "l"(&from),
                "r"(col), "r"(row), "r"(sharedAddress(&filled)), "h"(Narrow(3))

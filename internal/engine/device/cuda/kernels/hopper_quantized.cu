@@ -1,4 +1,4 @@
-// A quantized linear layer for many rows of x, on Hopper.
+// A linear layer for many rows of x, on Hopper: a quantized one, a stack's, or a 16-bit one that memory bounds.
 #include "common.cuh"
 #include "step.cuh"
 #include "activation.cuh"
@@ -22,7 +22,7 @@ struct Shared {
 
 // Starts a team's products for one stage. It calls finished once the products of the stage before have ended.
 template <class Finished>
-INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, Finished finished) {
+INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, bool gated, Finished finished) {
   u64 x = operand(stage.x);
   Strip strips[PANELS];
 #if FP8_INPUTS
@@ -48,7 +48,7 @@ INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, Finis
   // The threads decode each batch of columns while the tensor cores multiply the one before.
   constexpr int STEPS = 4 / PANELS;
 #pragma unroll
-  for (int panel = 0; panel < PANELS; panel++) strips[panel].load(stage.tiles[team * PANELS + panel]);
+  for (int panel = 0; panel < PANELS; panel++) strips[panel].load(stage.tiles[team * PANELS + panel], gated);
 #pragma unroll
   for (int first = 0; first < TILE_COLS; first += 16 * STEPS) {
     uint4 a[STEPS][PANELS];
@@ -68,8 +68,20 @@ INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, Finis
 #endif
 }
 
+// Starts to copy a tile of a matrix that is IN_ROWS, whose map has boxes of half a panel.
+INLINE void fetchRows(unsigned char *to, const TensorMap &weights, const Product &p, int panel, int index,
+                      Barrier &filled) {
+  constexpr int HALF = TILE_ROWS / 2;
+  int first = min(panel, p.panels - 1) * (p.up ? HALF : TILE_ROWS), second = first + (p.up ? p.up : HALF);
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    fetchWeights(to + i % 2 * TILE_BYTES / 2 + i / 2 * HALF * 128, weights, i / 2 ? second : first,
+                 index * TILE_COLS + i % 2 * PANEL, filled);
+}
+
 // One warp fetches the weights, which needn't wait for the kernel ahead, and another fetches x.
-KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, const __grid_constant__ TensorMap x) {
+KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, const __grid_constant__ TensorMap x,
+                                                   const __grid_constant__ TensorMap weights) {
   extern __shared__ __align__(1024) uint4 memory[];
   Shared &shared = *reinterpret_cast<Shared *>(memory);
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP, rows = step->rows[p.extent];
@@ -95,7 +107,7 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
       for (int panel = 0; panel < PANELS; panel++) pin(c[panel]);
       for (int index = item.from; index < item.to; index++) {
         shared.filled[turn.stage].await(turn.phase);
-        multiplyStage(c, shared.stages[turn.stage], warp / 4, release);
+        multiplyStage(c, shared.stages[turn.stage], warp / 4, p.up, release);
         used = turn.stage;
         turn.advance();
       }
@@ -121,8 +133,12 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
         for (int box = 0; box < BOXES && inputs; box++)
           fetch(stage.x[box], x, item.token, (index * BOXES + box) * PANEL, filled);
 #pragma unroll
-        for (int panel = 0; panel < BLOCK_PANELS && !inputs; panel++)
-          fetchWeights(stage.tiles[panel], item.tile(p, panel, index), TILE_BYTES, filled);
+        for (int panel = 0; panel < BLOCK_PANELS && !inputs; panel++) {
+          if (IN_ROWS)
+            fetchRows(stage.tiles[panel], weights, p, item.panel + panel, index, filled);
+          else
+            fetchWeights(stage.tiles[panel], item.tile(p, panel, index), TILE_BYTES, filled);
+        }
       }
     });
   }

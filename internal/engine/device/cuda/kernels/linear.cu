@@ -44,8 +44,9 @@ constexpr int DEPTH = 2;  // Chunks in flight for each warp. With more, fewer bl
 // further, into L2, delays those kernels by more than it gains.
 KERNEL __launch_bounds__(SKINNY_WARPS *WARP, 3) void skinny(const Step *step, int extent, void *out, int wide,
                                                             int stride, const Narrow *x, const Narrow *weight, int cols,
-                                                            int up, const Narrow *bias, int activation) {
+                                                            int up, const Narrow *bias, int activation, int beside) {
   constexpr int ROUND = SKINNY_WARPS * CHUNK;
+  if (beside) goBeside();
   int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, g = lane / 4, t = lane % 4;
   int upper = blockIdx.x * (up ? 8 : 16) + g, lower = upper + (up ? up : 8);
   const Narrow *upperRow = weight + u64(upper) * cols, *lowerRow = weight + u64(lower) * cols;
@@ -64,7 +65,7 @@ KERNEL __launch_bounds__(SKINNY_WARPS *WARP, 3) void skinny(const Step *step, in
     if (first + slot * ROUND < cols) requestWeights(slot, first + slot * ROUND);
 
   int rows = step->rows[extent];
-  awaitInputs();
+  if (!beside) awaitInputs();
   releaseNext();
   auto requestInputs = [&](int slot, int col) {
 #pragma unroll
@@ -95,6 +96,7 @@ KERNEL __launch_bounds__(SKINNY_WARPS *WARP, 3) void skinny(const Step *step, in
   sums[0][warp][lane] = make_float2(c[0], c[2]);
   sums[1][warp][lane] = make_float2(c[1], c[3]);
   __syncthreads();
+  rejoin();
   int row = 2 * t + warp;
   if (warp >= 2 || row >= rows) return;
   float high = bias ? widen(bias[upper]) : 0, low = bias ? widen(bias[lower]) : 0;

@@ -9,6 +9,9 @@ INLINE uint4 loadOnce(const void *from) {
   return v;
 }
 
+// Starts to bring the 64 bytes at an address into L2.
+INLINE void prefetch(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 // Starts to copy 16 bytes to shared memory, or zeros in their place. What is read only ONCE streams 4% faster.
 template <bool ONCE = false> INLINE void copyAsync(void *to, const void *from, bool real) {
   if (ONCE) {

@@ -157,6 +157,7 @@ struct Product {
   int upScales;      // If the matrix is gated, joined or not, where the up projection's row scales begin. Otherwise 0.
   int activation;
   int splits;         // How many blocks share out each panel's tiles.
+  int blockScales;    // Whether all of a tile's strips have the same scales, so that memory need give only the first's.
   float limit, alpha; // An arch.Clamp. Only with EXPERTS.
 
   // Gives the product with one of a stack's matrices.

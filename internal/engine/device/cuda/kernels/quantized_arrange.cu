@@ -5,8 +5,9 @@
 #include "quantized.cuh"
 
 // Makes tiles of a matrix as it was uploaded: each row's values, then its scales,
-// then its zero points. A block makes tile blockIdx.x of panel blockIdx.y.
-KERNEL void arrangeWeights(unsigned char *to, const unsigned char *from) {
+// then its zero points. A block makes tile blockIdx.x of panel blockIdx.y. It sets
+// varied unless the tile has only the scales of its first two rows, as a checkpoint with blocks of scales gives it.
+KERNEL void arrangeWeights(unsigned char *to, const unsigned char *from, bool *varied) {
   awaitInputs();
   u64 tiles = gridDim.x, pitch = tiles * TILE_BYTES / TILE_ROWS;
   from += blockIdx.y * tiles * TILE_BYTES;
@@ -28,8 +29,12 @@ KERNEL void arrangeWeights(unsigned char *to, const unsigned char *from) {
 
   auto transpose = [&](int at, int size) {
     const unsigned char *first = from + tiles * at / TILE_ROWS + blockIdx.x * GROUPS * size;
-    for (int i = threadIdx.x; i < GROUPS * TILE_ROWS * size; i += blockDim.x)
-      to[at + i] = first[i / size % TILE_ROWS * pitch + i / size / TILE_ROWS * size + i % size];
+    for (int i = threadIdx.x; i < GROUPS * TILE_ROWS * size; i += blockDim.x) {
+      const unsigned char *column = first + i / size / TILE_ROWS * size + i % size;
+      int row = i / size % TILE_ROWS;
+      to[at + i] = column[row * pitch];
+      if (column[row * pitch] != column[row % 2 * pitch] && !*varied) *varied = true;
+    }
   };
   transpose(SCALES_AT, SCALE_BYTES);
   if (ZEROS) transpose(ZEROS_AT, 1);

@@ -10,6 +10,10 @@ constexpr int BLOCK_PANELS = 2 * PANELS;
 // In shared memory, x is boxes of TOKENS lines of 128 bytes, whose units are exchanged by XOR with line % 8.
 constexpr int BOXES = FP8_INPUTS ? 1 : 2, BOX_BYTES = TOKENS * 128;
 
+// Hopper also multiplies by a 16-bit matrix that isn't a stack, which stays in rows for cuBLAS. The copy engine makes
+// its tiles: two boxes like x's. A box has 64 neighbouring rows, or 32 of a gate and then their partners.
+constexpr bool IN_ROWS = VALUES == PLAIN && !EXPERTS;
+
 // Hopper's tensor cores read FP8 tiles in place, which must then be aligned as x is.
 constexpr int TILE_PITCH = FP8_INPUTS ? (TILE_BYTES + 1023) / 1024 * 1024 : TILE_BYTES;
 
@@ -68,11 +72,16 @@ struct Strip {
       factors[i] = Factors::load<TILE_ROWS>(tile + SCALES_AT, i, threadIdx.x % (4 * WARP) / 4 * 2);
   }
 
-  INLINE void load(const unsigned char *tile) {
-    int line = threadIdx.x / WARP % 4 * STRIP + threadIdx.x % STRIP;
+  INLINE void load(const unsigned char *tile, bool gated) {
+    unsigned line = threadIdx.x / WARP % 4 * STRIP + threadIdx.x % STRIP;
+    unsigned pair = line / STRIP * 8 + line % 8, half = line / 8 % 2;
+    unsigned row = gated ? half * TILE_ROWS / 2 + pair : 2 * pair + half;
 #pragma unroll
-    for (int i = 0; i < UNITS / 2; i++)
-      words[i] = loadMatrices(tile + unitAt(line, 2 * i + threadIdx.x % WARP / STRIP));
+    for (int i = 0; i < UNITS / 2; i++) {
+      unsigned unit = 2 * i + threadIdx.x % WARP / STRIP;
+      unsigned inBoxes = (unit / 8 * TILE_ROWS + row) * 128 + (unit % 8 ^ row % 8) * 16;
+      words[i] = loadMatrices(tile + (IN_ROWS ? inBoxes : unitAt(line, unit)));
+    }
     loadFactors(tile);
   }
 
