@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -27,6 +29,8 @@ import (
 type bencher struct {
 	options    options.Options
 	loads      []string
+	rates      []float64
+	prompts    int
 	runs       int
 	json       bool
 	structured bool
@@ -54,14 +58,18 @@ func newBenchCommand() *cobra.Command {
 	var b bencher
 	cmd := &cobra.Command{
 		Use:   "bench MODEL",
-		Short: "Time start, close, decode and throughput, beside the hardware's limit",
-		Long: `Time start, close, decode and throughput, beside the hardware's limit.
+		Short: "Time start, close, decode, throughput and latency, beside the hardware's limit",
+		Long: `Time start, close, decode, throughput and latency, beside the hardware's limit.
 
 A load of one request is timed from its first token to its last, and larger
 loads as a whole. The first of those is also sent through streaming HTTP. The limits
-come from the device's bandwidth and its rate of multiplying, measured last.`,
+come from the device's bandwidth and its rate of multiplying, measured last.
+
+Latency is timed through streaming HTTP, with requests of a chat's lengths that
+arrive at random. On a GPU, that is done by default unless --loads is given.`,
 		Example: `  hotseat bench Qwen/Qwen3-8B --load-format dummy
-  hotseat bench ./model --loads 1x512/64,64x512/64 --json`,
+  hotseat bench ./model --loads 1x512/64,64x512/64 --json
+  hotseat bench ./model --request-rate 5,20`,
 		Args:              takes(1, 1, "one model, a folder or a Hugging Face id"),
 		ValidArgsFunction: onlyFirst(completeModel),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -75,10 +83,14 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&b.loads, "loads", nil, "`LIST` of REQUESTSxIN/OUT (default 1x128/256,1x8000/128,2048x128/128,256x2048/128, or less on the CPU)")
+	flags.Float64SliceVar(&b.rates, "request-rate", nil, "time latency at a `LIST` of rates, in arrivals a second (default 10,40 on a GPU)")
+	flags.Lookup("request-rate").DefValue = "" // The help would show an empty list.
+	flags.IntVar(&b.prompts, "num-prompts", 0, "send `N` requests at each rate (default 15 seconds' worth)")
 	flags.IntVar(&b.runs, "runs", 3, "take the median of `N` runs for the start and for single requests")
 	flags.BoolVar(&b.structured, "structured", false, "time only the loads, each without and with a JSON Schema (default loads 1x128/128,256x32/128, or less on the CPU)")
 	flags.BoolVar(&b.json, "json", false, "print JSON")
 	b.options.Flags(flags)
+	cmd.MarkFlagsMutuallyExclusive("structured", "request-rate")
 	return cmd
 }
 
@@ -86,7 +98,7 @@ come from the device's bandwidth and its rate of multiplying, measured last.`,
 func (b *bencher) passOn(settings []setting) {
 	b.engineArgs = map[string]any{}
 	for _, s := range settings {
-		if slices.Contains([]string{"loads", "runs", "json", "structured"}, s.flag.Name) {
+		if slices.Contains([]string{"loads", "request-rate", "num-prompts", "runs", "json", "structured"}, s.flag.Name) {
 			continue
 		}
 		key, value := s.option()
@@ -112,19 +124,32 @@ func (b *bencher) run(ctx context.Context) error {
 	if err := b.start(ctx); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(loads, func(l bench.Load) bool { return l.Requests > 1 }); i >= 0 {
-		serve := func() (float64, error) { return b.command.Serve(ctx, b.config.Vocab, loads[i]) }
-		if err := b.measure(figure{Measure: "streaming HTTP, " + loads[i].String(), Unit: "tokens/s"}, 1, serve); err != nil {
-			return err
-		}
+	if err := b.server(ctx, loads); err != nil {
+		return err
 	}
 	return b.limits()
 }
 
+// check refuses counts and rates that are out of range.
+func (b *bencher) check() error {
+	if b.runs < 1 {
+		return fmt.Errorf("--runs is %d: give at least 1", b.runs)
+	}
+	if b.prompts < 0 || b.prompts > 100_000 {
+		return fmt.Errorf("--num-prompts is %d: give 1 to 100000", b.prompts)
+	}
+	for _, rate := range b.rates {
+		if math.IsNaN(rate) || rate < 0.01 || rate > 1000 {
+			return fmt.Errorf("--request-rate has %g: give 0.01 to 1000 arrivals a second", rate)
+		}
+	}
+	return nil
+}
+
 // prepare plans the model, to learn its devices, and reads the loads.
 func (b *bencher) prepare(ctx context.Context) (loads []bench.Load, err error) {
-	if b.runs < 1 {
-		return nil, fmt.Errorf("--runs is %d: give at least 1", b.runs)
+	if err := b.check(); err != nil {
+		return nil, err
 	}
 	if b.command.Executable, err = os.Executable(); err != nil {
 		return nil, err
@@ -137,6 +162,9 @@ func (b *bencher) prepare(ctx context.Context) (loads []bench.Load, err error) {
 		b.loads = []string{"1x128/64", "16x128/64"}
 		if b.plan.Ranks[0].Device.Kind == plan.CUDA {
 			b.loads = []string{"1x128/256", "1x8000/128", "2048x128/128", "256x2048/128"}
+			if b.rates == nil {
+				b.rates = []float64{10, 40}
+			}
 			if b.structured {
 				b.loads = []string{"1x128/128", "256x32/128"}
 			}
@@ -232,6 +260,45 @@ func (b *bencher) start(ctx context.Context) error {
 	defer os.RemoveAll(empty)
 	command.Env = []string{"HOTSEAT_CACHE_DIR=" + empty, "CUDA_CACHE_DISABLE=1"} // NVRTC has a cache of its own.
 	return b.measure(figure{Measure: "start with no kernels cached", Unit: "s"}, 1, first)
+}
+
+// server sends the first load of several requests to the serve command, and then the traffic of each rate.
+func (b *bencher) server(ctx context.Context, loads []bench.Load) error {
+	i := slices.IndexFunc(loads, func(l bench.Load) bool { return l.Requests > 1 })
+	if i < 0 && len(b.rates) == 0 {
+		return nil
+	}
+	return b.command.Serve(ctx, func(ctx context.Context, server *bench.Server) error {
+		if i >= 0 {
+			stream := func() (float64, error) { return server.Throughput(ctx, b.config.Vocab, loads[i]) }
+			if err := b.measure(figure{Measure: "streaming HTTP, " + loads[i].String(), Unit: "tokens/s"}, 1, stream); err != nil {
+				return err
+			}
+		}
+		for _, rate := range b.rates {
+			if err := b.latency(ctx, server, rate); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// latency times one rate. The first eighth of its traffic is sent once beforehand, with other tokens, to make the graphs.
+func (b *bencher) latency(ctx context.Context, server *bench.Server, rate float64) error {
+	name := fmt.Sprintf("%g arrivals a second", rate)
+	b.report(progress.Event{Stage: progress.Note, Text: "timing " + name})
+	traffic := bench.Traffic(rate, cmp.Or(b.prompts, int(math.Ceil(15*rate))), b.plan.MaxModelLen)
+	if _, err := server.Latency(ctx, b.config.Vocab, traffic[:len(traffic)/8]); err != nil {
+		return err
+	}
+	l, err := server.Latency(ctx, b.config.Vocab, traffic)
+	b.figures = append(b.figures,
+		figure{Measure: name + ", first token, median", Value: l.FirstMedian, Unit: "ms"},
+		figure{Measure: name + ", first token, p99", Value: l.FirstP99, Unit: "ms"},
+		figure{Measure: name + ", per token, median", Value: l.PerTokenMedian, Unit: "ms"},
+		figure{Measure: name + ", gap between tokens, p99", Value: l.GapP99, Unit: "ms"})
+	return err
 }
 
 // limits measures the host, or else the first card, and takes any others to be as fast.

@@ -3,6 +3,7 @@ package bench
 import (
 	"math"
 	"testing"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
 )
@@ -15,6 +16,32 @@ func TestParseLoad(t *testing.T) {
 		if l, err := ParseLoad(bad); err == nil {
 			t.Errorf("%q was read as %v", bad, l)
 		}
+	}
+}
+
+// A log-normal's median is e to its mean: 330 for prompts and 148 for replies, and each has 8 more.
+func TestTrafficHasItsRateAndLengths(t *testing.T) {
+	traffic := Traffic(10, 20000, 1024)
+	var in, out []float64
+	for _, a := range traffic {
+		if in, out = append(in, float64(a.In)), append(out, float64(a.Out)); a.In+a.Out > 1024 {
+			t.Fatalf("%+v doesn't fit the context", a)
+		}
+	}
+	if took := traffic[len(traffic)-1].At.Seconds(); math.Abs(took-2000) > 50 || math.Abs(median(in)-338) > 10 || math.Abs(median(out)-156) > 5 {
+		t.Errorf("got %.0f s, and medians of %g in and %g out", took, median(in), median(out))
+	}
+}
+
+func TestLatencyOfThreeStreams(t *testing.T) {
+	const ms = time.Millisecond
+	got := summarize([]Arrival{{Out: 3}, {Out: 5}, {Out: 2}}, [][]time.Duration{
+		{10 * ms, 12 * ms, 20 * ms},
+		{30 * ms, 34 * ms, 54 * ms}, // Its events bring several tokens each.
+		{90 * ms, 97 * ms},
+	})
+	if want := (Latency{FirstMedian: 30, FirstP99: 30, PerTokenMedian: 6, GapP99: 8}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 

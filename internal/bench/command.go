@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -67,12 +66,11 @@ func (c Command) FirstToken(ctx context.Context) (float64, error) {
 	return took.Seconds(), nil
 }
 
-// Serve gives output tokens a second for a load sent to the serve command, each
-// request streaming over a connection of its own.
-func (c Command) Serve(ctx context.Context, vocab int, l Load) (float64, error) {
+// Serve runs the serve command while use does. The context that use gets ends if the server does.
+func (c Command) Serve(ctx context.Context, use func(context.Context, *Server) error) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return 0, err
+		return err
 	}
 	address := listener.Addr().(*net.TCPAddr)
 	_ = listener.Close()
@@ -81,7 +79,7 @@ func (c Command) Serve(ctx context.Context, vocab int, l Load) (float64, error) 
 	p := c.process(serving, "serve", "--port", strconv.Itoa(address.Port))
 	if err := p.Start(); err != nil {
 		stop()
-		return 0, err
+		return err
 	}
 	running, exited := context.WithCancelCause(ctx)
 	go func() { exited(p.failure(fmt.Errorf("it ended early: %w", p.Wait()))) }()
@@ -95,36 +93,47 @@ func (c Command) Serve(ctx context.Context, vocab int, l Load) (float64, error) 
 	for !server.healthy(running) {
 		select {
 		case <-running.Done():
-			return 0, context.Cause(running)
+			return context.Cause(running)
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	return stream(running, client.New(server), vocab, l)
+	return use(running, &Server{client.New(server)})
 }
 
-func stream(ctx context.Context, server *client.Client, vocab int, l Load) (float64, error) {
-	var tokens atomic.Int64
+// Server is a running serve command.
+type Server struct{ client *client.Client }
+
+// Throughput gives output tokens a second for a load, each request streaming over a connection of its own.
+func (s *Server) Throughput(ctx context.Context, vocab int, l Load) (float64, error) {
 	all, ctx := errgroup.WithContext(ctx)
 	prompts, start := l.prompts(vocab), time.Now()
 	for _, prompt := range prompts {
-		all.Go(func() error {
-			request := openai.CompletionRequest{Prompt: openai.Prompts{{IDs: prompt}}}
-			request.MaxTokens, request.IgnoreEOS, request.Temperature = openai.AtMost(l.Out), true, new(0.0)
-			for chunk, err := range server.CompleteStream(ctx, request) {
-				if err != nil {
-					return err
-				}
-				for _, choice := range chunk.Choices {
-					tokens.Add(int64(len(choice.TokenIDs)))
-				}
-			}
-			return nil
-		})
+		all.Go(func() error { return s.stream(ctx, prompt, l.Out, func() {}) })
 	}
 	if err := all.Wait(); err != nil {
 		return 0, err
 	}
-	return l.rate(int(tokens.Load()), time.Since(start))
+	return float64(l.Requests*l.Out) / time.Since(start).Seconds(), nil
+}
+
+// stream asks for exactly so many tokens, and calls back for each event that brings some.
+func (s *Server) stream(ctx context.Context, prompt []int, out int, event func()) error {
+	request := openai.CompletionRequest{Prompt: openai.Prompts{{IDs: prompt}}}
+	request.MaxTokens, request.IgnoreEOS, request.Temperature = openai.AtMost(out), true, new(0.0)
+	tokens := 0
+	for chunk, err := range s.client.CompleteStream(ctx, request) {
+		if err != nil {
+			return err
+		}
+		if len(chunk.Choices) > 0 && len(chunk.Choices[0].TokenIDs) > 0 {
+			tokens += len(chunk.Choices[0].TokenIDs)
+			event()
+		}
+	}
+	if tokens != out {
+		return fmt.Errorf("a stream gave %d tokens, not %d", tokens, out)
+	}
+	return nil
 }
 
 // origin sends every request to one server.
