@@ -106,6 +106,9 @@ type Options struct {
 	DisablePrefixCaching bool
 	// EnforceEager launches each CUDA kernel by itself, without graphs.
 	EnforceEager bool
+	// SpeculativeConfig has steps check guesses at the next tokens, which changes only the speed.
+	// It has the keys of vLLM's speculative_config, such as {"method": "ngram", "num_speculative_tokens": 7}.
+	SpeculativeConfig map[string]any
 
 	// LoadStallTimeout ends a load that makes no progress for this long. The default is a minute.
 	LoadStallTimeout time.Duration
@@ -133,7 +136,7 @@ type Options struct {
 // internal gives the options as the fleet takes them, and reports those that have no effect.
 func (o Options) internal(report progress.Func) (options.Options, error) {
 	opts := o.plainFields()
-	objects := map[string]any{"hf_overrides": o.HFOverrides, "override_generation_config": o.OverrideGenerationConfig}
+	objects := map[string]any{"hf_overrides": o.HFOverrides, "override_generation_config": o.OverrideGenerationConfig, "speculative_config": o.SpeculativeConfig}
 	err := errors.Join(opts.SetAll(objects, report), opts.SetAll(o.EngineArgs, report), opts.Validate())
 	return opts, err
 }

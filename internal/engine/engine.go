@@ -98,6 +98,7 @@ func start(ctx context.Context, config Config, open func(device.Config) (device.
 	}
 	l := &loop{masker: masker{vocab: e.limits.Vocab}, ranks: r, scheduler: newScheduler(config), inbox: &e.inbox, states: map[int]*requestState{}}
 	l.sizer, l.speculator = newSizer(config.Plan), newSpeculator(config)
+	l.totals.Drafting.Longest = l.speculator.draftLen
 	e.sizes, e.demand = len(config.Plan.Sizes), l.sizer.demands
 	_, maxRank := config.Options.LoRALimits()
 	e.adapters = adapterIndex{loader: r.adapters, maxRank: min(maxRank, config.Plan.Slots.Rank), known: map[string]*adapter{}}

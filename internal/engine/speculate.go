@@ -28,6 +28,7 @@ func (r *hitRate) observe(hit bool) {
 
 // DraftStats is the totals of speculative decoding.
 type DraftStats struct {
+	Longest         int // The most guesses that a draft may have, or 0 without speculation.
 	Drafts, Guesses int64
 	Accepted        [options.MaxDraft]int64 // By place in the draft.
 }
@@ -86,11 +87,10 @@ func (s *speculator) offer(scheduler *sched.Scheduler, unknown int) {
 	for _, state := range s.decoding {
 		gain += s.draft(state, unknown, price)
 	}
-	if gain <= waitCost*n {
-		return
-	}
 	for _, state := range s.decoding {
-		if len(state.draft) > 0 {
+		if gain <= waitCost*n {
+			state.draft = state.draft[:0]
+		} else if len(state.draft) > 0 {
 			scheduler.Offer(&state.seq, len(state.draft))
 		}
 	}

@@ -66,7 +66,7 @@ func speculationKeys() []key {
 		return key{name, scalar, "", func(o *Options, value any) error { return o.Speculation.set(setting, value) }}
 	}
 	return []key{
-		{speculativeConfig, object, `guess tokens ahead and check them in one step, such as {"method": "ngram", "num_speculative_tokens": 8}`, setSpeculation},
+		{speculativeConfig, object, `guess tokens ahead and check them in one step, such as {"method": "ngram", "num_speculative_tokens": 7}`, setSpeculation},
 		one("spec_method", "method"), one("spec_model", "model"), one("spec_tokens", "num_speculative_tokens"),
 		one("speculative_model", "model"), one("num_speculative_tokens", "num_speculative_tokens"),
 		one("ngram_prompt_lookup_min", "prompt_lookup_min"), one("ngram_prompt_lookup_max", "prompt_lookup_max"),
@@ -82,7 +82,10 @@ func setSpeculation(o *Options, value any) error {
 	if name := cmp.Or(settings["method"], settings["model"]); name != nil && methodOf(name) == "" {
 		return noEffect("")
 	}
-	return eachSetting(value, o.Speculation.set)
+	if err = eachSetting(value, o.Speculation.set); err == nil && o.Speculation.Method == "" {
+		return noEffect("")
+	}
+	return err
 }
 
 // methodOf gives the method that one of vLLM's names stands for, or "" if there is none here.

@@ -232,7 +232,7 @@ class LLM:
 
     def get_metrics(self) -> list[Metric]:
         """Gives each replica's metrics since the model was opened. It doesn't wake the model."""
-        return [_metrics.parse(series) for series in self._model.call("metrics")["series"]]
+        return _metrics.parse_all(self._model.call("metrics")["series"])
 
     def reset_prefix_cache(
         self, reset_running_requests: bool = False, reset_connector: bool = False

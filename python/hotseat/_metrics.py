@@ -40,9 +40,29 @@ class Histogram(Metric):
 
 @dataclasses.dataclass
 class Vector(Metric):
-    """A row of totals. Scripts test for it, but only vLLM's speculative decoding has one."""
+    """A row of totals: the accepted tokens at each position of a draft."""
 
     values: list[int]
+
+
+def parse_all(all_series: list[Message]) -> list[Metric]:
+    """Reads the broker's series. Those that differ only in a draft's position make one Vector."""
+    metrics: list[Metric] = []
+    vectors: dict[str, Vector] = {}
+    for series in all_series:
+        metric = parse(series)
+        if not isinstance(metric, Counter) or "position" not in metric.labels:
+            metrics.append(metric)
+            continue
+        position = int(metric.labels.pop("position"))
+        key = repr((metric.name, sorted(metric.labels.items())))
+        if key not in vectors:
+            vectors[key] = Vector(metric.name, metric.labels, [])
+            metrics.append(vectors[key])
+        values = vectors[key].values
+        values += [0] * (position + 1 - len(values))
+        values[position] = metric.value
+    return metrics
 
 
 def parse(series: Message) -> Metric:

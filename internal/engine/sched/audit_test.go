@@ -41,7 +41,7 @@ func (s *Scheduler) audit() error {
 	return s.auditStates()
 }
 
-// auditStates checks that between steps only the running sequences hold states, one each.
+// auditStates checks that between steps only the running sequences hold states: one each, and those of a draft.
 func (s *Scheduler) auditStates() error {
 	if s.states == nil {
 		return nil
@@ -51,8 +51,10 @@ func (s *Scheduler) auditStates() error {
 		if q.state != running {
 			continue
 		}
-		if users[q.own]++; users[q.own] > 1 || s.states.blocks[q.own].digest != (digest{}) {
-			return fmt.Errorf("state %d is sequence %d's, and also another's or a snapshot", q.own, q.ID)
+		for _, state := range append([]int{q.own}, q.guessStates...) {
+			if users[state]++; users[state] > 1 || s.states.blocks[state].digest != (digest{}) {
+				return fmt.Errorf("state %d is sequence %d's, and also another's or a snapshot", state, q.ID)
+			}
 		}
 	}
 	if err := s.states.audit(users); err != nil {
@@ -68,7 +70,7 @@ func (s *Scheduler) auditGroup(group int) error {
 			continue
 		}
 		table := q.tables[group]
-		if table.End() != layout.BlocksFor(q.computed) {
+		if least := layout.BlocksFor(q.computed); table.End() < least || table.End() > least && !q.drafted {
 			return fmt.Errorf("sequence %d has blocks up to %d for %d positions", q.ID, table.End(), q.computed)
 		}
 		for _, id := range table.Blocks {

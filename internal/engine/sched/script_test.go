@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,9 +13,10 @@ import (
 
 // TestScripts runs the files in testdata, whose commands are:
 //
-//	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [short-prefill=] [headroom=] [long-after=] [no-prefix-cache]
+//	new blocks= [window= window-blocks=] [states=] [seqs=] [tokens=] [outputs=] [mixed-prefill=] [short-prefill=] [guesses=] [headroom=] [long-after=] [no-prefix-cache]
 //	add id= prompt= new= [first=] [turn=] [salt=] [score] [certain] [priority=] [count=]   the prompt counts up from first, and jumps at position turn
 //	step [times=]   plans a step and then records the one before it, as the engine does; prints the last
+//	offer id= guesses= [right=]   a step that takes them is recorded at once, with so many accepted
 //	end id=
 //	reset   empties the prefix cache
 //	resize [blocks=] [window-blocks=] [states=]
@@ -29,7 +31,8 @@ func TestScripts(t *testing.T) {
 type script struct {
 	*Scheduler
 	seqs   map[int]*Seq
-	flying []*Seq // Those that the latest step samples for.
+	right  map[*Seq]int // How many of its next draft's guesses are.
+	flying []*Seq       // Those that the latest step samples for.
 }
 
 func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
@@ -46,9 +49,10 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 		if d.HasArg("window") {
 			caches = append(caches, plan.Cache{Window: arg("window", 0), Blocks: arg("window-blocks", 0)})
 		}
-		*s = script{seqs: map[int]*Seq{}, Scheduler: New(Config{
+		*s = script{seqs: map[int]*Seq{}, right: map[*Seq]int{}, Scheduler: New(Config{
 			Caches: caches, States: arg("states", 0), MaxSeqs: arg("seqs", 4), MaxTokens: arg("tokens", 128), MaxOutputs: arg("outputs", 8),
 			MixedPrefill: arg("mixed-prefill", 0), ShortPrefill: arg("short-prefill", 0),
+			MaxGuesses: arg("guesses", 0), DraftLen: arg("guesses", 0),
 			Headroom: arg("headroom", 0), LongAfter: arg("long-after", 0), PrefixCache: !d.HasArg("no-prefix-cache"),
 		})}
 	case "add":
@@ -63,6 +67,10 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 			s.seqs[q.ID], request[i] = q, q
 		}
 		s.Add(request...)
+	case "offer":
+		q := s.seqs[arg("id", 0)]
+		s.Offer(q, arg("guesses", 0))
+		s.right[q] = arg("right", 0)
 	case "end":
 		s.End(s.seqs[arg("id", 0)])
 		out = s.status()
@@ -98,6 +106,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) (out string) {
 func (s *script) step() string {
 	var out strings.Builder
 	var sampled []*Seq
+	drafted := false
 	for _, c := range s.Plan() {
 		fmt.Fprintf(&out, "%d: [%d,%d) slot=%d", c.Seq.ID, c.Start, c.Start+c.Len, c.Slot)
 		for _, table := range c.Tables {
@@ -118,10 +127,16 @@ func (s *script) step() string {
 		note(c.Start == len(c.Seq.Tokens), "pending")
 		note(c.Scores.Len > 0, "scores=[%d,%d)", c.Scores.Start, c.Scores.Start+c.Scores.Len)
 		note(c.Sample, "sample")
+		note(c.Guesses > 0, "guesses=%d", c.Guesses)
+		note(len(c.GuessStates) > 0, "in=%v", c.GuessStates)
 		out.WriteByte('\n')
 		if c.Sample {
-			sampled = append(sampled, c.Seq)
+			sampled = append(sampled, slices.Repeat([]*Seq{c.Seq}, 1+min(c.Guesses, s.right[c.Seq]))...)
 		}
+		drafted = drafted || c.Guesses > 0
+	}
+	if drafted {
+		s.flying, sampled = append(s.flying, sampled...), nil
 	}
 	for _, q := range s.flying {
 		s.Record(q, q.Tokens[len(q.Tokens)-1]+1)

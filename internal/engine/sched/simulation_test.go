@@ -31,6 +31,9 @@ type simulation struct {
 	inSlots []string // The adapter that each slot holds.
 	loading []pendingLoad
 
+	guesser  *rand.Rand // If not nil, sequences are offered drafts.
+	accepted int
+
 	copied, tails int // How many sequences have started from a snapshot that they left in place, and from inside a block.
 }
 
@@ -67,6 +70,7 @@ func firstKey(q *Seq, long bool) uint64 {
 
 // step reports whether there was anything to do.
 func (s *simulation) step() (bool, error) {
+	s.offerAtRandom()
 	chunks := s.Plan()
 	if err := errors.Join(s.checkBudgets(chunks), s.checkStates(chunks)); err != nil {
 		return false, err
@@ -75,6 +79,7 @@ func (s *simulation) step() (bool, error) {
 		return false, err
 	}
 	var samples []sample
+	drafted := false
 	for _, c := range slices.Backward(chunks) { // Any order must do.
 		last, err := s.compute(c)
 		if err != nil {
@@ -84,6 +89,12 @@ func (s *simulation) step() (bool, error) {
 			s.latest[c.Slot] = int(last % 64)
 			samples = append(samples, sample{c.Seq, s.latest[c.Slot]})
 		}
+		if c.Guesses > 0 {
+			samples, drafted = append(samples, s.verify(c, last)...), true
+		}
+	}
+	if drafted {
+		s.flying, samples = append(s.flying, samples...), nil
 	}
 	for _, f := range s.flying {
 		if s.over[f.seq] {
@@ -128,7 +139,7 @@ func (s *simulation) end(q *Seq) {
 func (s *simulation) checkBudgets(chunks []Chunk) error {
 	tokens, outputs, slots := 0, 0, map[int]bool{}
 	for _, c := range chunks {
-		tokens, outputs, slots[c.Slot] = tokens+c.Len, outputs+c.Scores.Len, true
+		tokens, outputs, slots[c.Slot] = tokens+c.Len+c.Guesses, outputs+c.Scores.Len+c.Guesses, true
 		if c.Sample {
 			outputs++
 		}
@@ -152,6 +163,9 @@ func (s *simulation) checkStates(chunks []Chunk) error {
 		}
 		if c.State.SnapshotAfter > 0 {
 			writes[c.State.Snapshot]++
+		}
+		for _, state := range c.GuessStates {
+			writes[state]++
 		}
 		if c.State.SnapshotAfter > c.Len {
 			return fmt.Errorf("a chunk of %d tokens takes a snapshot after %d", c.Len, c.State.SnapshotAfter)
@@ -272,7 +286,7 @@ func TestRandomWorkloadsWhileResizing(t *testing.T) {
 	}
 }
 
-func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities int, resizing bool) *simulation {
+func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities int, resizing bool, changes ...func(*simulation)) *simulation {
 	config := Config{
 		MaxSeqs: 1 + r.IntN(6), MaxTokens: 1 + r.IntN(70),
 		MixedPrefill: r.IntN(2) * r.IntN(20), Headroom: r.IntN(2) * r.IntN(32), PrefixCache: r.IntN(4) > 0, LongAfter: r.IntN(2) * r.IntN(80),
@@ -295,6 +309,9 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities in
 	}
 	s := newSimulation(config)
 	s.stop = 0
+	for _, change := range changes {
+		change(s)
+	}
 
 	var seqs []*Seq
 	canceled := map[*Seq]bool{}

@@ -102,6 +102,7 @@ func engineCollector(stats func() engine.Stats) prometheus.CollectorFunc {
 		report(counter, "prefix_cache_hits_total", "Tokens found in the prefix cache.", float64(s.PrefixHits))
 		report(counter, "prompt_tokens_cached_total", "Prompt tokens that weren't computed again.", float64(s.PrefixHits))
 		out <- stepSizes(&s)
+		reportDrafts(out, &s.Drafting)
 	}
 }
 
