@@ -129,6 +129,7 @@ func TestCardsKeepNCCLsRulesInOtherModes(t *testing.T) {
 	}{
 		"without graphs":  {86, []string{"--enforce-eager"}},
 		"slices of cards": {90, []string{"--devices", "cuda:0/2,cuda:1/2", "-tp", "4"}},
+		"with drafts":     {90, []string{"--spec-method", "ngram", "--ngram-prompt-lookup-max", "1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, nvidiatest.Config{Cards: 2, Arch: c.arch})
