@@ -360,8 +360,10 @@ func TestEveryOptionIsPassedOn(t *testing.T) {
 	internal := reflect.TypeOf(Options{}.plainFields())
 	for field := range internal.Fields() {
 		switch field.Name {
-		case "HFOverrides", "OverrideGenerationConfig":
+		case "HFOverrides", "OverrideGenerationConfig", "Speculation":
 			continue // These are maps, which TestOptionsByName passes on.
+		case "LoRAModules", "LoRAFolder":
+			continue // A server names adapters, and a program calls WithLoRA.
 		case "Runner", "Convert", "PoolerConfig":
 			continue // A model's files say how it pools, so these are left to EngineArgs.
 		case "TrustRequestChatTemplate", "ReturnTokensAsTokenIDs", "DefaultChatTemplateKwargs", "Guest", "DisableAnyWhitespace", "DisableAdditionalProperties":
@@ -391,10 +393,10 @@ func TestOptionsByName(t *testing.T) {
 	var notes []string
 	got, err := Options{
 		Seed: 1, HFOverrides: map[string]any{"rope_theta": 7}, OverrideGenerationConfig: map[string]any{"top_k": 2},
-		EngineArgs: map[string]any{"seed": 2, "block_size": 64},
+		EngineArgs: map[string]any{"seed": 2, "block_size": 64}, SpeculativeConfig: map[string]any{"method": "ngram", "num_speculative_tokens": 3},
 	}.internal(reportTo(func(p Progress) { notes = append(notes, p.Text) }))
 	if err != nil || got.Seed != 2 || got.HFOverrides != `{"rope_theta":7}` || got.OverrideGenerationConfig != `{"top_k":2}` ||
-		!slices.Equal(notes, []string{"block_size has no effect in hotseat"}) {
+		got.Speculation.DraftLen() != 3 || !slices.Equal(notes, []string{"block_size has no effect in hotseat"}) {
 		t.Errorf("got %+v and %q, %v", got, notes, err)
 	}
 	_, err = Open(t.Context(), "m", Options{DType: "int3", EngineArgs: map[string]any{"headless": true, "sead": 1}})
