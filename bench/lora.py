@@ -114,7 +114,11 @@ def measure(args: argparse.Namespace, vocab: int, adapters: list[LoRARequest]) -
     options |= {"enable_lora": True, "max_loras": args.adapters, "max_lora_rank": args.rank}
     with LLM(args.model, **options) as llm:
         load = Load(llm, args, vocab)
-        for name, used in [("base", [None]), (f"{args.adapters} adapters", adapters[RUNS:])]:
+        mixes: dict[str, Sequence[LoRARequest | None]] = {
+            "base": [None],
+            f"{args.adapters} adapters": adapters[RUNS:],
+        }
+        for name, used in mixes.items():
             rate = load.rate(used)
             print(
                 f"{args.streams} streams, {name}: {rate:.0f} tokens/s, {rate / base:.1%}",

@@ -19,8 +19,8 @@ func (k *draftKernels) modules(variant) []module {
 	return []module{{"drafts.cu", 0, named{"openDrafts": &k.open, "acceptDrafts": &k.accept}}}
 }
 
-// stepGuess is drafts.cu's Guess.
-type stepGuess struct{ output, owner, place, token int32 }
+// stepGuess is drafts.cu's Guess. The card fills in its last field.
+type stepGuess struct{ output, owner, place, _ int32 }
 
 // drafting is a step's drafts as the kernels take them. It reuses its memory from step to step.
 type drafting struct {
