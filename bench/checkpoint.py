@@ -28,7 +28,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 FUSED = re.compile(r"\b(([qkv]|gate|up)_proj|in_proj_(qkv|z))")  # What engines join in one matrix.
-UNQUANTIZED = re.compile(r"visual|vision|in_proj_[ab]\b|conv1d|shared_expert_gate")
+UNQUANTIZED = re.compile(r"visual|vision|in_proj_[ab]\b|conv1d|shared_expert_gate|mtp\.fc")
 LAYER = re.compile(r".*\.layers\.\d+\.")
 EXPERTS_AT_ONCE = 8  # Packing takes several copies of so many in float32.
 STAGING_BYTES = 64 << 20
@@ -107,6 +107,18 @@ def one_by_one(name: str, stack: torch.Tensor, form: Format | None) -> Tensors:
     return tensors
 
 
+def mtp_head(model: transformers.PreTrainedModel) -> torch.nn.Module:
+    """Give the modules of Qwen3.5's head for multi-token prediction, which transformers lacks."""
+    decoder, hidden = model.get_decoder(), model.config.get_text_config().hidden_size
+    attending = next(layer for layer in decoder.layers if hasattr(layer, "self_attn"))
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    return torch.nn.ModuleDict(
+        {name: copy.deepcopy(decoder.norm) for name in norms}
+        | {"fc": torch.nn.Linear(2 * hidden, hidden, bias=False)}
+        | {"layers": torch.nn.ModuleList([copy.deepcopy(attending)])}
+    )
+
+
 class Checkpoint:
     """A model of some shape. transformers lists its tensors, and never holds their values."""
 
@@ -125,6 +137,8 @@ class Checkpoint:
             auto = transformers.AutoModelForImageTextToText
         with torch.device("meta"):
             model = auto.from_config(config)
+            if text.get("mtp_num_hidden_layers"):
+                model.mtp = mtp_head(model)
         if not shape.like_hub:
             self.keys = config.to_diff_dict()
         self.keys["architectures"] = [type(model).__name__]

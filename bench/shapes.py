@@ -58,6 +58,7 @@ def qwen35(kind: str, layers: int, hidden: int, **sizes: int) -> Config:
         "linear_conv_kernel_dim": 4,
         "mamba_ssm_dtype": "float32",
         "mlp_only_layers": [],
+        "mtp_num_hidden_layers": 1,
     }
     vision = {
         "model_type": kind,

@@ -27,6 +27,9 @@ type work struct {
 // weights gives the work of a step of so many tokens.
 func (m Limit) weights(tokens int) (w work) {
 	for _, t := range m.Model.Tensors() {
+		if m.Model.InMTP(t.Param) {
+			continue // The limit is that of plain decoding.
+		}
 		var rowBytes float64
 		for _, plane := range t.Format.Planes() {
 			rowBytes += float64(t.Format.Cols(plane, t.Cols.Len())*t.Format.Encoding(plane).Bits(dtype.BFloat16)) / 8
@@ -68,7 +71,7 @@ func (m Limit) copies(t arch.Tensor, tokens int) (each, together float64) {
 // cacheBytes is what a decoded token reads from the KV cache, on average over a request, and what it moves of its state.
 func (m Limit) cacheBytes(l Load) (bytes float64) {
 	valueBytes := layout.Cache{FP8: m.FP8Cache}.ValueBytes(layout.NarrowBytes)
-	for _, layer := range m.Model.Layers {
+	for _, layer := range m.Model.Layers[:m.Model.Depth()] {
 		if a := layer.Mixer.Attention; a != nil {
 			context := l.In + l.Out/2
 			if a.Window > 0 {

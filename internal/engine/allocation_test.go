@@ -37,6 +37,12 @@ func TestPlannedBytesAreAllocated(t *testing.T) {
 			checkAllocation(t, open(t, hf.Source{Model: reference.Write(t), Quantization: reference.Quantization}), 1+i%3, reference.Prompt[:16])
 		})
 	}
+	for i, reference := range hftest.MTPReferences(t) {
+		t.Run(reference.Name+"-mtp", func(t *testing.T) {
+			parallelOnCPU(t)
+			checkAllocation(t, open(t, hf.Source{Model: reference.Dir, MTP: true}), 1+i%3, reference.Prompt)
+		})
+	}
 	for i, reference := range hftest.PooledReferences(t) {
 		t.Run(reference.Name, func(t *testing.T) {
 			parallelOnCPU(t)
@@ -47,9 +53,13 @@ func TestPlannedBytesAreAllocated(t *testing.T) {
 
 func checkAllocation(t *testing.T, manifest *hf.Manifest, ranks int, prompt []int) {
 	on := chosenDevice(t)
+	var speculation options.Speculation
+	if manifest.Config.MTP != nil {
+		speculation = byHead
+	}
 	config := configure(t, manifest, on, options.Options{
 		TensorParallelSize: ranks, DType: dtypesOn(on)[ranks%2], MaxNumSeqs: 5, MaxNumBatchedTokens: 37,
-		KVCacheDType: []string{"auto", "fp8"}[ranks/3],
+		KVCacheDType: []string{"auto", "fp8"}[ranks/3], Speculation: speculation,
 	})
 	var group device.Group
 	e, err := start(t.Context(), config, func(c device.Config) (_ device.Group, err error) {

@@ -123,6 +123,7 @@ func newScheduler(config Config) *sched.Scheduler {
 		MixedPrefill: p.MixedPrefill, ShortPrefill: p.ShortPrefill,
 		Adapters: p.Slots.Count, Headroom: headroom, Whole: model.TwoWay(), LongAfter: model.LongAfter(),
 		MaxGuesses: p.MaxGuesses, DraftLen: config.Options.Speculation.DraftLen(),
+		Lookahead:   model.MTP != nil,
 		PrefixCache: !config.Options.DisablePrefixCaching && reusesPrefixes,
 	})
 	if len(p.Sizes) > 0 {

@@ -163,7 +163,7 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	s.owners, s.tables, s.guesses, s.waits = s.owners[:0], s.tables[:0], 0, false
 	b := &s.batch
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
-	b.TokenTypes = b.TokenTypes[:0]
+	b.TokenTypes, b.DraftVocab = b.TokenTypes[:0], 0
 	for i := range chunks {
 		c := &chunks[i]
 		state, known, end := l.states[c.Seq.ID], c.Seq.Tokens, c.Start+c.Len
@@ -174,6 +174,9 @@ func (l *loop) fill(s *step, chunks []sched.Chunk) {
 			Slot: c.Slot, Start: c.Start, Len: c.Len, LongRotary: c.Long, Tables: s.tables[len(s.tables)-len(c.Tables):], State: c.State,
 			Adapter: state.adapterOnDevice(),
 		})
+		if end < len(known) {
+			b.Seqs[len(b.Seqs)-1].Next = known[end]
+		}
 		if state.tokenTypes != nil {
 			b.TokenTypes = append(padTypes(b.TokenTypes, len(b.Tokens)), state.tokenTypes[c.Start:end]...)
 		}

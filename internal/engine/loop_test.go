@@ -99,6 +99,7 @@ func (nowhere) Adapt(device.Matrix, layout.LoRA) (device.Adapted, error) {
 func (nowhere) Cache(layout.Cache) (device.Cache, error)       { return 0, nil }
 func (nowhere) Rotary(layout.Rotary) (device.Rotary, error)    { return 0, nil }
 func (nowhere) States(layout.State) (device.States, error)     { return nil, nil }
+func (nowhere) Predict(device.Predictor)                       {}
 func (nowhere) Allocated(device.Category) int64                { return 0 }
 func (nowhere) Stage() ([]byte, error)                         { return make([]byte, device.StageBytes), nil }
 func (nowhere) Put(device.Matrix, int, int, device.Tile) error { return nil }

@@ -44,6 +44,8 @@ type speculator struct {
 	maxSeqs    int // A larger batch drafts nothing.
 	evenRows   int // See plan.Kind.EvenRows.
 
+	synthetic options.Synthetic
+
 	decoding []*requestState // Those that the latest step sampled for.
 }
 
@@ -52,15 +54,18 @@ const waitCost = 0.2
 
 func newSpeculator(config Config) speculator {
 	p, s := &config.Plan, config.Options.Speculation
-	if p.MaxGuesses == 0 {
+	// A plan that was made far from the weights may count on a head that they lack.
+	if p.MaxGuesses == 0 || s.Method == options.MTP && config.Manifest.Config.MTP == nil {
 		return speculator{}
 	}
-	if config.newDrafter == nil {
+	if s.Method == options.MTP {
+		config.newDrafter = func() drafter { return newMTP(config.Manifest.Config.Vocab) }
+	} else if config.newDrafter == nil {
 		config.newDrafter = func() drafter { return newNGram(s.Lookup()) }
 	}
 	return speculator{
-		newDrafter: config.newDrafter,
-		draftLen:   s.DraftLen(), firstSlot: p.MaxSeqs, maxSeqs: p.MaxGuesses, evenRows: p.Ranks[0].Device.Kind.EvenRows(),
+		newDrafter: config.newDrafter, synthetic: s.Synthetic,
+		draftLen: s.DraftLen(), firstSlot: p.MaxSeqs, maxSeqs: p.MaxGuesses, evenRows: p.Ranks[0].Device.Kind.EvenRows(),
 	}
 }
 
@@ -106,6 +111,10 @@ func (s *speculator) draft(state *requestState, unknown int, price float64) (gai
 		state.drafter, state.draft = s.newDrafter(), make([]int, 0, s.draftLen)
 	}
 	guesses, chance := state.drafter.propose(state.seq.Tokens, unknown, state.draft[:s.draftLen]), 1.0
+	if s.synthetic.On { // A benchmark pays for the whole draft, even for guesses that it will never accept.
+		state.draft = guesses
+		return float64(len(guesses))
+	}
 	for ahead := range unknown + len(guesses) {
 		if chance *= state.drafter.odds(ahead); chance <= price {
 			break
@@ -126,7 +135,27 @@ func (s *speculator) addDraft(step *step, c *sched.Chunk, state *requestState) {
 		b.Outputs, step.owners = append(b.Outputs, state.sampleAt(c.Start+2+i, len(b.Tokens), c.Slot)), append(step.owners, state)
 		b.Tokens = append(b.Tokens, guess)
 	}
+	if s.synthetic.On {
+		seq.Draft.Forced = s.forced(state, c)
+	}
+	if head, ok := state.drafter.(*mtp); ok {
+		head.length, head.guesses = c.Start+2, c.Guesses
+		text := state.seq.Tokens
+		if s.synthetic.On { // Its nonsense says nothing of the tokens that a text uses.
+			text = nil
+		}
+		b.DraftVocab = max(b.DraftVocab, draftVocab(text, head.vocab))
+	}
 	step.guesses, step.waits = step.guesses+c.Guesses, true
+}
+
+// forced draws how many tokens a chunk with a draft is to give under synthetic acceptance.
+func (s *speculator) forced(state *requestState, c *sched.Chunk) int {
+	accepted, draw := 0, float64(mix(^state.seed, c.Start)>>11)/(1<<53)
+	for accepted < c.Guesses && draw < s.synthetic.Rate(accepted) {
+		accepted++
+	}
+	return 1 + accepted
 }
 
 // count adds a step's drafts to the totals.

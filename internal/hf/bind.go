@@ -75,6 +75,7 @@ func (b *binder) bind(ctx context.Context) error {
 	if err := b.settleHead(ctx); err != nil {
 		return err
 	}
+	b.settleMTP()
 	places := b.places()
 	if err := b.settleFormats(places); err != nil {
 		return err

@@ -41,6 +41,14 @@ func (b *binder) settleHead(ctx context.Context) error {
 	return nil
 }
 
+// settleMTP drops the MTP head of a checkpoint that was saved without it, as transformers saves a fine-tune. Its config still names one.
+func (b *binder) settleMTP() {
+	config := &b.manifest.Config
+	if config.MTP != nil && (config.Headless || b.stored(arch.Param{Role: arch.MTPHiddenNorm, Layer: config.Depth()}) == nil) {
+		config.RemoveMTP()
+	}
+}
+
 var errDifferent = errors.New("the tensors differ")
 
 // compare gives errDifferent unless every byte is the same, since a fine-tune may have changed only

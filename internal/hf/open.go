@@ -43,13 +43,14 @@ type Source struct {
 	GenerationConfig    string // auto (or empty), vllm to decline the model's sampling defaults, or a folder with others.
 	GenerationOverrides string // A JSON object of defaults to put over those, or empty.
 	SkipTokenizer       bool   // The manifest gets no TokenizerDir.
+	MTP                 bool   // The model gets the head that drafts its next tokens, if its checkpoint has one.
 }
 
 const configFile = "config.json"
 
 // Describe gives enough of a manifest to plan with, or to refuse: Dir,
 // Revision and Config. It downloads no weights. Open may correct Config's
-// TiedHead, Headless and formats, and its DType where config.json states none.
+// TiedHead, Headless, MTP and formats, and its DType where config.json states none.
 //
 // Its error is a fault.BadModel, unless an option contradicts the model, the Hub or the machine failed, or ctx ended.
 func Describe(ctx context.Context, source Source, report progress.Func) (*Manifest, error) {
@@ -109,7 +110,7 @@ func (o *opener) describe(ctx context.Context) error {
 		o.report.Report(o.aboutPooling)
 	}
 	config := &o.manifest.Config
-	if (config.DType == 0 || o.quantization.Method != "" && !o.onLoad) && o.source.LoadFormat != "dummy" {
+	if (config.DType == 0 || config.MTP != nil || o.quantization.Method != "" && !o.onLoad) && o.source.LoadFormat != "dummy" {
 		// Only weights that are already here can say more.
 		quiet := *o
 		quiet.report, quiet.model, quiet.planning = nil, o.model.present(), true
@@ -198,6 +199,9 @@ func (o *opener) readConfig(ctx context.Context, enough func([]string) bool) (er
 	o.prefix, o.nested = o.manifest.Config.Prefix(), values["text_config"] != nil
 	if err := o.readPooling(ctx, values); err != nil {
 		return err
+	}
+	if o.source.MTP {
+		o.manifest.Config.AddMTP(values)
 	}
 	values = arch.TextConfig(values)
 	o.readSkipped(values)

@@ -64,8 +64,11 @@ func QuantizedOnLoad(config arch.Config) (*arch.Config, error) {
 	return &o.manifest.Config, o.quantizeOnLoad()
 }
 
-// likely guesses from the config alone whether a scheme was applied. Tools leave routers and classifiers alone, but few say so.
-func likely(place *arch.Place, _ quant.Scheme) bool { return !isRouter(place) && !place.Pooled() }
+// likely guesses from the config alone whether a scheme was applied. Tools leave
+// routers, classifiers and the MTP head's input alone, but few say so.
+func likely(place *arch.Place, _ quant.Scheme) bool {
+	return !isRouter(place) && !place.Pooled() && place.Role != arch.MTPIn
+}
 
 func isRouter(place *arch.Place) bool {
 	return place.Role == arch.Router || place.Role == arch.SharedRouter
@@ -102,8 +105,8 @@ func (o *opener) chooseFormats(places []arch.Place, applies func(*arch.Place, qu
 func (o *opener) moduleOf(place *arch.Place) quant.Module {
 	m := quant.Module{
 		Class: quant.Linear, InLayer: place.InLayer(), Head: place.Role == arch.Head, Expert: place.Stack.Units > 0,
-		Sensitive: isRouter(place) || place.Role == arch.WriteRate || place.Role == arch.DecayRate, Transposed: place.Transposed,
-		Rows: place.Period * place.Turns, Cols: place.Cols.Len(),
+		Sensitive:  isRouter(place) || place.Role == arch.WriteRate || place.Role == arch.DecayRate || place.Role == arch.MTPIn,
+		Transposed: place.Transposed, Rows: place.Period * place.Turns, Cols: place.Cols.Len(),
 	}
 	for _, way := range append([]arch.Place{*place}, place.Others...) {
 		m.Names = append(m.Names, o.spellings(strings.TrimSuffix(way.NameOf(0), ".weight"))...)

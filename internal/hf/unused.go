@@ -12,7 +12,7 @@ import (
 	"github.com/hotseat/hotseat/internal/progress"
 )
 
-// These are the parts of a checkpoint that are never read.
+// These are the parts of a checkpoint that are skipped. Only the last can be asked for.
 const (
 	visionTower = "vision tower"
 	audioTower  = "audio tower"
@@ -36,7 +36,7 @@ func (o *opener) readSkipped(config map[string]json.RawMessage) {
 	var apart int
 	_ = json.Unmarshal(config["mtp_num_hidden_layers"], &apart)
 	_ = json.Unmarshal(config["num_nextn_predict_layers"], &o.extraLayers)
-	if apart > 0 || o.extraLayers > 0 {
+	if (apart > 0 || o.extraLayers > 0) && o.manifest.Config.MTP == nil {
 		o.skipped = append(o.skipped, mtpLayers)
 	}
 }
@@ -51,9 +51,12 @@ func (o *opener) sayTextOnly(skipped []string) {
 func (b *binder) skips(key string) bool {
 	module, rest, _ := strings.Cut(key, ".")
 	part := skippedModules[module]
+	if part == mtpLayers && b.manifest.Config.MTP != nil {
+		return false
+	}
 	if b.extraLayers > 0 && module == "layers" {
 		number, _, _ := strings.Cut(rest, ".")
-		depth := len(b.manifest.Config.Layers)
+		depth := b.manifest.Config.Depth()
 		if layer, _ := strconv.Atoi(number); layer >= depth && layer-depth < b.extraLayers {
 			part = mtpLayers
 		}

@@ -55,6 +55,7 @@ const (
 	logits
 	mean
 	pooled
+	following
 	projected
 	inner
 )
@@ -103,6 +104,18 @@ func (m *Model) Mean() Buffer {
 // Pooled is the output of one of the pooling's layers, [outputs, Width].
 func (m *Model) Pooled(layer int) Buffer {
 	return Buffer{role: pooled, index: layer, Extent: PerOutput, Precision: Wide, cols: [4]arch.Axis{arch.WholeAxis(m.Pooling.Layers[layer].Width)}}
+}
+
+// MTPEmbedded is the embedding of the token after each, [tokens, Hidden]. Only a model with an MTP head has it.
+func (m *Model) MTPEmbedded() Buffer {
+	b := m.Residual(PerToken)
+	b.role = following
+	return b
+}
+
+// MTPInput is the input of that head's first linear layer, [tokens, 2·Hidden].
+func (m *Model) MTPInput() Buffer {
+	return Buffer{role: inner, Extent: PerToken, Precision: Narrow, cols: [4]arch.Axis{m.MTPAxis()}}
 }
 
 // Selected is the buffer for b's rows that have an output.

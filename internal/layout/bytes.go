@@ -34,9 +34,10 @@ type Widths struct {
 	Logits   int // The rank's share of Vocab.
 	Ranks    int // How many share it.
 
-	Headless bool `json:",omitempty"` // Nothing is sampled.
-	Pooled   int  `json:",omitempty"` // The vector that is emitted.
-	Averaged int  `json:",omitempty"` // A row that is averaged.
+	Headless  bool `json:",omitempty"` // Nothing is sampled.
+	Pooled    int  `json:",omitempty"` // The vector that is emitted.
+	Averaged  int  `json:",omitempty"` // A row that is averaged.
+	Predicted int  `json:",omitempty"` // An MTP head's output.
 
 	Quantized int // The input of a quantized matrix.
 	FP8Inputs int // The input of one whose format has FP8Inputs.
@@ -87,13 +88,14 @@ const (
 	Sums                      // For each slot, the sum of its sequence's rows so far.
 	Shrunk                    // A product's input times its adapters' A.
 	AdapterRuns               // A step's rows, grouped by adapter.
+	Predictions               // For each slot, an MTP head's latest output.
 	Regions
 )
 
 func (r Region) String() string {
 	return [...]string{
 		"input", "product", "terms", "all logits", "choices", "histories", "last tokens", "masks", "partials", "library", "warm-up", "arrivals", "FP8 input", "FP8 scales",
-		"routes", "expert rows", "expert inner values", "recurrence", "sums", "shrunk inputs", "adapters' runs",
+		"routes", "expert rows", "expert inner values", "recurrence", "sums", "shrunk inputs", "adapters' runs", "predictions",
 	}[r]
 }
 
@@ -124,6 +126,9 @@ func (m *Model) Footprint(rules Rules, s Shard) Footprint {
 	f.Widths.Logits, f.Widths.Ranks = s.Values(m.VocabAxis()).Len, s.Ranks
 	if f.Widths.Headless, f.Widths.Pooled = m.Headless, m.PooledWidth(); m.Averages() {
 		f.Widths.Averaged = m.Hidden
+	}
+	if m.MTP != nil {
+		f.Widths.Predicted = m.Hidden
 	}
 	for i := 0; m.Pooling != nil && i < len(m.Pooling.Layers)-1; i++ {
 		f.Widths.Residual = max(f.Widths.Residual, m.Pooling.Layers[i].Width)

@@ -104,15 +104,16 @@ func (c CPU) Scratch(w Widths, b Batch) Scratch {
 		shrunk = rows * (c.StagedStride(l.Inputs, 4) + c.StagedStride(l.Parts*l.Rank, 4))
 	}
 	return Scratch{
-		Shrunk:     shrunk,
-		Input:      max(rows*c.StagedStride(max(w.Residual, w.Inner, e.Shared), 4), partials),
-		Product:    c.BufferBytes(rows, e.Shared, Wide),
-		Routes:     roundUp(4*(3*rows*e.Chosen+2*e.Count), CacheLine),
-		ExpertRows: rows * e.Chosen * (c.StagedStride(w.Residual, 4) + c.StagedStride(e.Inner, 4)),
-		Terms:      c.BufferBytes(rows, w.Residual, Wide),
-		Histories:  roundUp(2*b.Seqs*w.Sampled(), CacheLine),
-		Sums:       c.BufferBytes(b.Seqs, w.Averaged, Wide),
-		Masks:      roundUp(masksBytes(w, b), CacheLine),
+		Shrunk:      shrunk,
+		Input:       max(rows*c.StagedStride(max(w.Residual, w.Inner, e.Shared), 4), partials),
+		Product:     c.BufferBytes(rows, e.Shared, Wide),
+		Routes:      roundUp(4*(3*rows*e.Chosen+2*e.Count), CacheLine),
+		ExpertRows:  rows * e.Chosen * (c.StagedStride(w.Residual, 4) + c.StagedStride(e.Inner, 4)),
+		Terms:       c.BufferBytes(rows, w.Residual, Wide),
+		Histories:   roundUp(2*b.Seqs*w.Sampled(), CacheLine),
+		Predictions: c.BufferBytes(b.Seqs, w.Predicted, Wide),
+		Sums:        c.BufferBytes(b.Seqs, w.Averaged, Wide),
+		Masks:       roundUp(masksBytes(w, b), CacheLine),
 	}
 }
 

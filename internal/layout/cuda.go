@@ -135,6 +135,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 		Library:    CuBLASBytes,
 		WarmUp:     2 * c.BufferBytes(WarmUpSide, WarmUpSide, Narrow),
 	}
+	s[Predictions] = c.BufferBytes(b.Seqs, w.Predicted, Wide)
 	s[AdapterRuns], s[Shrunk] = c.loraScratch(w.LoRA, b)
 	e, pairs := w.Experts, rows*w.Experts.Chosen
 	if pairs > 0 {

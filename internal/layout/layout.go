@@ -37,6 +37,7 @@ type Block struct {
 
 	// Extent is what the rows of its input are. After the last mixer every
 	// cache is written, so only the rows with an output matter, unless the model averages them all.
+	// In a model with an MTP head, the last mixer is the head's.
 	Extent Extent
 	// Inner is the input of its output projection. A mixture of experts has none.
 	Inner Buffer
@@ -70,7 +71,7 @@ func New(config *arch.Config) *Model {
 		layer, extent := &config.Layers[i], PerToken
 		for _, block := range layer.Blocks() {
 			b := m.block(Block{Block: block, Layer: i, Extent: extent})
-			if m.Blocks[i] = append(m.Blocks[i], b); block == &layer.Mixer && i == len(config.Layers)-1 && !config.Averages() {
+			if m.Blocks[i] = append(m.Blocks[i], b); block == &layer.Mixer && i == len(config.Layers)-1 && (config.MTP != nil || !config.Averages()) {
 				include(&m.Buffers, b.Inner.Selected())
 				extent = PerOutput
 			}
@@ -89,6 +90,9 @@ func (m *Model) addTail() {
 	}
 	if m.Averages() {
 		m.Buffers = append(m.Buffers, m.Mean())
+	}
+	if m.MTP != nil {
+		m.Buffers = append(m.Buffers, m.MTPEmbedded(), m.MTPInput())
 	}
 	if m.Pooling != nil {
 		for i := range m.Pooling.Layers {

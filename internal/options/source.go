@@ -20,6 +20,7 @@ func (o Options) Source(model string, env environ.Env) hf.Source {
 		GenerationConfig:    o.GenerationConfig,
 		GenerationOverrides: o.OverrideGenerationConfig,
 		SkipTokenizer:       o.SkipTokenizerInit,
+		MTP:                 o.Speculation.Method == MTP,
 		Runner:              o.Runner,
 		Convert:             o.Convert,
 		PoolerConfig:        o.PoolerConfig,

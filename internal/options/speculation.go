@@ -14,20 +14,28 @@ const (
 	maxLookup = 64 // Tokens that NGram matches.
 )
 
-// NGram is the method that drafts by looking a sequence's latest tokens up among its earlier ones.
-const NGram = "ngram"
+// The methods of drafting.
+const (
+	NGram = "ngram" // It looks a sequence's latest tokens up among its earlier ones.
+	MTP   = "mtp"   // It asks the head that the model's checkpoint has for that.
+)
 
 // Speculation is vLLM's speculative_config. Without a Method, the rest has no effect.
 type Speculation struct {
 	Method               string
 	Tokens               int // The most in a draft.
 	LookupMin, LookupMax int // How many of the latest tokens NGram must match, and how many it tries to.
+
+	Synthetic Synthetic `json:",omitzero"`
 }
 
 // DraftLen gives the most tokens in a draft, or 0 without speculation.
 func (s Speculation) DraftLen() int {
-	if s.Method == "" {
+	switch s.Method {
+	case "":
 		return 0
+	case MTP:
+		return cmp.Or(s.Tokens, 3)
 	}
 	return cmp.Or(s.Tokens, 5)
 }
@@ -55,7 +63,10 @@ func (s Speculation) check() error {
 	if err == nil && least > most {
 		return fault.OptionErrorf(speculativeConfig, "%s: prompt_lookup_min is %d, above prompt_lookup_max of %d", speculativeConfig, least, most)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.Synthetic.check(s.DraftLen())
 }
 
 const speculativeConfig = "speculative_config"
@@ -93,6 +104,8 @@ func methodOf(name any) string {
 	switch fmt.Sprint(name) {
 	case NGram, "[ngram]", "ngram_gpu":
 		return NGram
+	case MTP, "qwen3_5_mtp", "qwen3_next_mtp":
+		return MTP
 	}
 	return ""
 }
@@ -112,7 +125,7 @@ func (s *Speculation) set(name string, value any) (err error) {
 	case "prompt_lookup_max":
 		s.LookupMax, err = readCount(value)
 	default:
-		err = noEffect("")
+		err = s.Synthetic.set(name, value)
 	}
 	return err
 }

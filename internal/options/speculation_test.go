@@ -23,6 +23,17 @@ func TestSpeculativeConfig(t *testing.T) {
 		{`{"method": "ngram", "num_speculative_tokens": "many"}`, 5, 5, 5, "speculative_config: num_speculative_tokens: "},
 		{`{"method": "ngram", "prompt_lookup_max": 65}`, 5, 65, 65, "prompt_lookup_max is 65: use 1 to 64"},
 		{`{"method": "ngram", "prompt_lookup_min": 3, "prompt_lookup_max": 2}`, 5, 3, 2, "prompt_lookup_min is 3, above prompt_lookup_max of 2"},
+		{`{"method": "mtp"}`, 3, 5, 5, ""},
+		{`{"method": "qwen3_next_mtp", "num_speculative_tokens": 2}`, 2, 5, 5, ""},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_length": 4}`, 3, 5, 5, ""},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_rates": [1, 0.5, 0]}`, 3, 5, 5, ""},
+		{`{"method": "mtp", "rejection_sample_method": "block"}`, 3, 5, 5, "rejection_sample_method has no effect"},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic"}`, 3, 5, 5, "goes with one of"},
+		{`{"method": "mtp", "synthetic_acceptance_length": 2}`, 3, 5, 5, "goes with one of"},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_length": 4.5}`, 3, 5, 5, "is 4.5: use 1 to 4"},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_rates": [0.5, 0.6, 0]}`, 3, 5, 5, "none above the one before"},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_rates": [0.5]}`, 3, 5, 5, "must be 3 shares"},
+		{`{"method": "mtp", "rejection_sample_method": "synthetic", "synthetic_acceptance_rates": "half"}`, 3, 5, 5, "expected a list of numbers"},
 		{`ngram`, 0, 5, 5, "is not a JSON object"},
 	} {
 		var o Options

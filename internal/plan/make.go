@@ -310,6 +310,7 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 	if p.recurrent() {
 		notes = append(notes, p.statesNote(plan))
 	}
+	notes = append(notes, p.speculationNotes()...)
 	switch _, err := dtype.Parse(p.opts.DType); {
 	case err != nil && p.model.DType == dtype.Float32 && p.dtype != dtype.Float32:
 		notes = append(notes, fmt.Sprintf("the weights are float32, and run as %s on a GPU", p.dtype))

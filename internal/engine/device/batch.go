@@ -16,6 +16,9 @@ type Batch struct {
 	Seqs       []Seq
 	Outputs    []Output
 	Histories  []History // Applied before any of the Outputs is sampled.
+
+	// If DraftVocab isn't 0, the ranks' Predictor makes every guess of the step, from among so many of the vocabulary's first tokens.
+	DraftVocab int
 }
 
 // TokenType gives the type of one of Tokens.
@@ -49,6 +52,7 @@ type Seq struct {
 
 	Adapter Adapter // It applies to the sequence's outputs too.
 	Draft   Draft
+	Next    int // For a Predictor: the token after the last, unless the step samples that.
 }
 
 // Output asks for a token to be sampled, or a known one scored, after one of the batch's tokens.

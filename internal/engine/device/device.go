@@ -126,6 +126,9 @@ type Rank interface {
 	// Rotary allocates a rotation. The device computes its angles at the start of each step.
 	Rotary(layout.Rotary) (Rotary, error)
 
+	// Predict gives the rank its part of a head that drafts. All ranks have one or none does.
+	Predict(Predictor)
+
 	// Allocated is how many bytes the rank has taken so far, the device's own scratch space included.
 	Allocated(Category) int64
 }

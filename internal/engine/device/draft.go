@@ -19,7 +19,13 @@ type Draft struct {
 	// A recurrent state can't be wound back, so each token leaves its own: the sure
 	// one in the Seq's State.To, and guess i in States[i]. The Seq takes no snapshot.
 	States []int
+
+	// Forced, if not 0, is how many of the Results stand, whatever the guesses are. It is for benchmarks.
+	Forced int
 }
+
+// Accepts reports whether guess i is accepted once all earlier ones are, given whether it is right.
+func (d *Draft) Accepts(i int, right bool) bool { return right && d.Forced == 0 || i+1 < d.Forced }
 
 // SlotAt gives the slot whose last token stands for one of the Seq's tokens, if that is Pending.
 func (s *Seq) SlotAt(token int) int {

@@ -71,6 +71,10 @@ type Ops interface {
 	// Select copies the rows of x that Batch.Outputs name to out, of the same precision.
 	Select(out, x Buffer)
 
+	// Join sets out, which is Narrow, to some of the columns of left and right side by side. Those
+	// are Wide and of one width, and all three have a row for each token. Only a Predictor may use it.
+	Join(out, left, right Buffer, cols layout.Span)
+
 	// Rescale multiplies x, which is Wide, by scale. If softCap isn't 0, each value v then becomes softCap·tanh(v/softCap).
 	Rescale(x Buffer, scale, softCap float32)
 

@@ -49,8 +49,12 @@ func New(m *layout.Model, shard layout.Shard, rank device.Rank) (*Decoder, []Par
 		return nil, nil, err
 	}
 	b.embed()
-	for i := range m.Layers {
+	for i := range m.Depth() {
 		b.layer(i)
+	}
+	if m.MTP != nil {
+		b.handOver()
+		rank.Predict(b.predictor())
 	}
 	finalNorm := b.norm(m.FinalNorm, arch.FinalNorm, 0)
 	if m.Pooling != nil {

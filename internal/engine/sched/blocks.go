@@ -21,9 +21,9 @@ func root(salt, adapter string, longRotary bool) digest {
 	return sha256.Sum256([]byte(kind + strconv.Quote(adapter) + salt))
 }
 
-// extend gives the digest of the block of tokens that follows d. The block need not be full.
+// extend gives the digest of the block of tokens that follows d. The block need not be full, and may have the next one's first token too.
 func (d digest) extend(tokens []int) digest {
-	var text [1 + sha256.Size + 4*layout.BlockSize]byte // The leading zero sets it apart from any root's.
+	var text [1 + sha256.Size + 4*(layout.BlockSize+1)]byte // The leading zero sets it apart from any root's.
 	copy(text[1:], d[:])
 	for i, token := range tokens {
 		binary.LittleEndian.PutUint32(text[1+sha256.Size+4*i:], uint32(token))

@@ -91,7 +91,7 @@ func (s *Scheduler) publish(q *Seq) {
 }
 
 func (s *Scheduler) canPublish(q *Seq) bool {
-	return s.shares(q) && q.published < min(q.computed, len(q.Tokens))/layout.BlockSize
+	return s.shares(q) && q.published < min(q.computed, len(q.Tokens)-q.lookahead)/layout.BlockSize
 }
 
 // shares reports whether a running sequence's blocks and states may join the prefix cache.

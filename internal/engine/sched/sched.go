@@ -46,6 +46,10 @@ type Config struct {
 	// Whole says that no sequence may be cut into chunks, as under two-way attention. Each must then fit in MaxTokens.
 	Whole bool
 
+	// Lookahead says that what is cached for a position depends on the token after it too, as it does in an MTP head.
+	// A block is then named by that token as well, so it is shared only once that is known.
+	Lookahead bool
+
 	PrefixCache bool
 	LongAfter   int // A longer sequence is rotated differently at all positions. 0 if none is.
 }
@@ -130,6 +134,9 @@ func (s *Scheduler) Add(request ...*Seq) {
 	for _, q := range request {
 		q.prompt = len(q.Tokens)
 		q.long = s.isLong(q)
+		if s.config.Lookahead {
+			q.lookahead = 1
+		}
 		s.adapters.add(q)
 	}
 	s.waiting.add(request, max(s.config.MaxSeqs/4, 1))

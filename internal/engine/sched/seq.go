@@ -54,8 +54,9 @@ type Seq struct {
 	drafted     bool  // Its latest chunk has some.
 	guessStates []int // The states of those that aren't accepted yet.
 
-	long    bool     // It is past Config.LongAfter.
-	digests []digest // Of its first blocks, under that rotation.
+	long      bool     // It is past Config.LongAfter.
+	lookahead int      // How many tokens after a block are part of its name.
+	digests   []digest // Of its first blocks, under that rotation.
 }
 
 type state uint8
@@ -103,12 +104,18 @@ func (q *Seq) reusable() int {
 func (q *Seq) digest(i int) digest {
 	for n := len(q.digests); n <= i; n++ {
 		before := q.digestAt(n * layout.BlockSize)
-		q.digests = append(q.digests, before.extend(q.Tokens[n*layout.BlockSize:][:layout.BlockSize]))
+		q.digests = append(q.digests, before.extend(q.Tokens[n*layout.BlockSize:][:layout.BlockSize+q.lookahead]))
 	}
 	return q.digests[i]
 }
 
-// digestAt names the tokens before a position, which must all be known.
+// canName reports whether all the tokens that digestAt needs are known.
+func (q *Seq) canName(position int) bool {
+	return max(position, position/layout.BlockSize*layout.BlockSize+q.lookahead) <= len(q.Tokens)
+}
+
+// digestAt names the tokens before a position. Inside a block it doesn't look ahead, since a reply's next turn is the
+// one to go on from there, and its next token can't be known. One entry of an MTP head may then be off, which only drafts can tell.
 func (q *Seq) digestAt(position int) digest {
 	switch tail := position % layout.BlockSize; {
 	case position == 0:

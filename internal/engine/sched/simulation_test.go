@@ -293,6 +293,7 @@ func runRandomWorkload(t *testing.T, r *rand.Rand, recurrent bool, priorities in
 	}
 	config.MaxOutputs = config.MaxSeqs + r.IntN(20)
 	config.ShortPrefill = config.MaxOutputs % 3 * config.MaxTokens / 5
+	config.Lookahead = config.MaxTokens%4 == 0
 	longest := 120 + r.IntN(2)*100
 	for _, windowed := range [][]bool{{false}, {true}, {false, true}, {true, true, false}}[r.IntN(4)] {
 		c := plan.Cache{Blocks: 2 + r.IntN(14)}

@@ -111,7 +111,7 @@ func (s *Scheduler) releaseSnapshots() {
 // leaveState frees the state of a sequence that stops running, as a snapshot if that is worth it.
 func (s *Scheduler) leaveState(q *Seq) {
 	kept := s.hasSnapshot(q, q.kept)
-	if s.shares(q) && q.computed <= len(q.Tokens) && (!kept || q.computed >= q.kept+leastGain) {
+	if s.shares(q) && q.canName(q.computed) && (!kept || q.computed >= q.kept+leastGain) {
 		name := q.digestAt(q.computed)
 		s.states.publish(q.own, name)
 		if q.computed%layout.BlockSize != 0 {

@@ -36,6 +36,8 @@ type Config struct {
 	FinalNorm Norm
 	TiedHead  bool // The embedding is the output head too.
 
+	MTP *MTP `json:",omitempty"` // Nil unless AddMTP was called.
+
 	// A model ends in its head, its pooling, or both. One that is Headless generates no text.
 	Headless bool     `json:",omitempty"`
 	Pooling  *Pooling `json:",omitempty"`

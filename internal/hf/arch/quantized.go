@@ -9,7 +9,7 @@ import (
 // SetFormats gives each matrix its format in the map, or the plain one. Copies of the Config keep theirs.
 // Matrices that multiply the same input are joined on a device, so their formats must agree.
 func (c *Config) SetFormats(formats map[Param]Format) error {
-	c.Layers, c.Pooling = slices.Clone(c.Layers), c.Pooling.clone()
+	c.Layers, c.Pooling, c.MTP = slices.Clone(c.Layers), c.Pooling.clone(), cloned(c.MTP)
 	for i := range c.Layers {
 		c.Layers[i] = c.Layers[i].clone()
 	}

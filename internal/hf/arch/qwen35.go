@@ -54,6 +54,11 @@ var qwen35Storage = qwenMoEStorage.with(map[Role]string{
 	DecayLog:      "layers.#.linear_attn.A_log$",
 	DeltaNorm:     "layers.#.linear_attn.norm",
 	DeltaOut:      "layers.#.linear_attn.out_proj",
+
+	MTPEmbeddingNorm: "pre_fc_norm_embedding",
+	MTPHiddenNorm:    "pre_fc_norm_hidden",
+	MTPIn:            "fc",
+	MTPNorm:          "norm",
 }).interleaving(Query, byUnit)
 
 // readHybrid sets all of c, and gives the dense FFN that its layers have.

@@ -100,10 +100,12 @@ func (s *storage) names(c *Config, p Param) (names []string) {
 		module = "score" // Every decoder's has this name.
 	}
 	for name := range strings.SplitSeq(module, "|") {
-		name = strings.Replace(strings.TrimSpace(name), "#", strconv.Itoa(p.Layer), 1)
-		if inBase := p.Role != Head && !p.Pooled() || strings.HasPrefix(name, "pooler."); inBase {
+		if name = strings.TrimSpace(name); c.InMTP(p) {
+			name = mtpName(name)
+		} else if inBase := p.Role != Head && !p.Pooled() || strings.HasPrefix(name, "pooler."); inBase {
 			name = s.prefix + name
 		}
+		name = strings.Replace(name, "#", strconv.Itoa(p.Layer), 1)
 		switch name, bare := strings.CutSuffix(name, "$"); {
 		case bare && p.Bias:
 			names = append(names, name+"_bias")

@@ -78,6 +78,12 @@ const (
 	// LayerInput.
 	InputGate
 	InputDown
+
+	// MTP.
+	MTPEmbeddingNorm
+	MTPHiddenNorm
+	MTPIn
+	MTPNorm
 )
 
 // Param names one of a model's tensors by what it does.
@@ -106,14 +112,15 @@ type Tensor struct {
 	Format     Format
 
 	linear *Linear // The settings that gave a matrix its Format. Nil for a table that is only looked up in.
+	drafts bool    // It is the MTP head's.
 }
 
 // IsTable reports whether the tensor is only looked up in.
 func (t *Tensor) IsTable() bool { return !t.Vector && t.linear == nil }
 
-// Adaptable reports whether a LoRA adapter may change the tensor: a table of tokens, or a linear layer that isn't a routed expert's.
+// Adaptable reports whether a LoRA adapter may change the tensor: a table of tokens, or a linear layer that is neither a routed expert's nor the MTP head's.
 func (t *Tensor) Adaptable() bool {
-	return t.Role == Embedding || t.Role == InputEmbedding || t.linear != nil && t.Stack.Units == 0
+	return t.Role == Embedding || t.Role == InputEmbedding || t.linear != nil && t.Stack.Units == 0 && !t.drafts
 }
 
 // HeadTensor is the head's row of the tensor table, which Tensors leaves out if the head is tied.
@@ -144,9 +151,13 @@ func (c *Config) Tensors() []Tensor {
 		t.norm(InputProjectionNorm, WholeAxis(inputs.Width), inputs.Norm)
 	}
 	for t.layer = range c.Layers {
+		t.drafts = t.layer == c.Depth()
 		c.Layers[t.layer].list(&t)
 	}
-	t.layer = 0
+	if c.MTP != nil {
+		c.listMTP(&t)
+	}
+	t.layer, t.drafts = 0, false
 	t.norm(FinalNorm, t.hidden, c.FinalNorm)
 	if projects {
 		t.linear(ProjectOut, embedded, t.hidden, &c.ProjectOut)
@@ -166,12 +177,13 @@ type table struct {
 	hidden  Axis
 
 	// These go into each tensor that is added.
-	layer int
-	stack Axis
+	layer  int
+	stack  Axis
+	drafts bool
 }
 
 func (t *table) add(tensor Tensor) {
-	tensor.Layer, tensor.Stack = t.layer, t.stack
+	tensor.Layer, tensor.Stack, tensor.drafts = t.layer, t.stack, t.drafts
 	t.tensors = append(t.tensors, tensor)
 }
 

@@ -29,6 +29,7 @@ type Model struct {
 	MaxPositions int        // 2048
 	DType        dtype.Type // BFloat16
 	Tied         bool
+	MTP          bool // It has its family's MTP head.
 
 	// Experts, if not 0, is how many a family with experts has. Each is as wide as FFN, and a token takes two.
 	// If the family has Gated DeltaNet, that is in every other layer, with as many value heads as Heads.
@@ -58,6 +59,9 @@ func Write(t testing.TB, m Model) string {
 	must(t, folder.ReadJSON(filepath.Join(dir, "config.json"), &values))
 	config, err := arch.Parse(values)
 	must(t, err)
+	if m.MTP {
+		config.AddMTP(values)
+	}
 	tensors := m.tensors(&config)
 	if m.Edit != nil {
 		tensors = m.Edit(tensors)

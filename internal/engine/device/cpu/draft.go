@@ -17,7 +17,7 @@ func (g *group) verify(w *worker, i int) {
 	}
 	g.answer(w, i)
 	for n := 1; n <= seq.Draft.Len; n++ {
-		if g.step.results[i+n-1].Token == g.token(first+n) {
+		if seq.Draft.Accepts(n-1, g.step.results[i+n-1].Token == g.token(first+n)) {
 			g.answer(w, i+n)
 		} else {
 			g.step.results[i+n].Token = device.Rejected

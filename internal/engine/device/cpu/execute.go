@@ -31,6 +31,7 @@ type executor struct {
 	shares []layout.Span // Each rank's, of the vocabulary.
 
 	tokenTypes int // How many the model has.
+	passes
 
 	workers []*worker
 	widest  int // The most columns of a row that a worker must hold.
@@ -55,7 +56,9 @@ type worker struct {
 func (g *group) compile(forward func(rank int, ops device.Ops)) error {
 	for i, r := range g.ranks {
 		r.recordAngles()
-		forward(i, r)
+		if forward(i, r); r.predictor != nil {
+			r.recordPasses()
+		}
 		if first := g.ranks[0]; len(r.program) != len(first.program) {
 			r.misuse = errors.Join(r.misuse, fmt.Errorf("its operations differ from rank %d's", first.index))
 		}
@@ -82,18 +85,25 @@ func (g *group) compile(forward func(rank int, ops device.Ops)) error {
 func (g *group) lead() {
 	team, do := newTeam(len(g.workers)), g.do
 	defer team.stop()
-	for g.step = range g.queued {
-		g.step.err = g.run(team, do)
-		g.finished <- g.step
+	run := func(s *step, phases layout.Span) error {
+		g.step = s
+		return g.run(team, do, phases)
+	}
+	for s := range g.queued {
+		if g.slots.restore(s.Histories); g.ranks[0].predictor != nil {
+			s.err = g.predictAround(s, run)
+		} else {
+			s.err = run(s, layout.Span{Len: len(g.ranks[0].program)})
+		}
+		g.finished <- s
 		// The team may hold all of Go's processors. Let the engine answer this
 		// step and plan another before the next one takes them again.
 		runtime.Gosched()
 	}
 }
 
-func (g *group) run(team *team, do func(member, task int)) error {
-	g.slots.restore(g.step.Histories)
-	for g.phase = range g.ranks[0].program {
+func (g *group) run(team *team, do func(member, task int), phases layout.Span) error {
+	for g.phase = phases.Start; g.phase < phases.Start+phases.Len; g.phase++ {
 		if g.closed.Load() {
 			return errClosed
 		}

@@ -45,7 +45,7 @@ func (r *rank) termOf(dst *buffer) *buffer {
 // project records a product in two phases. The first normalizes the rows and stages them in the type
 // that the kernel takes. In the second, a task is a band of rows by kernel.Width columns of the output.
 // An adapted weight has one more between them.
-func (r *rank) project(dst, x *buffer, p device.Projection) {
+func (r *rank) project(dst, x *buffer, p device.Projection) *linear {
 	l, norm := r.newLinear(p.Weight, p.Bias, p.Activation), r.newNorm(p.Norm, x.cols)
 	r.require(l.weight.cols == x.cols && l.outputs == dst.cols && x.extent == dst.extent,
 		"a [%d, %d] weight from %d columns to %d", l.weight.rows, l.weight.cols, x.cols, dst.cols)
@@ -65,6 +65,7 @@ func (r *rank) project(dst, x *buffer, p device.Projection) {
 			l.multiply(w, band{rows: r.step.count(x.extent)}.cut(task/l.columns()), task%l.columns())
 		},
 	})
+	return l
 }
 
 // linear is a product by a weight, or by any of a stack of them, with its bias and its activation.

@@ -21,12 +21,13 @@ type rank struct {
 	device.Budget
 	index int // Among all the plan's ranks.
 
-	scratch  [layout.Regions][]byte
-	staged   []byte    // The Input region: a product's left side, or attention's partial results.
-	partial  []float32 // The Terms region: this rank's term of a sum over all ranks.
-	caches   []*cache
-	states   *states // Nil if the model has none.
-	rotaries []*rotary
+	scratch   [layout.Regions][]byte
+	staged    []byte    // The Input region: a product's left side, or attention's partial results.
+	partial   []float32 // The Terms region: this rank's term of a sum over all ranks.
+	caches    []*cache
+	states    *states // Nil if the model has none.
+	rotaries  []*rotary
+	predictor *predictor // Nil if the model has none.
 
 	program []phase
 	misuse  error // The first operation that was recorded with the wrong arguments.

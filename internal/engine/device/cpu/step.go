@@ -47,6 +47,12 @@ func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
 	if err := check(batch, vocab, p); err != nil {
 		return err
 	}
+	s.lay(batch, p)
+	return nil
+}
+
+// lay finds each token's place in a batch that is known to be sound.
+func (s *step) lay(batch *device.Batch, p *plan.Plan) {
 	s.Batch, s.rows, s.pieces, s.firstRows = batch, s.rows[:0], s.pieces[:0], s.firstRows[:0]
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
@@ -69,7 +75,6 @@ func (s *step) prepare(batch *device.Batch, vocab int, p *plan.Plan) error {
 		}
 	}
 	s.results = slices.Grow(s.results[:0], len(batch.Outputs))[:len(batch.Outputs)]
-	return nil
 }
 
 // check refuses a batch that would lead the kernels outside their memory.
@@ -97,6 +102,7 @@ func check(b *device.Batch, vocab int, p *plan.Plan) (err error) {
 			err = checkDraft(b, seq, tokens, p.MaxSeqs+p.MaxGuesses, p.States)
 		}
 		tokens += seq.Len
+		within("a next token", seq.Next, 0, vocab-1)
 		within("a slot", seq.Slot, 0, p.MaxSeqs-1)
 		within("a sequence's end", seq.Start+seq.Len, seq.Start, p.MaxModelLen)
 		within("a sequence's start", seq.Start, 0, p.MaxModelLen-1)

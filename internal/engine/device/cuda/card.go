@@ -35,8 +35,9 @@ type card struct {
 	variant variant
 	overlap bool // Whether kernels may start early. See awaitInputs in common.cuh.
 	kernels
-	pool       *poolKernels  // Nil unless the model pools.
-	drafts     *draftKernels // Nil without speculation.
+	pool       *poolKernels      // Nil unless the model pools.
+	drafts     *draftKernels     // Nil without speculation.
+	predicting *predictorKernels // Nil unless the ranks have a predictor.
 	sets       map[setKey]any
 	byFormat   map[variant]*formatKernels
 	inRows     *formatKernels // For ordinary 16-bit matrices, on Hopper.

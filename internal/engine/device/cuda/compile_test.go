@@ -161,7 +161,7 @@ func TestDeltaKernelsCompile(t *testing.T) {
 		v.delta = c.sizes
 		t.Run(fmt.Sprintf("%d/%s/%v", c.arch, v.dtype, c.sizes), func(t *testing.T) {
 			t.Parallel()
-			for _, m := range slices.Concat(new(deltaKernels).modules(v), new(deltaDraftKernels).modules(v), new(draftKernels).modules(v)) {
+			for _, m := range slices.Concat(new(deltaKernels).modules(v), new(deltaDraftKernels).modules(v), new(draftKernels).modules(v), new(predictorKernels).modules(v)) {
 				checkCompiles(t, compiler, v, m, c.arch)
 			}
 		})

@@ -19,8 +19,8 @@ func (k *draftKernels) modules(variant) []module {
 	return []module{{"drafts.cu", 0, named{"openDrafts": &k.open, "acceptDrafts": &k.accept}}}
 }
 
-// stepGuess is drafts.cu's Guess. The card fills in its last field.
-type stepGuess struct{ output, owner, place, _ int32 }
+// stepGuess is drafts.cu's Guess. The card fills in its token.
+type stepGuess struct{ output, owner, place, _, forced int32 }
 
 // drafting is a step's drafts as the kernels take them. It reuses its memory from step to step.
 type drafting struct {
@@ -44,7 +44,7 @@ func (d *drafting) encode(batch *device.Batch, outputs []stepOutput) []device.Se
 		for place := range seq.Draft.Len {
 			output := slices.IndexFunc(outputs, func(o stepOutput) bool { return int(o.row) == row })
 			outputs[output].slot = int32(seq.Draft.Slot + place)
-			d.guesses = append(d.guesses, stepGuess{output: int32(output), owner: int32(seq.Slot), place: int32(place)})
+			d.guesses = append(d.guesses, stepGuess{output: int32(output), owner: int32(seq.Slot), place: int32(place), forced: int32(seq.Draft.Forced)})
 			part.Start++
 			d.seqs, row = append(d.seqs, part), row+1
 		}

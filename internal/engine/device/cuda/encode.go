@@ -52,12 +52,13 @@ type encoder struct {
 	pagings       []paging // By cache group.
 	chunking      chunking
 	drafting      drafting
-	wholeRows     int   // How many of the outputs need a whole row of logits.
-	masks         int32 // How many are masked.
+	following     following // Only a card with a predictor fills it.
+	wholeRows     int       // How many of the outputs need a whole row of logits.
+	masks         int32     // How many are masked.
 }
 
 func (e *encoder) encode(batch *device.Batch, limits []taskLimits) {
-	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], appendInts(e.tokenTypes[:0], batch.TokenTypes), e.pagings, e.chunking, e.drafting, 0, 0}
+	*e = encoder{e.tokens[:0], e.outputs[:0], e.biases[:0], e.histories[:0], e.historyTokens[:0], appendInts(e.tokenTypes[:0], batch.TokenTypes), e.pagings, e.chunking, e.drafting, e.following, 0, 0}
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		e.addTokens(seq, batch.Tokens[len(e.tokens):][:seq.Len])
@@ -132,7 +133,7 @@ func (e *encoder) sections() [sections][]byte {
 
 // size is the bytes of the step's input: its Step, each group's Paging, its Chunking, and then all their arrays.
 func (e *encoder) size() int {
-	size := headersBytes(len(e.pagings)) + len(bytesOf(e.tokenTypes)) + len(bytesOf(e.drafting.guesses))
+	size := headersBytes(len(e.pagings)) + len(bytesOf(e.tokenTypes)) + len(bytesOf(e.drafting.guesses)) + len(bytesOf(e.following.sequels))
 	add := func(arrays [sections][]byte) {
 		for _, array := range arrays {
 			size += len(array)
@@ -161,6 +162,7 @@ func (e *encoder) write(out []byte, at, results nvidia.Address) {
 		header.tokenTypes = place([sections][]byte{bytesOf(e.tokenTypes)})[0]
 	}
 	e.drafting.at = place([sections][]byte{bytesOf(e.drafting.guesses)})[0]
+	e.following.at = place([sections][]byte{bytesOf(e.following.sequels)})[0]
 	copy(out, byValue(header))
 	for group := range e.pagings {
 		p := &e.pagings[group]
@@ -182,6 +184,7 @@ type shape struct {
 	wholeRows int    // At least the encoder's, where several cards share the vocabulary. Otherwise 0.
 
 	lora [2]loraShape // By layout.Extent.
+	pass pass
 }
 
 // Past this many rows a step is so long that queueing it kernel by kernel hides behind the one before.

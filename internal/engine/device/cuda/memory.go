@@ -72,7 +72,7 @@ func (c *card) allocScratch() error {
 	for i := range layout.Regions {
 		take := c.take
 		switch i {
-		case layout.Histories, layout.LastTokens, layout.WarmUp, layout.Arrivals, layout.Routes: // These may be read before they are written.
+		case layout.Histories, layout.LastTokens, layout.Predictions, layout.WarmUp, layout.Arrivals, layout.Routes: // These may be read before they are written.
 			take = c.takeZeroed
 		}
 		c.scratch[i].At = take(c.scratch[i].Bytes)
@@ -111,6 +111,8 @@ type rank struct {
 	index    int // In the group.
 	onCard   int // Its index among the card's ranks.
 	rotaries []*rotary
+
+	predictor *device.Predictor // Nil if the model has none.
 
 	// The arguments of Sample, which are the same in every step.
 	logits *buffer

@@ -3,6 +3,7 @@ package cuda
 import (
 	"iter"
 
+	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/layout"
 	"github.com/hotseat/hotseat/internal/nvidia"
 )
@@ -26,9 +27,10 @@ type queue struct {
 	rehearsing bool                    // forward issues only the products that are new.
 
 	// The step being queued.
-	encoder  encoder
-	grouping grouping
-	shape    shape
+	encoder   encoder
+	grouping  grouping
+	shape     shape
+	guessPass device.Batch
 }
 
 // rowCount is the rows of an extent as cuBLAS gets them.
@@ -36,11 +38,13 @@ type rowCount struct {
 	extent  layout.Extent
 	rows    int
 	adapted layout.Kinds // An adapted matrix may need cuBLAS where it otherwise doesn't.
+	pass    pass
 }
 
 // mailbox is the pinned memory of one step in flight.
 type mailbox struct {
 	input   []byte
+	used    int    // Of input, by the passes that are queued so far.
 	results []byte // The Results, and then any vectors.
 	runs    []byte // Nil unless the model has slots for adapters.
 	done    *nvidia.Event
@@ -118,36 +122,63 @@ func (c *card) start() {
 	})
 }
 
-// enqueue puts one step on the stream, as a graph if it can. One with masked outputs ends at its logits.
+// enqueue puts one step on the stream. One with masked outputs ends at its logits.
 func (c *card) enqueue(s *step) error {
-	g, box := c.group, &c.mailboxes[s.turn]
-	c.encoder.encode(s.batch, g.limits)
-	mayReplay := !g.config.Eager && (c.allReducer == nil || c.allReducer.replayable())
-	c.shape = c.encoder.shape(mayReplay, len(g.members) > 1, min(g.config.Plan.MaxTokens, g.config.Plan.MaxOutputs))
-	c.shape.lora = c.grouping.encode(s.batch, c.shape, g.config.Plan.Slots)
-	if c.prepare(s); c.stream.Err() != nil {
+	c.mailboxes[s.turn].used = 0
+	if c.enqueueGuesses(s); !c.copyInput(s, s.batch, pass{}) {
 		return c.stream.Err()
 	}
-
-	c.encoder.write(box.input, c.input.At, nvidia.AddressOf(box.results))
-	c.stream.Copy(c.input.At, nvidia.AddressOf(box.input), c.encoder.size())
-	if c.input.At != c.headers {
-		c.stream.Copy(c.headers, nvidia.AddressOf(box.input), headersBytes(len(g.limits)))
-	}
-	c.copyRuns(box)
 	c.stream.Overlap = false
 	c.launch(c.setHistory, nvidia.Grid{X: len(s.batch.Histories), Threads: sampleThreads}, c.scratch[layout.Histories].At, layout.Padded(c.vocab()))
 	c.openDrafts()
+	if c.run(s); s.masked == 0 {
+		c.finishStep(s)
+	}
+	return c.stream.Err()
+}
+
+// copyInput sends the card a step's batch, or that of one of its passes, and readies what that needs. It reports whether the stream still works.
+func (c *card) copyInput(s *step, batch *device.Batch, what pass) bool {
+	g, box := c.group, &c.mailboxes[s.turn]
+	if c.encoder.encode(batch, g.limits); c.predicting != nil {
+		c.encoder.following.encode(batch)
+	}
+	mayReplay := !g.config.Eager && (c.allReducer == nil || c.allReducer.replayable())
+	c.shape = c.encoder.shape(mayReplay, len(g.members) > 1, min(g.config.Plan.MaxTokens, g.config.Plan.MaxOutputs))
+	c.shape.lora, c.shape.pass = c.grouping.encode(batch, c.shape, g.config.Plan.Slots), what
+	size := c.encoder.size()
+	if box.used+size > c.input.Bytes {
+		c.whileIdle(func() { c.stream.Fail(c.allocInput(2 * (box.used + size))) })
+	}
+	if c.prepare(s); c.stream.Err() != nil {
+		return false
+	}
+
+	input := box.input[box.used:]
+	box.used += size
+	c.encoder.write(input, c.input.At, nvidia.AddressOf(box.results))
+	c.stream.Copy(c.input.At, nvidia.AddressOf(input), size)
+	if c.input.At != c.headers {
+		c.stream.Copy(c.headers, nvidia.AddressOf(input), headersBytes(len(g.limits)))
+	}
+	c.copyRuns(box)
+	return true
+}
+
+// run queues the operations of the latest shape, as a graph if it can.
+func (c *card) run(s *step) {
 	if c.shape.replayed {
 		c.stream.Replay(c.graphs[c.shape])
 	} else {
 		c.forward(s)
 	}
-	if s.masked == 0 {
-		c.acceptDrafts()
-		c.stream.Mark(box.done)
-	}
-	return c.stream.Err()
+}
+
+// finishStep queues what comes after a step's sampling.
+func (c *card) finishStep(s *step) {
+	c.acceptDrafts()
+	c.stream.Mark(c.mailboxes[s.turn].done)
+	c.enqueueFollowing(s)
 }
 
 // enqueueSampling finishes the step that enqueue left at its logits. The step before has been
@@ -160,21 +191,17 @@ func (c *card) enqueueSampling(s *step) error {
 	if c.stream.Err() == nil {
 		c.inTurns(func(o *ops) { o.sample() })
 	}
-	c.acceptDrafts()
-	c.stream.Mark(c.mailboxes[s.turn].done)
+	c.finishStep(s)
 	return c.stream.Err()
 }
 
 func (c *card) vocab() int { return c.ranks[0].Plan.Widths.Vocab }
 
-// prepare makes whatever a step is the first to need: more room for its input, a
-// graph, or cuBLAS's kernels for its sizes. Every card needs the same at the same step.
+// prepare makes whatever a step is the first to need: a graph, or
+// cuBLAS's kernels for its sizes. Every card needs the same at the same step.
 func (c *card) prepare(s *step) {
-	if size := c.encoder.size(); size > c.input.Bytes {
-		c.whileIdle(func() { c.stream.Fail(c.allocInput(2 * size)) })
-	}
-	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken]), c.shape.lora[layout.PerToken].kinds}
-	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput]), c.shape.lora[layout.PerOutput].kinds}
+	tokens := rowCount{layout.PerToken, c.productRows(c.shape.rows[layout.PerToken]), c.shape.lora[layout.PerToken].kinds, c.shape.pass}
+	outputs := rowCount{layout.PerOutput, c.productRows(c.shape.rows[layout.PerOutput]), c.shape.lora[layout.PerOutput].kinds, c.shape.pass}
 	switch _, captured := c.graphs[c.shape]; {
 	case c.shape.replayed && !captured:
 		c.whileIdle(func() { c.graphs[c.shape] = c.stream.Capture(func() { c.forward(s) }) })
@@ -206,9 +233,13 @@ func (c *card) meetIdle() {
 	}
 }
 
-// forward queues the model.
+// forward queues the model, or a pass of its predictor.
 func (c *card) forward(s *step) {
 	c.inTurns(func(o *ops) {
+		if c.shape.pass != (pass{}) {
+			o.predict(c.shape.pass)
+			return
+		}
 		o.launchAngles()
 		s.forward(o.index, o)
 		o.flushSum()

@@ -72,6 +72,7 @@ func (g *group) resizeCards(size int) error {
 	return g.eachCard(func(c *card) error {
 		var failure error
 		err := c.context.Do(func() error {
+			_ = c.stream.Wait() // A predictor's last pass outlasts its step. The stream remembers a failure.
 			c.whileIdle(func() {
 				for i := 0; i < len(c.resizables) && failure == nil; i++ {
 					failure = c.resizables[i].resize(size)

@@ -47,6 +47,7 @@ func Run(t *testing.T, open func(device.Config) (device.Group, error), options O
 			t.Run("Attend", s.attend)
 			t.Run("Recur", s.recur)
 			t.Run("Pool", s.pool)
+			t.Run("Predictor", s.predictor)
 			t.Run("Pending", s.pending)
 			t.Run("Drafts", s.drafts)
 			if i == 0 { // Logits are float32 whatever the dtype.

@@ -7,6 +7,7 @@ struct Guess {
   int owner;  // Its sequence's slot.
   int place;  // In its draft.
   int token;  // openDrafts fills it in, since sampling overwrites what a pending one stands for.
+  int forced; // As in device.Draft.
 };
 
 // A block gives a guess's slot the history that its sequence will have if that guess is accepted.
@@ -38,7 +39,7 @@ KERNEL void acceptDrafts(const Step *step, const Guess *guesses, int count, Seen
   bool accepted = true;
   for (int i = first; i < count && guesses[i].place == i - first; i++) {
     Guess guess = guesses[i];
-    accepted = accepted && lastSampled[guess.owner] == guess.token;
+    accepted = accepted && (guess.forced ? guess.place + 1 < guess.forced : lastSampled[guess.owner] == guess.token);
     if (!accepted) {
       step->results[guess.output].chosen.token = -1;
       continue;
