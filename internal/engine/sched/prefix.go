@@ -85,7 +85,9 @@ func (s *Scheduler) lookUp(q *Seq, start int) {
 func (s *Scheduler) publish(q *Seq) {
 	for ; s.canPublish(q); q.published++ {
 		for group, c := range s.caches {
-			c.publish(q.tables[group].Block(q.published*layout.BlockSize), q.digest(q.published))
+			if table := &q.tables[group]; q.published >= table.First { // A block that waited for its next token may have left a window.
+				c.publish(table.Block(q.published*layout.BlockSize), q.digest(q.published))
+			}
 		}
 	}
 }
