@@ -15,7 +15,7 @@ from hotseat import LLM, Counter, SamplingParams
 
 
 def seconds(llm: LLM, prompt: int, tokens: int) -> float:
-    params = SamplingParams(temperature=0, seed=0, max_tokens=tokens, ignore_eos=True)
+    params = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True)
     start = time.perf_counter()
     llm.generate({"prompt_token_ids": list(range(prompt))}, params, use_tqdm=False)
     return time.perf_counter() - start

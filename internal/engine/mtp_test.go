@@ -159,8 +159,8 @@ func checkHeadLogits(t *testing.T, manifest *hf.Manifest, want hftest.MTPReferen
 	other := slices.Clone(want.Prompt)
 	other[snapshot] ^= 1
 	generate(t, e, Request{Prompt: other, MaxTokens: 1})
-	for seed, cached := range []int{0, snapshot, snapshot} {
-		got := generate(t, e, Request{Prompt: want.Prompt, MaxTokens: len(want.Greedy), Seed: new(uint64(seed))})[0]
+	for _, cached := range []int{0, snapshot, snapshot} {
+		got := generate(t, e, Request{Prompt: want.Prompt, MaxTokens: len(want.Greedy)})[0]
 		if !slices.Equal(ids(got.Tokens), want.Greedy) || got.CachedTokens != cached {
 			t.Errorf("got %v with %d tokens cached, want %v with %d", ids(got.Tokens), got.CachedTokens, want.Greedy, cached)
 		}
@@ -202,9 +202,9 @@ func TestSyntheticAcceptanceHasItsMeanLength(t *testing.T) {
 	opts.Speculation.Synthetic = options.Synthetic{On: true, Length: 2.5}
 	manifest := open(t, hf.Source{Model: hftest.Write(t, hftest.RecurrentMixture()), LoadFormat: "dummy", Quantization: "fp8", MTP: true})
 	e := startEngine(t, configure(t, manifest, chosenDevice(t), opts))
-	generate(t, e, Request{Prompt: prompt(5), MaxTokens: 200, Seed: new(uint64(1))})
+	generate(t, e, Request{Prompt: prompt(5), MaxTokens: 200})
 	s := e.Stats().Drafting
-	if length := 1 + float64(s.Accepted[0]+s.Accepted[1]+s.Accepted[2])/float64(s.Drafts); math.Abs(length-2.5) > 0.15 || s.Guesses < 3*s.Drafts-3 {
+	if length := 1 + float64(s.Accepted[0]+s.Accepted[1]+s.Accepted[2])/float64(s.Drafts); math.Abs(length-2.5) > 0.03 || s.Guesses < 3*s.Drafts-3 {
 		t.Errorf("a step gave %.2f tokens on average, from %+v", length, s)
 	}
 }

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"math"
+
 	"github.com/hotseat/hotseat/internal/engine/device"
 	"github.com/hotseat/hotseat/internal/engine/sched"
 	"github.com/hotseat/hotseat/internal/options"
@@ -45,6 +47,7 @@ type speculator struct {
 	evenRows   int // See plan.Kind.EvenRows.
 
 	synthetic options.Synthetic
+	draw      float64 // The latest, for synthetic acceptance.
 
 	decoding []*requestState // Those that the latest step sampled for.
 }
@@ -136,7 +139,7 @@ func (s *speculator) addDraft(step *step, c *sched.Chunk, state *requestState) {
 		b.Tokens = append(b.Tokens, guess)
 	}
 	if s.synthetic.On {
-		seq.Draft.Forced = s.forced(state, c)
+		seq.Draft.Forced = s.forced(c.Guesses)
 	}
 	if head, ok := state.drafter.(*mtp); ok {
 		head.length, head.guesses = c.Start+2, c.Guesses
@@ -149,10 +152,12 @@ func (s *speculator) addDraft(step *step, c *sched.Chunk, state *requestState) {
 	step.guesses, step.waits = step.guesses+c.Guesses, true
 }
 
-// forced draws how many tokens a chunk with a draft is to give under synthetic acceptance.
-func (s *speculator) forced(state *requestState, c *sched.Chunk) int {
-	accepted, draw := 0, float64(mix(^state.seed, c.Start)>>11)/(1<<53)
-	for accepted < c.Guesses && draw < s.synthetic.Rate(accepted) {
+// forced draws how many tokens a draft of so many guesses is to give under synthetic acceptance.
+// Steps of the golden ratio cover [0, 1) evenly, so even a short benchmark gets the mean that it asked for.
+func (s *speculator) forced(guesses int) int {
+	_, s.draw = math.Modf(s.draw + math.Phi)
+	accepted := 0
+	for accepted < guesses && s.draw < s.synthetic.Rate(accepted) {
 		accepted++
 	}
 	return 1 + accepted
