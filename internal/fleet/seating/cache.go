@@ -16,6 +16,8 @@ type kvCache struct {
 	planned      int // The size that its plan had, before it made room for its neighbours' caches.
 	demand       int // The size that the replica's requests need, by its own report.
 
+	othersHeld room // What other programs held of its devices when it started.
+
 	users  int  // The ongoing requests that need the cache.
 	paused bool // It takes no more such requests, so that it can park.
 

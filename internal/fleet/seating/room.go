@@ -46,6 +46,35 @@ func (s *State) lastSeen(device plan.Device) plan.Device {
 	return device
 }
 
+// heldByOthers gives what other programs were last seen to hold of a plan's devices, apart from their spares.
+func (s *State) heldByOthers(p plan.Plan) room {
+	held := room{}
+	for _, d := range p.Devices() {
+		for _, h := range s.lastSeen(d).Holders {
+			if !s.Ours(h) && !h.Spare {
+				held[keyOf(d)] += h.Bytes
+			}
+		}
+	}
+	return held
+}
+
+// freedByOthers gives the part of the free memory that other programs held when one of these replicas started.
+// They may be between two loads, and couldn't ask for it back from a cache that had grown into it.
+func (s *State) freedByOthers(replicas []*replica, free room) room {
+	freed := room{}
+	for _, r := range replicas {
+		if len(r.cache.othersHeld) == 0 {
+			continue
+		}
+		now := s.heldByOthers(r.plan)
+		for key, then := range r.cache.othersHeld {
+			freed[key] = max(freed[key], min(then-now[key], free[key]))
+		}
+	}
+	return freed
+}
+
 // booked gives what a plan books.
 func booked(p plan.Plan) room {
 	bytes := room{}

@@ -166,7 +166,7 @@ func (s *State) check(a *app) bool {
 
 func (s *State) start(a *app, p plan.Plan, plannedSize int) {
 	r := &replica{id: s.newID(), app: a, model: a.spec.Model, plan: p, cache: kvCache{size: p.Size, target: p.Size, planned: plannedSize}}
-	r.holder, r.unsurveyed = s.HolderID(r.id), !s.fresh(a)
+	r.holder, r.unsurveyed, r.cache.othersHeld = s.HolderID(r.id), !s.fresh(a), s.heldByOthers(p)
 	a.replicas, a.reason, a.evictedBy = append(a.replicas, r), "", ""
 	s.stopFileWork(a)
 	a.updateReservations()

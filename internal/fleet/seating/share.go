@@ -23,19 +23,21 @@ const (
 //  3. One full context for each other active replica.
 //  4. The running replicas' demands, in equal parts if they don't all fit.
 //  5. The spare, if models are taking turns.
-//  6. The active replicas, in equal parts, as far as they can use it.
-//  7. The others, as far as they have it now, most recently used first.
+//  6. Other programs, as far as they have freed it since a replica started.
+//  7. The active replicas, in equal parts, as far as they can use it.
+//  8. The others, as far as they have it now, most recently used first.
 type division struct {
 	*State
-	replicas []*replica // Those that are loaded, and whose caches can be resized.
-	sizes    map[*replica]int
-	left     room
-	forSpare room
+	replicas  []*replica // Those that are loaded, and whose caches can be resized.
+	sizes     map[*replica]int
+	left      room // What has yet to be given out.
+	forSpare  room
+	forOthers room
 
 	blocked room // The devices on which a need waits.
 	paused  map[*replica]bool
 	reasons map[*replica]string
-	stuck   []need
+	stuck   []need // Those that no parking would make room for.
 }
 
 // resizable yields the replicas whose caches can be resized, now or once they have loaded.
@@ -113,6 +115,7 @@ func (s *State) divideCaches(free room, needs []need) *division {
 		d.left.resize(r.plan, r.plan.Size, d.sizes[r])
 	}
 	slices.SortStableFunc(d.replicas, func(x, y *replica) int { return y.cache.lastUse - x.cache.lastUse })
+	d.forOthers = s.freedByOthers(d.replicas, free)
 	d.meet(needs)
 	return d
 }
@@ -135,11 +138,13 @@ func (d *division) share(limit func(*replica) int) {
 			d.raise(r, r.cache.target)
 		}
 	}
-	d.raiseEvenly(active, func(r *replica) int { return min(r.cache.demand, limit(r)) * min(r.cache.users, 1) })
+	running := slices.DeleteFunc(slices.Clone(active), func(r *replica) bool { return !r.running() })
+	d.raiseEvenly(running, func(r *replica) int { return min(r.cache.demand, limit(r)) })
 	if bytes := booked(d.spare.plan); d.left.holds(bytes) {
 		d.left.take(bytes)
 		d.forSpare = bytes
 	}
+	d.left.take(d.forOthers)
 	d.raiseEvenly(active, limit)
 	for _, r := range d.replicas {
 		d.raise(r, r.cache.target)
