@@ -21,6 +21,7 @@ import (
 // adapter is one version of a LoRA adapter, under a name. It never changes.
 type adapter struct {
 	options.LoRAModule
+	base   string // The model that it was opened for.
 	source hf.Source
 	files  *hf.Adapter
 	header string // The openai.AdapterHeader of its requests.
@@ -28,7 +29,7 @@ type adapter struct {
 
 // openAdapter reads an adapter of an app's model, downloading it if it is the Hub's.
 func openAdapter(ctx context.Context, app App, module options.LoRAModule, revision string, report progress.Func) (*adapter, error) {
-	a := &adapter{LoRAModule: module, source: app.Options.Source(module.Path, app.Env)}
+	a := &adapter{LoRAModule: module, base: app.Model, source: app.Options.Source(module.Path, app.Env)}
 	a.source.Revision = revision
 	files, err := hf.OpenAdapter(ctx, a.source, report)
 	if err != nil {
@@ -136,6 +137,23 @@ func (s *adapterSet) checkName(name string) error {
 func (s *adapterSet) check(a *adapter) error {
 	_, rank := s.base.Options.LoRALimits()
 	return a.blame(a.files.Check(&s.config, rank))
+}
+
+// takes refuses a request's adapter unless this set's replicas can run it. While an app
+// is being changed, they may belong to another version of the app than the adapter does.
+func (s *adapterSet) takes(a *adapter) error {
+	switch {
+	case a == nil:
+		return nil
+	case s == nil:
+		return errNoLoRA
+	case a.base != s.base.Model:
+		return openai.Invalid("model", "the adapter %s is for %s, but its app now runs %s", a.Name, a.base, s.base.Model)
+	}
+	if _, rank := s.base.Options.LoRALimits(); a.files.Rank > rank {
+		return refuseAdapter("model", s.check(a))
+	}
+	return nil
 }
 
 // open opens one more adapter, and checks it.

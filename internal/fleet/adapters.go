@@ -27,6 +27,7 @@ import (
 type adapterTable struct {
 	set      *adapterSet // Of the version that the table last followed.
 	named    []*adapter  // The set's modules and those that were loaded since, less those that were unloaded.
+	aside    []*adapter  // Those that were loaded for the version that is being replaced, and that this one can't have.
 	followed map[options.LoRAModule]*followedAdapter
 }
 
@@ -36,23 +37,27 @@ type followedAdapter struct {
 	latest  *adapter
 }
 
-// follow brings the table in line with the app's present version. The adapters that were loaded stay while the base does.
-func (t *adapterTable) follow(set *adapterSet) {
-	if set == t.set {
-		return
-	}
-	next := adapterTable{set: set, followed: map[options.LoRAModule]*followedAdapter{}}
-	if set != nil {
-		next.named = slices.Clone(set.modules)
-	}
-	if set != nil && t.set != nil && set.base.Model == t.set.base.Model {
-		for _, a := range t.named {
-			if !slices.Contains(t.set.modules, a) && next.index(a.Name) < 0 {
-				next.named = append(next.named, a)
+// follow brings the table in line with the app's present version. The adapters that were loaded stay while
+// the base does. Until a change of base is final they are only set aside, since it may yet be rolled back.
+func (t *adapterTable) follow(set *adapterSet, final bool) {
+	if set != t.set {
+		loaded := slices.DeleteFunc(t.named, func(a *adapter) bool { return slices.Contains(t.set.modules, a) })
+		loaded = append(loaded, t.aside...)
+		*t = adapterTable{set: set, followed: map[options.LoRAModule]*followedAdapter{}}
+		if set != nil {
+			t.named = slices.Clone(set.modules)
+		}
+		for _, a := range loaded {
+			if set != nil && a.base == set.base.Model && t.index(a.Name) < 0 {
+				t.named = append(t.named, a)
+			} else {
+				t.aside = append(t.aside, a)
 			}
 		}
 	}
-	*t = next
+	if final {
+		t.aside = nil
+	}
 }
 
 func (t *adapterTable) index(name string) int {
@@ -70,7 +75,7 @@ func (f *Fleet) withTable(app string, use func(*entry, *adapterTable) error) err
 		return ErrNoApp
 	}
 	e := f.entries[app]
-	if e.adapters.follow(spec.Model.(*version).engine.adapters()); e.adapters.set == nil {
+	if e.adapters.follow(spec.Model.(*version).engine.adapters(), !f.state.RollingOut(app)); e.adapters.set == nil {
 		return errNoLoRA
 	}
 	return use(e, &e.adapters)
@@ -149,6 +154,12 @@ func noAdapter(name string) error {
 }
 
 type adapterKey struct{}
+
+// adapterOf gives the adapter that a request's context has chosen, or nil.
+func adapterOf(ctx context.Context) *adapter {
+	a, _ := ctx.Value(adapterKey{}).(*adapter)
+	return a
+}
 
 // WithAdapter gives the context for requests that the app's adapter of this name is to answer.
 func (f *Fleet) WithAdapter(ctx context.Context, app, name string) (context.Context, error) {
@@ -238,7 +249,7 @@ func (f *Fleet) LoadAdapter(ctx context.Context, app string, module options.LoRA
 		return refuseAdapter("lora_path", err)
 	}
 	return f.withTable(app, func(_ *entry, t *adapterTable) error {
-		err := hasRoom(t)
+		err := cmp.Or(t.set.takes(a), hasRoom(t))
 		if i := t.index(a.Name); err == nil && i >= 0 {
 			t.named[i] = a
 		} else if err == nil {
@@ -269,7 +280,7 @@ func (f *Fleet) UnloadAdapter(app, name string) error {
 
 // header gives a request's header as a replica must have it, with the adapter of the request's context or else the set's own.
 func (s *adapterSet) header(request *http.Request) http.Header {
-	a, _ := request.Context().Value(adapterKey{}).(*adapter)
+	a := adapterOf(request.Context())
 	if s != nil {
 		a = cmp.Or(a, s.own)
 	}

@@ -37,7 +37,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		defer request.Body.Close() // Each try gets a body of its own from GetBody.
 	}
 	ctx := request.Context()
-	first, err := t.fleet.acquire(ctx, t.app, runsModel(request), false)
+	first, err := t.acquire(request, false)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 
-	second, errRetry := t.fleet.acquire(ctx, t.app, first.usesCache, true)
+	second, errRetry := t.acquire(request, true)
 	t.fleet.release(first) // An earlier release could let Drain return between the two tries.
 	if errRetry != nil {
 		return nil, fmt.Errorf("%w; and no other replica could take the request: %w", err, errRetry)
@@ -59,6 +59,28 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		t.fleet.release(second)
 	}
 	return response, err
+}
+
+// acquire waits for a replica that can run a request's adapter. The
+// replicas that a change to the app is replacing may not, so then it waits for the change.
+func (t transport) acquire(request *http.Request, retry bool) (grant, error) {
+	ctx := request.Context()
+	for waited := false; ; waited = true {
+		granted, err := t.fleet.acquire(ctx, t.app, runsModel(request), retry || waited)
+		if err != nil {
+			return grant{}, err
+		}
+		if err = granted.adapters.takes(adapterOf(ctx)); err == nil {
+			return granted, nil
+		}
+		t.fleet.release(granted)
+		if waited {
+			return grant{}, err
+		}
+		if err := t.fleet.Load(ctx, t.app); err != nil {
+			return grant{}, err
+		}
+	}
 }
 
 // grant is one request's hold on a replica.
