@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -194,6 +195,26 @@ func TestAnMTPHeadChangesNoReply(t *testing.T) {
 				t.Errorf("the run didn't test drafts as it should: %+v", s)
 			}
 		})
+	}
+}
+
+func TestAnMTPHeadDraftsForAdaptersAcrossMachines(t *testing.T) {
+	t.Parallel()
+	dir := hftest.Write(t, hftest.Predictable())
+	plain, manifest := open(t, hf.Source{Model: dir}), open(t, hf.Source{Model: dir, MTP: true})
+	requests := withEach(someAdapters(t, plain))
+	opts := options.Options{TensorParallelSize: 4, MaxModelLen: 64, MaxNumSeqs: 2, MaxNumBatchedTokens: 50, EnableLoRA: true, MaxLoRAs: 2, MaxLoRARank: 20}
+	want := generate(t, startEngine(t, configure(t, plain, host, opts)), requests...)
+
+	opts.Speculation = byHead
+	c := startCluster(t, configure(t, manifest, host, opts))
+	if sameReplies(t, generate(t, c.engine, requests...), want, true); c.engine.Stats().Drafting.Accepted[0] == 0 {
+		t.Error("no guess was accepted")
+	}
+	generate(t, c.engine, Request{Prompt: prompt(1), MaxTokens: 1}) // No step is in flight after this one.
+	must(t, c.engine.Close())
+	for i, follower := range c.followers {
+		must(t, errors.Join(c.orders[i].Close(), follower.wait(t.Context())))
 	}
 }
 
