@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hotseat/hotseat/internal/hf/hftest"
+	"github.com/hotseat/hotseat/internal/openai"
 )
 
 // Another program holds half of each node, so four ranks must span them both.
@@ -52,6 +53,46 @@ func TestRayQuantizesAndConstrainsAcrossNodes(t *testing.T) {
 		t.Errorf("four ranks in %v gave %v, and one rank here gave %v", members(), got, want)
 	}
 	v.askConstrained(model)()
+}
+
+// A node reads one adapter from its folder, and downloads the other.
+func TestRayAdaptsAcrossNodes(t *testing.T) {
+	c, base := newCluster(t), hftest.Write(t, hftest.Model{KVHeads: 4})
+	a, b := hftest.WriteAdapter(t, base, hftest.LoRA{Seed: 1}), hftest.WriteAdapter(t, base, hftest.LoRA{Seed: 2, Rank: 8})
+	c.env = append(c.env, hftest.NewHub(t, b).Env(t).Vars...)
+	flags := []string{base, "--served-model-name=base", "--dtype=float32", "--lora-modules", "a=" + a, "b=" + hftest.HubModel}
+	here := c.serve(flags...).ready()
+	want := map[string][]int{"base": here.answer("base", 12), "a": here.answer("a", 12), "b": here.answer("b", 12)}
+	c.python("hog.py").await("holding")
+
+	v := c.serve(append(flags, onRay, "--num-gpus=4")...).ready()
+	v.gives("on two nodes", want)
+	if len(members()) != 2 || slices.Equal(want["a"], want["b"]) {
+		t.Errorf("it runs as %v, and gives %v", members(), want)
+	}
+	hftest.WriteAdapter(t, base, hftest.LoRA{Seed: 2, Rank: 8, Dir: a})
+	v.expect("POST /v1/load_lora_adapter", loadAdapter("a", a), 200)
+	want["a"] = want["b"]
+	v.gives("once replaced", want)
+}
+
+func TestRayEmbedsAcrossNodes(t *testing.T) {
+	c, model := newCluster(t), smallEmbedder(t)
+	flags := []string{model, "--served-model-name=base", "--dtype=float32", "--lora-modules", "a=" + hftest.WriteAdapter(t, model, hftest.LoRA{Seed: 1})}
+	embed := func(v *server, name string) []float32 {
+		reply := v.expect("POST /v1/embeddings", fmt.Sprintf(`{"model": %q, "input": "Hello there"}`, name), 200)
+		return decoded[openai.Pooled[openai.Embedding[[]float32]]](t, reply).Data[0].Embedding
+	}
+	here := c.serve(flags...).ready()
+	c.python("hog.py").await("holding")
+
+	v := c.serve(append(flags, onRay, "--num-gpus=3")...).ready()
+	for _, name := range []string{"base", "a"} {
+		near(t, name, embed(v, name), embed(here, name))
+	}
+	if len(members()) != 2 || slices.Equal(embed(v, "a"), embed(v, "base")) {
+		t.Errorf("it runs as %v, and its adapter gives %v", members(), embed(v, "a"))
+	}
 }
 
 // grant is the GPUs that Ray lets an app's process see.
