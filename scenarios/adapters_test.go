@@ -79,8 +79,11 @@ func TestAdaptersBringTheirBase(t *testing.T) {
 	s.run("pull", hftest.HubModel).succeeded("snapshots")
 	s.run("ls").succeeded("lora of " + base + "  yes")
 	s.run("plan", hftest.HubModel).succeeded("1 at a time, of a rank up to 48")
-	s.run("plan", wide, "--max-lora-rank", "16").failed("has the rank 40, but --max-lora-rank is 16")
+	s.run("plan", wide, "--max-lora-rank", "16").failed("rank 40, and the model takes up to 16", "--max-lora-rank")
 	s.run("plan", hftest.WriteAdapter(t, base, hftest.LoRA{Base: "/absent/base"})).failed("/absent/base", "--lora-modules NAME=")
+	if out := s.run("plan", a, wide).succeeded("2 at a time").stdout; strings.Count(out, "WEIGHTS") != 1 {
+		t.Errorf("two adapters of one base are planned as:\n%s", out)
+	}
 
 	flags := []string{"--dtype", "float32", "--max-model-len", "512"}
 	v := s.serve(append([]string{a, hftest.HubModel}, flags...)...).ready()
@@ -104,4 +107,21 @@ func TestAdaptersBringTheirBase(t *testing.T) {
 			succeeded(fmt.Sprintf(`"model":%q`, model), `"token_ids":`+strings.ReplaceAll(fmt.Sprint(want[a]), " ", ","))
 	}
 	s.awaitEmpty()
+}
+
+// Neither command may let the base answer in place of an adapter that the user meant.
+func TestCommandsUseTheAdapterThatIsNamed(t *testing.T) {
+	t.Parallel()
+	s, base := newSandbox(t), smallModel(t, 1)
+	a := hftest.WriteAdapter(t, base, hftest.LoRA{Seed: 1})
+	run := func(model string, flags ...string) result {
+		return s.run(append([]string{"run", model, "Hi", "--json", "--temperature=0", "--max-tokens=12", "--max-model-len=512"}, flags...)...)
+	}
+	if got, want := run(base, "--lora-modules", "a="+a).succeeded().stdout, run(a).succeeded().stdout; got != want {
+		t.Errorf("the base with the adapter gives %s, and the adapter as a model gives %s", got, want)
+	}
+	run(base, "--lora-modules", "a="+a, "b="+a).failed("run answers with one")
+
+	in, out := batchFiles(t, `{"custom_id": "1", "url": "/v1/completions", "body": {"model": "a", "prompt": "Hi"}}`)
+	s.run("run-batch", "-i", in, "-o", out, "--model", base, "--enable-lora", "--max-model-len=512").failed("add --lora-modules a=PATH")
 }

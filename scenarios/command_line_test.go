@@ -48,7 +48,8 @@ func TestLikelyMistakes(t *testing.T) {
 	for line, advice := range map[string]string{
 		"chat M":                            "Did you mean this?\n\trun",
 		"plan":                              "plan takes one model or config file",
-		"plan M other":                      `"other" is an argument too many`,
+		"plan M apps.yaml":                  "give one config file and nothing else",
+		"ps M":                              "is an argument too many",
 		"run  hi":                           "run takes a model",
 		"run-batch in.jsonl":                "its files as -i IN and -o OUT",
 		"run --model M hi":                  "as in hotseat run MODEL",

@@ -23,33 +23,38 @@ import (
 func newPlanCommand() *cobra.Command {
 	var flags serveFlags
 	cmd := &cobra.Command{
-		Use:   "plan MODEL | CONFIG.yaml",
+		Use:   "plan MODEL... | CONFIG.yaml",
 		Short: "Show the ranks, devices and bytes that a model would take, or why it can't fit",
 		Long: `Show the ranks, devices and bytes that a model would take now, or why it can't fit.
 It starts nothing and downloads no weights but an adapter's. It takes all of serve's flags, to rehearse a command line.`,
 		Example:           "  hotseat plan Qwen/Qwen3-8B -tp auto\n  hotseat plan ./model --devices cpu/4@2GiB -tp 4\n  hotseat plan apps.yaml",
-		ValidArgsFunction: onlyFirst(completeModelOrConfig),
+		ValidArgsFunction: completeModelOrConfig,
 		PreRunE:           flags.check,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			args = append(args, flags.models...)
-			if err := takes(1, 1, "one model or config file")(cmd, args); err != nil {
+			if err := takes(1, -1, "one model or config file, or several models")(cmd, args); err != nil {
 				return err
 			}
-			return rehearse(cmd, &flags, args[0])
+			return rehearse(cmd, &flags, args)
 		},
 	}
 	flags.register(cmd.Flags())
 	return cmd
 }
 
-// rehearse prints what serve would do with a model or a config file.
-func rehearse(cmd *cobra.Command, flags *serveFlags, target string) error {
+// rehearse prints what serve would do with its models or a config file.
+func rehearse(cmd *cobra.Command, flags *serveFlags, args []string) error {
 	report := newDisplay(cmd.ErrOrStderr())
 	flags.base.Report = report
-	file, err := flags.wanted([]string{target})
+	file, err := flags.wanted(args)
 	if err != nil {
 		return err
 	}
+	if len(args) > 1 {
+		file.Apps = shareBases(cmd.Context(), file.Apps)
+		return planApps(cmd, file, report)
+	}
+	target := args[0]
 	if opts := flags.base.Options; config.Named(target) || opts.DataParallelSize > 1 || file.Apps[0].Options.Guest != nil {
 		return planApps(cmd, file, report)
 	}

@@ -44,7 +44,7 @@ func newRunCommand() *cobra.Command {
 
 MODEL is a folder or a Hugging Face id. Each prompt goes through the model's chat
 template, if it has one. Without a prompt, standard input is the prompt or, on a
-terminal, a chat begins.
+terminal, a chat begins. MODEL may be a LoRA adapter, or be given one with --lora-modules.
 
 An embedding model prints each prompt's vector, and a classifier its label. A
 reranker takes the first prompt as a query, and prints the score of each other.`,
@@ -82,6 +82,10 @@ func (r *runner) run(cmd *cobra.Command, model string, prompts []string) (err er
 	if !r.json && (r.params.OutputLogprobs != nil || r.params.PromptLogprobs != nil) {
 		return errors.New("--logprobs and --prompt-logprobs are printed only with --json: add that")
 	}
+	adapters := r.options.LoRAModules
+	if len(adapters) > 1 {
+		return fmt.Errorf("--lora-modules has %d adapters, and run answers with one: for several, use serve or run-batch", len(adapters))
+	}
 	if len(prompts) == 0 && !isTerminal(in) {
 		if prompts, err = readPrompt(ctx, in); err != nil {
 			return err
@@ -95,6 +99,11 @@ func (r *runner) run(cmd *cobra.Command, model string, prompts []string) (err er
 	defer s.Close()
 	if r.client, err = s.open(ctx, model); err != nil {
 		return err
+	}
+	if len(adapters) == 1 {
+		if ctx, err = s.WithAdapter(ctx, model, adapters[0].Name); err != nil {
+			return err
+		}
 	}
 	info, err := r.client.TokenizerInfo(ctx) // This loads the model.
 	if err != nil {

@@ -205,14 +205,22 @@ func (b *batchRunner) post(ctx context.Context, model, route string, body json.R
 		}
 		model = b.model
 	default:
-		return nil, openai.Errorf(http.StatusNotFound,
-			"the body asks for the model %q, but --model is %s: to run it there, add --served-model-name %s", model, b.model, model).About("model")
+		return nil, b.unknownModel(model)
 	}
 	c, err := b.clientOf(ctx, model)
 	if err != nil {
 		return nil, err
 	}
 	return c.Post(ctx, route, body)
+}
+
+// unknownModel is the error of a line that names neither --model nor one of its adapters.
+func (b *batchRunner) unknownModel(model string) error {
+	advice := "to run it there, add --served-model-name " + model
+	if slots, _ := b.options.LoRALimits(); slots > 0 {
+		advice = fmt.Sprintf("if that is an adapter, add --lora-modules %s=PATH, or else --served-model-name %[1]s", model)
+	}
+	return openai.Errorf(http.StatusNotFound, "the body asks for the model %q, but --model is %s: %s", model, b.model, advice).About("model")
 }
 
 func (b *batchRunner) clientOf(ctx context.Context, model string) (*client.Client, error) {

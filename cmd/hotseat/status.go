@@ -72,6 +72,12 @@ func printStatus(out io.Writer, status fleet.Status) error {
 		return err
 	}
 
+	for _, app := range status.Apps {
+		if len(app.Adapters) > 0 {
+			fmt.Fprintf(out, "Adapters of %s: %s\n", app.Name, strings.Join(app.Adapters, ", "))
+		}
+	}
+
 	fmt.Fprintln(out)
 	devices := newTable(out, "DEVICE", "USED", "OF", "HELD BY")
 	for _, device := range status.Devices {

@@ -265,5 +265,8 @@ func parseApp(body json.RawMessage, report progress.Func) (fleet.App, error) {
 	if err := errors.Join(opts.SetAll(o.Options, report), opts.Validate()); err != nil {
 		return fleet.App{}, err
 	}
+	if len(opts.LoRAModules) > 0 {
+		report.Report(progress.Event{Stage: progress.Note, Text: "lora_modules only makes room for its adapters: a call uses one if it has a lora_request"})
+	}
 	return fleet.App{Model: o.Model, Options: opts, Env: environ.Env{Vars: o.Env, Dir: o.Dir}}, nil
 }

@@ -175,7 +175,7 @@ func TestABadAdapterHarmsNoOtherRequest(t *testing.T) {
 	sameReplies(t, generate(t, e, good...), want, true)
 
 	_, err := e.Submit(Request{Prompt: prompt(9), Adapter: write(hftest.LoRA{Rank: 17})})
-	hftest.Refused(t, err, "has the rank 17, but --max-lora-rank is 16")
+	hftest.Refused(t, err, "has the rank 17, and the model takes up to 16")
 	_, err = new(fake).start(t).Submit(good[1])
 	hftest.Refused(t, err, "without --enable-lora")
 }

@@ -97,7 +97,7 @@ func (s *adapterSet) bringBase(ctx context.Context, report progress.Func) (_ *hf
 	if s.own, err = openAdapter(ctx, *app, options.LoRAModule{Name: name, Path: app.Model}, app.Options.Revision, report); err != nil {
 		return nil, err
 	}
-	advice := fmt.Sprintf("name the base as the model, and give it this adapter with %s", fault.Setting("lora_modules", "NAME="+app.Model))
+	advice := fmt.Sprintf("name the base as the model, and give it this adapter with --lora-modules NAME=%s or, in a program, a LoRARequest", app.Model)
 	if s.own.files.Base == "" {
 		return nil, fault.BadModel.Errorf("the adapter %s doesn't say which model it is for: %s", app.Model, advice)
 	}

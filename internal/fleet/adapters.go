@@ -268,6 +268,9 @@ func (f *Fleet) PreloadAdapter(ctx context.Context, app string) error {
 
 // UnloadAdapter takes an adapter's name away. Its requests finish, and its slot goes to the next adapter that needs one.
 func (f *Fleet) UnloadAdapter(app, name string) error {
+	if module, opened, ok := f.find(app, name); ok && opened == nil {
+		return openai.Invalid("lora_name", "the adapter %s comes from lora_config: to remove it, move its folder out of %s", name, filepath.Dir(module.Path))
+	}
 	return f.withTable(app, func(_ *entry, t *adapterTable) error {
 		i := t.index(name)
 		if i < 0 {

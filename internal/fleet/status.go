@@ -51,6 +51,9 @@ type AppStatus struct {
 
 	EvictedBy string `json:"evicted_by,omitempty"` // The app that took its devices, until it loads again.
 
+	// Adapters are the names of its LoRA adapters. Listing them may read a folder, so only /admin/status sets this.
+	Adapters []string `json:"adapters,omitempty"`
+
 	MinReplicas int `json:"min_replicas"`
 	MaxReplicas int `json:"max_replicas"`
 	MaxModelLen int `json:"max_model_len"`

@@ -56,6 +56,8 @@ func TestAnAdaptersNameIsAModel(t *testing.T) {
 	f.expect(f.call("GET /v1/models", ""), 200, `"id":"sql/é"`, fmt.Sprintf(`"root":%q,"parent":"base"`, sql))
 	f.expect(f.call("GET /b/v1/models/sql/é", ""), 200, `"parent":"base"`)
 	f.expect(f.call("POST /p/v1/completions", `{"model": "sql/é"}`), 404, "does not exist")
+	f.expect(f.call("GET /admin/status", ""), 200, `"adapters":["sql/é"]`)
+	f.expect(f.call("POST /admin/apps/sql/é/unload", ""), 404, "an adapter of base", openai.UnloadAdapterRoute)
 
 	// A client can name no path, in the body or in the header.
 	f.expect(f.call("POST /v1/completions", fmt.Sprintf(`{"model": %q}`, sql)), 404, "does not exist")
@@ -91,7 +93,7 @@ func TestLoadAndUnloadAdapters(t *testing.T) {
 		loading("b", filepath.Join(first, "absent")):            "there is no folder",
 		loading("b", f.model):                                   "not a LoRA adapter",
 		loading("a", other, inPlace):                            "doesn't fit",
-		loading("a", f.adapter(hftest.LoRA{Rank: 17}), inPlace): "--max-lora-rank is 16",
+		loading("a", f.adapter(hftest.LoRA{Rank: 17}), inPlace): "a greater --max-lora-rank",
 		loading("a", f.adapter(hftest.LoRA{Config: map[string]any{"use_dora": true}}), inPlace): "use_dora",
 		`{"lora_name": 1}`: "lora_name",
 	} {
@@ -176,6 +178,7 @@ func TestServesFolderOfAdapters(t *testing.T) {
 	f.apply(file.Apps...)
 
 	f.answers("m:new", "m", add("adapters/new", hftest.LoRA{}))
+	f.expect(f.call(unloadRoute, `{"lora_name": "m:new"}`), 400, "move its folder out of "+folder)
 	add("adapters/wide", hftest.LoRA{Rank: 32})
 	f.expect(f.call("POST /v1/completions", `{"model": "m:wide"}`), 400, "adapter m:wide", "rank 32")
 	for _, id := range []string{"", ".", "..", "../outside", root + "/outside", "new/../../outside", `..\outside`, ".hidden", "deep", "deep/er", "new\u0000", "org/hub"} {

@@ -54,7 +54,7 @@ func (g *Gateway) admin() http.Handler {
 			openai.WriteJSON(peer, http.StatusOK, reply)
 		})
 	}
-	handle("GET /admin/status", func(*http.Request, []byte) (any, error) { return g.config.Fleet.Status(), nil })
+	handle("GET /admin/status", func(*http.Request, []byte) (any, error) { return g.status(), nil })
 	handle("GET /admin/stats", func(r *http.Request, _ []byte) (any, error) { return g.stats(r.Context()), nil })
 	handle("POST /admin/load", g.loadModel)
 	handle("PUT /admin/apps/{name...}", g.putApp)
@@ -65,6 +65,18 @@ func (g *Gateway) admin() http.Handler {
 			mux.ServeHTTP(w, r)
 		}
 	})
+}
+
+// status is the fleet's, with each app's adapters.
+func (g *Gateway) status() fleet.Status {
+	status := g.config.Fleet.Status()
+	for i := range status.Apps {
+		app := &status.Apps[i]
+		for _, adapter := range g.config.Fleet.Adapters(app.Name) {
+			app.Adapters = append(app.Adapters, adapter.Name)
+		}
+	}
+	return status
 }
 
 func (g *Gateway) putApp(r *http.Request, body []byte) (any, error) {
@@ -130,11 +142,11 @@ func (g *Gateway) appName(r *http.Request, name string) (string, error) {
 	if t.groups[""].named(name) != nil {
 		return name, nil
 	}
-	var names []string
-	for _, app := range t.groups[""].apps {
-		names = append(names, app.Name)
+	if holders := g.holders(t.groups[""], name); holders != nil {
+		return "", openai.Errorf(http.StatusNotFound, "%.200q is no app, but an adapter of %s: name that, or use %s or %s",
+			name, namesOf(holders), openai.LoadAdapterRoute, openai.UnloadAdapterRoute)
 	}
-	return "", openai.Errorf(http.StatusNotFound, "there is no app named %.200q: the apps are [%s]", name, strings.Join(names, ", "))
+	return "", openai.Errorf(http.StatusNotFound, "there is no app named %.200q: the apps are [%s]", name, namesOf(t.groups[""].apps))
 }
 
 // parseSize gives 0 for a count that is to stay as it is.

@@ -94,6 +94,11 @@ func readFailure(text []byte, status int) *openai.Error {
 	return &openai.Error{Status: status, Param: body.Error.Param, Message: cmp.Or(body.Error.Message, body.Detail, http.StatusText(status))}
 }
 
+// logSeconds rounds to four places. Duration.Seconds adds two floats, and would print 1.8421 as 1.8420999999999998.
+func logSeconds(d time.Duration) float64 {
+	return float64(d.Round(100*time.Microsecond).Microseconds()) / 1e6
+}
+
 func (g *Gateway) logExchange(x *exchange) {
 	failed := x.failure != nil && x.failure.Status != statusHungUp
 	if g.config.NoAccessLog && !failed {
@@ -104,7 +109,7 @@ func (g *Gateway) logExchange(x *exchange) {
 	}
 	level, message, attrs := slog.LevelInfo, "request", []slog.Attr{
 		slog.String("app", x.app.Name), slog.String("route", fmt.Sprintf("%.200s", x.route)), slog.Int("status", x.status),
-		slog.Float64("seconds", time.Since(x.began).Round(100*time.Microsecond).Seconds()),
+		slog.Float64("seconds", logSeconds(time.Since(x.began))),
 		slog.String("client", x.request.RemoteAddr), slog.String("request_id", x.Header().Get(idHeader)),
 	}
 	if x.adapted {

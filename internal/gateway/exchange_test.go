@@ -5,9 +5,16 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hotseat/hotseat/internal/openai"
 )
+
+func TestLoggedSecondsHaveFourPlaces(t *testing.T) {
+	if got := fmt.Sprint(logSeconds(1842123 * time.Microsecond)); got != "1.8421" {
+		t.Errorf("got %s", got)
+	}
+}
 
 func TestEveryReplyHasTheRequestsID(t *testing.T) {
 	f := newFixture(t, Config{APIKeys: []string{"key"}})

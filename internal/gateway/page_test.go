@@ -13,6 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/gateway/config"
 	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/openai"
+	"github.com/hotseat/hotseat/internal/options"
 	"github.com/hotseat/hotseat/internal/plan"
 )
 
@@ -26,6 +27,7 @@ func TestStatusPageInChromium(t *testing.T) {
 				"tour": pageTour, "eviction": pageNamesAnEvictor, "parking": pageShowsParking, "keys": pageExplainsAWrongKey, "drawing": pageBlamesItself,
 				"layout": pageKeepsAnAppTogether, "devices": pageAddsUpDevices, "errors": pageClearsErrors,
 				"focus": pageKeepsFocus, "choice": pageKeepsTheChosenApp, "prompt": pageSaysHowAReplyEnded, "embedding": pageShowsAnEmbedding,
+				"adapters": pageTriesAnAdapter,
 			} {
 				t.Run(name, func(t *testing.T) {
 					page.t = t
@@ -137,6 +139,25 @@ func pageNamesAnEvictor(t *testing.T, page *tab) {
 	}
 	page.shows(in("first", ".reason"), "second took its devices")
 	page.shows(in("never", ".reason"), "loads on its next request")
+}
+
+func pageTriesAnAdapter(t *testing.T, page *tab) {
+	f := newFixture(t, Config{})
+	f.answer = func(_ string, w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stats" {
+			openai.WriteJSON(w, http.StatusOK, openai.Stats{Blocks: 1})
+			return
+		}
+		ref, _ := openai.ParseAdapterRef(r.Header.Get(openai.AdapterHeader))
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprintf(w, "data: {\"choices\": [{\"text\": \"I am %s\"}]}\n\ndata: [DONE]\n\n", ref.Name)
+	}
+	page.visit(f.apply(f.base("base", "", options.LoRAModule{Name: "sql", Path: f.adapter(hftest.LoRA{})})), "/")
+	page.shows(in("base", ".adapters"), "1 adapter")
+	page.eval(`document.getElementById("try").elements.model.value = "sql"`)
+	page.write("#prompt", "Hello")
+	page.click("#send")
+	page.shows("#reply", "I am sql")
 }
 
 func pageShowsParking(t *testing.T, page *tab) {

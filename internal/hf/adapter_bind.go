@@ -101,11 +101,15 @@ func (a *Adapter) Check(base *arch.Config, maxRank int) error {
 // Bind is Check, and also says where the change to each of the base's tensors lies.
 func (a *Adapter) Bind(base *arch.Config, maxRank int) (*Binding, error) {
 	if a.Rank > maxRank {
-		return nil, fault.BadModel.Errorf("the adapter %s has the rank %d, but %s is %d", a.Name, a.Rank, fault.Option("max_lora_rank"), maxRank)
+		return nil, fault.BadModel.Errorf("the adapter %s has the rank %d, and the model takes up to %d: load the model with a greater %s",
+			a.Name, a.Rank, maxRank, fault.Option("max_lora_rank"))
 	}
 	b := adapterBinder{Binding: &Binding{Adapter: a, Pairs: map[arch.Param]Pair{}}}
 	b.opener = &opener{manifest: Manifest{Config: *base}, naming: naming{prefix: base.Prefix()}}
 	if err := b.bindAll(); err != nil {
+		if a.Base != "" {
+			err = fmt.Errorf("%w. It was trained on %.200s", err, a.Base)
+		}
 		return nil, fault.BadModel.Errorf("the adapter %s doesn't fit this %s: %w", a.Name, base.Name, err)
 	}
 	return b.Binding, nil

@@ -47,6 +47,7 @@ func TestAdaptersAreRefusedByName(t *testing.T) {
 	}
 	for message, l := range map[string]hftest.LoRA{
 		`peft_type is "IA3"`:                             key("peft_type", "IA3"),
+		"it can't be merged":                             key("peft_type", "PROMPT_TUNING"),
 		"use_dora is true, and DoRA":                     key("use_dora", true),
 		`modules_to_save is ["score"]`:                   key("modules_to_save", []string{"score"}),
 		`bias is "all"`:                                  key("bias", "all"),
@@ -61,7 +62,7 @@ func TestAdaptersAreRefusedByName(t *testing.T) {
 		`rank_pattern gives "q_proj" the rank 2.5`:       key("rank_pattern", map[string]any{"q_proj": 2.5}),
 		`alpha_pattern has the key "(?<!k)_proj"`:        key("alpha_pattern", map[string]any{"(?<!k)_proj": 2}),
 		"alpha_pattern is too large":                     key("alpha_pattern", map[string]any{strings.Repeat("a", 1025): 2}),
-		"has the rank 32, but --max-lora-rank is 16":     {Rank: 32},
+		"rank 32, and the model takes up to 16":          {Rank: 32},
 		"it has no lora_A or lora_B tensors":             edit(func(tensors) tensors { return nil }),
 		"q_proj has only one of lora_A and lora_B":       edit(func(all tensors) tensors { return all[1:] }),
 		"it changes model.layers.2.self_attn.q_proj":     renamed("layers.1", "layers.2"),
@@ -75,7 +76,8 @@ func TestAdaptersAreRefusedByName(t *testing.T) {
 		adapterDir := hftest.WriteAdapter(t, dir, l)
 		hftest.Refused(t, refusal(adapterDir), adapterDir, message)
 	}
-	hftest.Refused(t, refusal(hftest.WriteAdapter(t, hftest.Write(t, hftest.Model{Heads: 3}), hftest.LoRA{})), "q_proj has 48 inputs and 48 outputs, and the base's has 32 and 32")
+	hftest.Refused(t, refusal(hftest.WriteAdapter(t, hftest.Write(t, hftest.Model{Heads: 3}), hftest.LoRA{Base: "org/wider"})),
+		"q_proj has 48 inputs and 48 outputs, and the base's has 32 and 32. It was trained on org/wider")
 	hftest.Refused(t, refusal(dir), "is not a LoRA adapter")
 
 	sound := hftest.WriteAdapter(t, dir, hftest.LoRA{Config: map[string]any{"use_dora": false, "modules_to_save": nil, "newer_size": 16, "init_lora_weights": "gaussian"}})

@@ -59,12 +59,9 @@ func (o Options) LoRALimits() (slots, rank int) {
 
 // FitAdapters gives options under which so many adapters of up to this rank run together. What the user has stated stays.
 func (o Options) FitAdapters(count, rank int) Options {
-	const mostByDefault = 8                 // Each slot costs memory that the KV cache could use.
-	if o.EnableLoRA || o.LoRAFolder != "" { // The user means to bring other adapters too.
-		rank = max(rank, defaultAdapterRank)
-	}
+	const mostByDefault = 8 // Each slot costs memory that the KV cache could use.
 	o.EnableLoRA, o.MaxLoRAs = true, cmp.Or(o.MaxLoRAs, min(max(count, 1), mostByDefault))
-	o.MaxLoRARank = cmp.Or(o.MaxLoRARank, min(rank, maxAdapterRank))
+	o.MaxLoRARank = cmp.Or(o.MaxLoRARank, min(max(rank, defaultAdapterRank), maxAdapterRank))
 	return o
 }
 

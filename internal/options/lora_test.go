@@ -69,7 +69,7 @@ func TestFitAdapters(t *testing.T) {
 		given                            Options
 		count, rank, wantSlots, wantRank int
 	}{
-		{Options{}, 1, 4, 1, 4},
+		{Options{}, 1, 4, 1, 16},
 		{Options{}, 20, 64, 8, 64},
 		{Options{EnableLoRA: true}, 0, 0, 1, 16},
 		{Options{EnableLoRA: true}, 2, 4, 2, 16},

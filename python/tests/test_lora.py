@@ -55,6 +55,13 @@ def test_an_adapter_is_a_model(llm: LLM, adapters: list[LoRARequest]) -> None:
         assert text(tuned, None) == text(llm, adapters[0])
 
 
+def test_lora_modules_warns_that_calls_choose(
+    model: str, adapters: list[LoRARequest], caplog: pytest.LogCaptureFixture
+) -> None:
+    LLM(model, lora_modules=[f"a={adapters[0].path}"], max_model_len=256).close()
+    assert "if it has a lora_request" in caplog.text
+
+
 def test_a_call_takes_the_folder_as_it_is(
     llm: LLM,
     model: str,
@@ -71,7 +78,7 @@ def test_a_call_takes_the_folder_as_it_is(
 def test_a_refusal_names_the_adapter(llm: LLM, model: str, tmp_path: Path) -> None:
     before = text(llm, None)
     wide = LoRARequest("wide", 1, tiny.write_adapter(tmp_path, model, 1, rank=17))
-    with pytest.raises(RequestError, match=r"adapter wide: .* rank 17, but max_lora_rank"):
+    with pytest.raises(RequestError, match=r"adapter wide: .* rank 17, .* up to 16: .* max_lora_rank"):
         text(llm, wide)
     with pytest.raises(RequestError, match="lora_request has 2 entries for 1 prompts"):
         text(llm, [None, None])

@@ -49,6 +49,9 @@ var harmless = strings.Fields(`auto_mapping inference_mode target_modules exclud
 // plainStarts are the values of init_lora_weights that leave the base's weights as they are.
 var plainStarts = []string{"gaussian", "eva", "orthogonal", "mica", "nora"}
 
+// promptMethods are the values of peft_type that learn a prompt or a prefix, and so have no change of weights to merge.
+var promptMethods = []string{"PROMPT_TUNING", "MULTITASK_PROMPT_TUNING", "P_TUNING", "PREFIX_TUNING", "ADAPTION_PROMPT", "CPT"}
+
 const advice = "merge the adapter into its base instead (merge_and_unload, then save_pretrained)"
 
 // Parse reads the keys of an adapter_config.json.
@@ -68,6 +71,8 @@ func Parse(values map[string]json.RawMessage) (*Config, error) {
 		}
 	}
 	switch {
+	case slices.Contains(promptMethods, kind):
+		return nil, fmt.Errorf("peft_type is %q, and only LORA is implemented: run this adapter with peft, since it can't be merged into its base", kind)
 	case !strings.EqualFold(kind, "LORA"):
 		return nil, fmt.Errorf("peft_type is %.60q, and only LORA is implemented: %s", kind, advice)
 	case bias != "" && bias != "none":

@@ -41,6 +41,7 @@ function drawApp(row, app) {
   fill(row, {
     name: app.name,
     model: app.model === app.name ? "" : app.model,
+    adapters: app.adapters ? count(app.adapters.length, "adapter") : "",
     state: app.state,
     reason: failure && failure.includes(reason(app)) ? "" : reason(app),
     message: failure,

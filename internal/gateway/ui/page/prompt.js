@@ -26,9 +26,9 @@ function block(reason) {
   drawButtons();
 }
 
-// drawPrompt lists the apps. One that is removed while it is chosen stays, so that a prompt never goes to another unasked.
+// drawPrompt lists the apps and their adapters. One that is removed while it is chosen stays, so that a prompt never goes to another unasked.
 export function drawPrompt(apps) {
-  const names = apps.map((app) => app.name);
+  const names = [...new Set(apps.flatMap((app) => [app.name, ...(app.adapters ?? [])]))];
   const chosen = model.value;
   const gone = chosen && !names.includes(chosen) ? [chosen] : [];
   drawList(model, "choice", [...names, ...gone], (name) => name, (option, name) => {
