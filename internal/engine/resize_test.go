@@ -89,6 +89,30 @@ func TestAWokenModelGivesTheSameTokens(t *testing.T) {
 	}
 }
 
+// Three adapters take turns in one slot, so the cache shrinks, and at last the model is evicted, while one is loading.
+func TestAdaptersLoadWhileTheCacheIsResized(t *testing.T) {
+	manifest := tiny(t)
+	requests := withEach(someAdapters(t, manifest))
+	config := configure(t, manifest, host, options.Options{TensorParallelSize: 2, MaxModelLen: 64, MaxNumSeqs: 8, EnableLoRA: true, MaxLoRARank: 20})
+	want := generate(t, startEngine(t, config), requests...)
+
+	e := startEngine(t, resizable(t, config))
+	streams, err := e.Submit(requests...)
+	must(t, err)
+	for i, stream := range streams {
+		must(t, errors.Join(e.Resize(plan.Parked), e.Resize(1+i%(e.sizes-1))))
+		got, err := readAll(t, stream)
+		must(t, err)
+		sameReplies(t, []Update{got}, want[i:], true)
+	}
+
+	streams, err = e.Submit(requests[1:]...)
+	must(t, errors.Join(err, e.Resize(plan.LeastSize), e.Vacate()))
+	if _, err := readAll(t, streams[len(streams)-1]); err != nil && !errors.Is(err, ErrVacated) {
+		t.Errorf("a request of an evicted model gave %v", err)
+	}
+}
+
 // startSized starts a fake whose cache has 10 sizes: so many times 512 blocks, which is one context.
 func (f *fake) startSized(t *testing.T, size int) *Engine {
 	config := fakeConfig()

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -61,6 +62,39 @@ func TestAnUnreadStreamDoesNotHoldUpParking(t *testing.T) {
 			t.Errorf("the stream gave %q, %v", reply, err)
 		}
 	})
+}
+
+// parkOne gives a fleet in which a is parked, and b has all of the cache.
+func parkOne(t *testing.T, model string) (*Fleet, *fakePool) {
+	f, p := newFleet(t, Config{}, 1)
+	must(t, f.Apply(t.Context(), []App{{Name: "a", Model: model}, {Name: "b", Model: model}}))
+	answers(t, f, "a", "a/1")
+	answers(t, f, "b", "b/1")
+	time.Sleep(time.Minute)
+	return f, p
+}
+
+func TestAReplicaThatCannotWakeIsReplaced(t *testing.T) {
+	bubble(t, func(t *testing.T, model string) {
+		f, p := parkOne(t, model)
+		p.noRoom.Store(true)
+		answers(t, f, "a", "a/1")
+		if a := f.Status().Apps[0]; a.Loads != 2 || a.Failures > 0 {
+			t.Errorf("the app is %+v, want a second load and no failure", a)
+		}
+	})
+}
+
+func TestCloseDuringAWake(t *testing.T) {
+	for _, after := range []time.Duration{resizeTime / 2, resizeTime, resizeTime * 3 / 2} { // As b shrinks, between the two, and as a grows.
+		bubble(t, func(t *testing.T, model string) {
+			f, _ := parkOne(t, model)
+			time.AfterFunc(after, f.Close)
+			if _, err := ask(t.Context(), f, "a", 1); !errors.Is(err, ErrClosed) {
+				t.Errorf("a Close after %v gives the request %v", after, err)
+			}
+		})
+	}
 }
 
 func TestAStatedShareIsNeverResized(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +38,7 @@ type fakePool struct {
 	gpus     bool                  // Its devices are GPUs of 2 GiB instead.
 	gpuBytes int64                 // Or of this size.
 	refuse   func(pool.Spec) error // Makes starts fail.
+	noRoom   atomic.Bool           // Makes caches fail to grow.
 
 	mu       sync.Mutex
 	running  []*fakeReplica
@@ -148,6 +150,9 @@ func (r *fakeReplica) Resize(ctx context.Context, size int) error {
 				r.pool.t.Errorf("%s overbooks %s as it grows", r.spec.App, d.Name)
 			}
 		}
+	}
+	if size > r.booked.Size && r.pool.noRoom.Load() {
+		return errors.Join(sleep(ctx, resizeTime), errors.New("the device is out of memory"))
 	}
 	book(max(size, r.booked.Size))
 	defer book(size)
