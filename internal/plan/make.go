@@ -320,10 +320,13 @@ func (p planner) notes(plan, alone Plan) (notes []string) {
 		notes = append(notes, "dtype is float16, which this family's activations overflow, so replies may be nonsense: use bfloat16")
 	}
 	if plan.CachesLess(alone) {
-		notes = append(notes, fmt.Sprintf("the KV cache holds %s; it would hold %s on empty devices", plan.Cache(), alone.Cache()))
+		notes = append(notes, fmt.Sprintf("%s %s; it would hold %s on empty devices", smallerCacheNote, plan.Cache(), alone.Cache()))
 	}
 	return notes
 }
+
+// smallerCacheNote begins the note on a cache that other holders have left smaller.
+const smallerCacheNote = "the KV cache holds"
 
 // Emptied gives devices as they would be with no holders.
 func Emptied(devices []Device) []Device {

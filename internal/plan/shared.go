@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hotseat/hotseat/internal/hf/arch"
 	"github.com/hotseat/hotseat/internal/options"
@@ -45,8 +46,9 @@ func MakeShared(model *arch.Config, opts options.Options, devices []Device, byte
 	return Resizable(within, model, opts)
 }
 
-// withCacheOf gives p with the cache of another plan for the same batch and devices.
+// withCacheOf gives p with the cache of another plan for the same batch and devices, and without any note on its own.
 func (p Plan) withCacheOf(other Plan) Plan {
+	p.Notes = slices.DeleteFunc(slices.Clone(p.Notes), func(note string) bool { return strings.HasPrefix(note, smallerCacheNote) })
 	p.Caches, p.States, p.Ranks = other.Caches, other.States, slices.Clone(p.Ranks)
 	for i, r := range other.Ranks {
 		p.Ranks[i].KV, p.Ranks[i].Booked = r.KV, r.Booked

@@ -3,6 +3,7 @@ package plan
 import (
 	"math"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/hotseat/hotseat/internal/bytesize"
@@ -30,6 +31,9 @@ func TestASharedPlanStartsInItsRoomAndCanOutgrowIt(t *testing.T) {
 				now, most := p.Ranks[0].Booked, p.Resized(p.LargestSize()).Ranks[0].Booked
 				if p.Size < LeastSize || now > room || most > card.Usable*9/10 || model == "8B" && spare == 10*GiB && most < 70*GiB {
 					t.Errorf("%s, in %d bytes, starts at size %d with %d and can grow to %d", model, room, p.Size, now, most)
+				}
+				if notes := strings.Join(p.Notes, "\n"); most > room && strings.Contains(notes, "it would hold") {
+					t.Errorf("%s can outgrow %d bytes, but its notes are %q", model, room, notes)
 				}
 			}
 		}
