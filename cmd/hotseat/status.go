@@ -82,7 +82,9 @@ func printStatus(out io.Writer, status fleet.Status) error {
 	devices := newTable(out, "DEVICE", "USED", "OF", "HELD BY")
 	for _, device := range status.Devices {
 		var holders []string
+		var used int64 // An older server reports only the holders.
 		for _, holder := range device.Holders {
+			used = min(used+holder.Bytes, device.Usable)
 			name := holder.App
 			if holder.Foreign && holder.PID != 0 {
 				name = fmt.Sprintf("%s (pid %d)", name, holder.PID)
@@ -91,7 +93,7 @@ func printStatus(out io.Writer, status fleet.Status) error {
 				holders = append(holders, name)
 			}
 		}
-		devices.row(device.Name, bytesize.Format(device.Used), bytesize.Format(device.Usable), strings.Join(holders, ", "))
+		devices.row(device.Name, bytesize.Format(used), bytesize.Format(device.Usable), strings.Join(holders, ", "))
 	}
 	return devices.Flush()
 }
