@@ -112,7 +112,8 @@ func (s *State) resizeFailed(r *replica) {
 	}
 }
 
-// largestSize is the most that a replica's cache should grow to. For a while after it has failed to, it tries half as much more.
+// largestSize is the most that a replica's cache should grow to. For a while
+// after it has failed to grow, that is halfway to the size that failed.
 func (s *State) largestSize(r *replica) int {
 	if c := &r.cache; c.failedSize > c.target && !s.due(c.failedAt.Add(recheckEvery)) {
 		return max(plan.LeastSize, (c.target+c.failedSize)/2)

@@ -172,7 +172,8 @@ func (s *State) bookings(except []*replica) (all []booking) {
 
 // withBookings gives surveyed devices as they would be if this fleet held exactly these
 // bookings. A booking that the survey saw keeps the survey's bytes, since only the pool
-// knows how a booking on a slice counts against the whole card. But a cache may have been resized since.
+// knows how a booking on a slice counts against the whole card. The exceptions are those that may
+// have changed since: that of a replica whose cache can be resized, or that has vacated its devices.
 func (s *State) withBookings(devices []plan.Device, bookings []booking) []plan.Device {
 	devices = slices.Clone(devices)
 	for i, d := range devices {

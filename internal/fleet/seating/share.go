@@ -55,8 +55,8 @@ func (s *State) resizable() iter.Seq[*replica] {
 
 // shareCaches resizes the caches, and reports whether that has changed what the apps can do.
 //
-// Needs come first, and move as little memory as they can, since a caller waits for each.
-// The rest is shared out afterwards, while the requests already run.
+// A caller waits for each need, so the first round moves only the memory that the needs take.
+// The rest is shared out in a later call, while the requests already run.
 func (s *State) shareCaches() bool {
 	needs := s.needs()
 	if len(needs) == 0 && !s.cachesUnsettled() {

@@ -171,7 +171,8 @@ func (s *State) withSpare(bookings []booking) []booking {
 }
 
 // vacates reports whether an evicted replica should free its memory before it exits. A spare
-// can then load while the process ends, which takes a third as long as a load. Cards that sum together can't free anything safely.
+// can then load while the process ends, which takes a third as long as a load. A replica
+// on several cards only exits, since a card can't safely free memory while it is linked to others.
 func (s *State) vacates(r *replica) bool {
 	return r.app.evictedBy != "" && r.app.spec.TakesSpare && !r.readyAt.IsZero() && !r.resizing() &&
 		s.spare.running() && len(s.spare.plan.Ranks) == 1 && r.plan.SameCards(s.spare.plan)

@@ -25,8 +25,8 @@ type need struct {
 func (s *State) needs() []need {
 	needs := slices.Clone(s.cacheClaims)
 	for _, a := range s.apps {
-		// Requests wait beside an open replica if cacheless ones fill it. They need its cache whether or not it
-		// is paused, or a pause would make the need that lifts the pause.
+		// An open replica can still have a queue, if cacheless requests fill it. That queue is a need whether or not the
+		// replica is paused. Otherwise pausing the replica would create the need, and meeting it would lift the pause, without end.
 		met := func(r *replica) bool { return r.open() && len(a.queue) == 0 || r.serving() && r.running() }
 		if len(a.queue)+len(a.loads) == 0 || a.count(met) > 0 {
 			continue
