@@ -80,7 +80,7 @@ func TestAdaptersBringTheirBase(t *testing.T) {
 	s.run("ls").succeeded("lora of " + base + "  yes")
 	s.run("plan", hftest.HubModel).succeeded("1 at a time, of a rank up to 48")
 	s.run("plan", wide, "--max-lora-rank", "16").failed("rank 40, and the model takes up to 16", "--max-lora-rank")
-	s.run("plan", hftest.WriteAdapter(t, base, hftest.LoRA{Base: "/absent/base"})).failed("/absent/base", "--lora-modules NAME=")
+	s.run("plan", hftest.WriteAdapter(t, base, hftest.LoRA{Base: "/absent/base"})).failed("/absent/base", "another copy", "--lora-modules NAME=")
 	if out := s.run("plan", a, wide).succeeded("2 at a time").stdout; strings.Count(out, "WEIGHTS") != 1 {
 		t.Errorf("two adapters of one base are planned as:\n%s", out)
 	}

@@ -104,7 +104,7 @@ func (s *adapterSet) bringBase(ctx context.Context, report progress.Func) (_ *hf
 	app.Model, app.Options.Revision = s.own.files.Base, s.own.files.BaseRevision
 	files, err := hf.Describe(ctx, app.Options.Source(app.Model, app.Env), report)
 	if errors.Is(err, fault.BadModel) {
-		return nil, fmt.Errorf("the base of the adapter %s can't be used: %w. If it is elsewhere, %s", s.own.Path, err, advice)
+		return nil, fmt.Errorf("the base of the adapter %s can't be used: %w. To use another copy of it, such as the unquantized one, %s", s.own.Path, err, advice)
 	}
 	return files, err
 }

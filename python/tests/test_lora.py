@@ -78,7 +78,9 @@ def test_a_call_takes_the_folder_as_it_is(
 def test_a_refusal_names_the_adapter(llm: LLM, model: str, tmp_path: Path) -> None:
     before = text(llm, None)
     wide = LoRARequest("wide", 1, tiny.write_adapter(tmp_path, model, 1, rank=17))
-    with pytest.raises(RequestError, match=r"adapter wide: .* rank 17, .* up to 16: .* max_lora_rank"):
+    with pytest.raises(
+        RequestError, match=r"adapter wide: .* rank 17, .* up to 16: .* max_lora_rank"
+    ):
         text(llm, wide)
     with pytest.raises(RequestError, match="lora_request has 2 entries for 1 prompts"):
         text(llm, [None, None])

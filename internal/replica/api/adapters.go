@@ -74,7 +74,7 @@ func (a *adapters) open(header string) (*hf.Adapter, error) {
 	return &named, nil
 }
 
-const adviceOnChange = "to take them as they are now, load it again with load_inplace, or reload the model"
+const adviceOnChange = "to take the files as they are now, load it again with load_inplace, or reload the model"
 
 // modelName is what a reply calls its model.
 func (s *server) modelName(r *http.Request) string {
