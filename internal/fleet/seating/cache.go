@@ -18,8 +18,9 @@ type kvCache struct {
 
 	othersHeld room // What other programs held of its devices when it started.
 
-	users  int  // The ongoing requests that need the cache.
-	paused bool // It takes no more such requests, so that it can park.
+	users   int  // The ongoing requests that need the cache.
+	paused  bool // It takes no more such requests, so that it can park.
+	unasked bool // It is waking only because it is stranded.
 
 	// These are values of State.cacheEvents, which orders them even within one instant.
 	lastUse, lastWake      int
@@ -80,16 +81,19 @@ func (s *State) Resized(id ID, err error) {
 		return // Its memory counts as booked until it has exited.
 	}
 	c := &r.cache
-	if err != nil {
+	switch {
+	case err != nil:
 		s.resizeFailed(r)
-	} else {
-		if c.size == plan.Parked {
-			s.wakeUp(r)
-		} else if c.target > c.size {
-			c.grewAt = s.now
-		} else if c.target == plan.Parked {
-			r.app.counts.Parkings++
-		}
+	case c.size == plan.Parked && c.unasked:
+		s.cacheReady(r)
+	case c.size == plan.Parked:
+		s.wakeUp(r)
+	case c.target > c.size:
+		c.grewAt = s.now
+	case c.target == plan.Parked:
+		r.app.counts.Parkings++
+	}
+	if c.unasked = false; err == nil {
 		c.size, c.failures = c.target, 0
 	}
 	r.plan = r.plan.Resized(c.size)
@@ -138,7 +142,7 @@ func (s *State) wakeUp(r *replica) {
 	r.cache.lastWake, r.cache.wokeAt = s.cacheEvents, s.now
 }
 
-// cacheReady notes that a replica has loaded. That counts as waking if it was loaded to be used.
+// cacheReady notes that a replica has a cache, perhaps unasked. That counts as waking only if it is about to be used.
 func (s *State) cacheReady(r *replica) {
 	_, asked := r.app.oldestForCache()
 	switch {

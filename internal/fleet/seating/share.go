@@ -26,6 +26,7 @@ const (
 //  6. Other programs, as far as they have freed it since a replica started.
 //  7. The active replicas, in equal parts, as far as they can use it.
 //  8. The others, as far as they have it now, most recently used first.
+//  9. One full context for each stranded replica.
 type division struct {
 	*State
 	replicas  []*replica // Those that are loaded, and whose caches can be resized.
@@ -72,15 +73,18 @@ func (s *State) shareCaches() bool {
 		}
 	}
 	d.share(s.largestSize)
+	if len(needs) == 0 {
+		d.keepRoomToWake()
+	}
 	d.lookForMore()
 	return d.carryOut(free)
 }
 
-// cachesUnsettled reports whether any replica is paused, is in use and could have more cache, or may have the spare's room.
+// cachesUnsettled reports whether any replica is paused or stranded, is in use and could have more cache, or may have the spare's room.
 func (s *State) cachesUnsettled() bool {
 	for r := range s.resizable() {
 		inUse := r.running() || s.now.Sub(r.cache.wokeAt) < activeFor || r.wantedAwake()
-		if s.spare.cramped || r.cache.paused || r.cache.reason != "" || inUse && r.cache.target < r.plan.LargestSize() {
+		if s.spare.cramped || r.cache.paused || r.cache.reason != "" || s.stranded(r) || inUse && r.cache.target < r.plan.LargestSize() {
 			return true
 		}
 	}

@@ -53,6 +53,30 @@ func (a *app) nextToWake() (best *replica) {
 	return best
 }
 
+// stranded reports whether a replica is parked with no neighbour's cache to take its own back from.
+// Nothing books the room that it would wake in, so another program could take that.
+func (s *State) stranded(r *replica) bool {
+	if !r.serving() || r.awake() {
+		return false
+	}
+	for other := range s.resizable() {
+		if other != r && other.cache.target > plan.Parked && shareDevices(r.plan, other.plan) {
+			return false
+		}
+	}
+	return true
+}
+
+// keepRoomToWake makes the last step of a division. These replicas count as long idle, so that they take no more.
+func (d *division) keepRoomToWake() {
+	for _, r := range d.replicas {
+		if c := &r.cache; d.sizes[r] == plan.Parked && d.stranded(r) {
+			d.raise(r, plan.LeastSize)
+			c.unasked, c.usedAt, c.wokeAt = d.sizes[r] > plan.Parked, time.Time{}, time.Time{}
+		}
+	}
+}
+
 // meet gives the needs their memory, in order. One that doesn't fit holds up all later ones on its devices.
 func (d *division) meet(needs []need) {
 	for _, n := range needs {
