@@ -83,7 +83,6 @@ const (
 	Routes                    // Which experts each token has, and which tokens each expert.
 	ExpertRows                // The experts' inputs and outputs, a row for each token and choice.
 	ExpertInner               // Their inner values.
-	SharedInner               // Those of a shared expert.
 	Recurrence                // What a Delta layer works out between its input and its output.
 	Sums                      // For each slot, the sum of its sequence's rows so far.
 	Shrunk                    // A product's input times its adapters' A.

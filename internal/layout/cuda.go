@@ -141,8 +141,7 @@ func (c CUDA) Scratch(w Widths, b Batch) Scratch {
 	if pairs > 0 {
 		_, _, s[Routes] = RoutesPlaces(pairs)
 		s[ExpertRows] = c.BufferBytes(pairs, w.Residual, Narrow)
-		s[ExpertInner] = c.BufferBytes(pairs, e.Inner, Narrow)
-		s[SharedInner] = c.BufferBytes(rows, e.Shared, Narrow)
+		s[ExpertInner] = max(c.BufferBytes(pairs, e.Inner, Narrow), c.BufferBytes(rows, e.Shared, Narrow))
 	}
 	if w.FP8Inputs > 0 {
 		s[FP8Input] = roundUp(max(rows*Padded(w.FP8Inputs), pairs*Padded(e.Inner)), addressAlign)

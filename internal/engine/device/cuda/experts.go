@@ -57,10 +57,10 @@ func (o *ops) Experts(residual, x, logits device.Buffer, m device.Mixture, a dev
 	o.prepareInput(from, m.Norm, in)
 	o.sum(pendingSum{to: residual.(*buffer), Addition: a}, func(term *buffer) {
 		e := o.newMixture(m, from, scores)
+		e.multiplyShared(term, in) // Its weights needn't wait for the routes, so it goes first.
 		if e.route(scores); e.routes.runRows == 0 {
 			e.multiplyFew(term, in, from)
 		} else {
-			e.multiplyShared(term, in)
 			e.combine(term, e.multiplySorted(in, from))
 		}
 	})
@@ -132,7 +132,7 @@ func (e *mixture) route(logits *buffer) {
 // multiplyShared writes the shared expert's output to the rank's term, if there is such an expert.
 func (e *mixture) multiplyShared(term *buffer, in input) {
 	if e.SharedIn != nil {
-		inner := e.card.expertRows(layout.SharedInner, term.extent, term.capacity, e.SharedOut.(*matrix).stride)
+		inner := e.card.expertRows(layout.ExpertInner, term.extent, term.capacity, e.SharedOut.(*matrix).stride)
 		e.linear(inner, in, device.Projection{Weight: e.SharedIn, Activation: e.Activation})
 		e.linear(term, input{at: inner.at}, device.Projection{Weight: e.SharedOut})
 	}
@@ -143,11 +143,9 @@ func (e *mixture) multiplyFew(term *buffer, in input, x *buffer) {
 	c, up, down := e.card, e.In.(*matrix), e.Out.(*matrix)
 	inner := c.expertRows(layout.ExpertInner, x.extent, x.capacity*e.Chosen, down.stride)
 
-	// A power of two shares out the tiles evenly, and usually leaves room for the shared expert.
+	// A power of two shares out the tiles evenly.
 	warps := powerOfTwo(warpsForOneWave(up.strips()*e.pairs, c.gpu.Multiprocessors, 2)+1) / 2
 	c.launch(up.kernels.intoExperts, nvidia.Grid{X: up.strips(), Y: e.pairs, Threads: warps * warp}, byValue(e.first(inner, in)), byValue(e.routes))
-	c.skinnyInput = in.at // So the shared expert's first product runs beside that one.
-	e.multiplyShared(term, in)
 
 	teams := min(e.Chosen, skinnyWarps)
 	team := skinnyWarps / teams

@@ -70,6 +70,16 @@ struct Row {
 
   template <class Visit> INLINE void each(Visit visit) const { each(threadIdx.x * 4, vocab, THREADS * 4, visit); }
 
+  // The standing of the best token. A thread meets its ids in rising order, so it can compare the logits alone.
+  __device__ u64 best() const {
+    float top = __int_as_float(-1); // A NaN, which even minus infinity replaces.
+    int at = -1;
+    each([&](int id, float x) {
+      if (!(x <= top)) top = x, at = id;
+    });
+    return acrossBlock(at < 0 ? 0 : standing(at, top), u64(0), Greatest());
+  }
+
   // The standing of the best token below limit.
   __device__ u64 best(u64 limit) const {
     u64 mine = 0;
@@ -170,7 +180,7 @@ template <class Weigh> INLINE int draw(const Row &row, Weigh weigh, float share)
 
 // Unless it chooses greedily, it sets least to the least logit that the rules keep.
 INLINE int choose(const Row &row, const Output &output, float &least) {
-  u64 best = row.best(~u64(0));
+  u64 best = row.best();
   float top = valueOf(best >> 32);
   if (output.temperature == 0 || !isfinite(top)) return idOf(best);
 
@@ -204,7 +214,7 @@ INLINE int chooseAndProcess(float *logits, Row row, const Output &output) {
 
 // With AS_LOGITS, it reports the logits themselves in place of logprobs.
 template <bool AS_LOGITS> INLINE void report(const Row &row, int token, int alternatives, Result &result) {
-  u64 best = row.best(~u64(0));
+  u64 best = row.best();
   float top = valueOf(best >> 32), chosen = row.logits[token], sum = 0;
   int likelier = 0;
   row.each([&](int, float x) { sum += fastExp2((x - top) * LOG2_E), likelier += x > chosen; });
