@@ -19,6 +19,9 @@ import (
 // a CPU seconds, and this many rows already multiply nearly as fast.
 const cpuMixedPrefill = 64
 
+// cudaStep is the tokens of a dense model's step. Longer ones multiply no faster, and leave more decoding with no prefill beside it.
+const cudaStep = 2048
+
 // cudaShortPrefill does so on a card, while that costs no throughput. Such a step takes a little
 // over two that only decode, and half of it is still enough rows to multiply at nearly full speed.
 const cudaShortPrefill = 640
@@ -58,7 +61,7 @@ func MakeWithin(model *arch.Config, opts options.Options, devices []Device, byte
 	if opts.MaxNumBatchedTokens == 0 && p.kind == CPU {
 		plan.MixedPrefill = cpuMixedPrefill
 	} else if opts.MaxNumBatchedTokens == 0 {
-		plan.ShortPrefill = cudaShortPrefill
+		plan.ShortPrefill = cudaShortPrefill * max(plan.MaxTokens/cudaStep, 1)
 	}
 	heads, kvHeads := p.heads()
 	for i := range plan.Ranks {
@@ -275,16 +278,28 @@ func (p planner) batches(devices []Device, context int) []layout.Batch {
 		tokens = cmp.Or(p.opts.MaxNumBatchedTokens, max(tokens, p.opts.MaxNumSeqs))
 		batches = append(batches, p.batchOf(cmp.Or(p.opts.MaxNumSeqs, min(seqs, tokens)), tokens))
 	}
-	tokens := 2048 // Longer steps multiply no faster, and leave more decoding with no prefill beside it.
+	tokens := cudaStep
 	if p.kind == CPU {
 		tokens = 512
 	} else if !slices.ContainsFunc(devices, func(d Device) bool { return d.Usable < 70*bytesize.GiB }) {
+		add(tokens/2, p.mixtureStep())
 		add(tokens/2, tokens)
 	}
 	for ; tokens >= 2*layout.BlockSize; tokens /= 2 {
 		add(tokens/8, tokens)
 	}
 	return slices.Compact(batches)
+}
+
+// mixtureStep gives the tokens of a step on a large card. An expert sees only some of them, and multiplies
+// at full speed only from about 512 rows on, so a mixture's steps are up to four times as long as a dense model's.
+func (p planner) mixtureStep() int {
+	const rowsEach, longest = 512, 4 * cudaStep
+	tokens := cudaStep
+	for e := p.footprints[0].Widths.Experts; tokens < longest && tokens*e.Chosen < rowsEach*e.Count; {
+		tokens *= 2
+	}
+	return tokens
 }
 
 // batchOf gives the batch of so many sequences and tokens.
