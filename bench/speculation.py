@@ -2,8 +2,9 @@
 
     python bench/speculation.py HuggingFaceTB/SmolLM2-135M-Instruct --devices cpu
 
-The model must have real weights and a chat template. The two engines take turns, and each time is
-the median of the runs. It is that of the whole call, with the prompt found in the prefix cache.
+The model must have real weights and a chat template. The two engines take turns, and the gain is
+the median over pairs of runs. A run is a whole call, with its prompt found in the prefix cache.
+With `--speculative-config null` both engines are plain, which shows the machine's noise.
 """
 
 import argparse
@@ -78,6 +79,10 @@ class Run:
     guesses: int
     accepted: int
 
+    @property
+    def rate(self) -> float:
+        return len(self.tokens) / self.seconds
+
 
 def counts(llm: LLM) -> tuple[int, int, int]:
     """Give the steps, the drafted tokens and the accepted ones so far."""
@@ -107,15 +112,17 @@ def run(llm: LLM, task: Task) -> Run:
 
 
 def compare(plain: LLM, drafting: LLM, task: str, args: argparse.Namespace) -> None:
-    # The first pair fills the prefix cache and captures graphs.
-    pairs = [[run(llm, TASKS[task]) for llm in (plain, drafting)] for _ in range(1 + args.runs)]
-    slow, fast = (
-        statistics.median(len(r.tokens) / r.seconds for r in runs[1:])
-        for runs in zip(*pairs, strict=True)
-    )
+    pairs = []
+    for turn in range(1 + args.runs):
+        order = 1 if turn % 2 else -1  # Neither engine always goes first.
+        pairs.append([run(llm, TASKS[task]) for llm in (plain, drafting)[::order]][::order])
+    del pairs[0]  # It filled the prefix cache and captured graphs.
+    slow, fast = (statistics.median(r.rate for r in runs) for runs in zip(*pairs, strict=True))
+    ratios = [after.rate / before.rate for before, after in pairs]
     base, last = pairs[-1]
     print(
-        f"{task}: {slow:.0f} -> {fast:.0f} tokens/s, {fast / slow:.3f} times;",
+        f"{task}: {slow:.0f} -> {fast:.0f} tokens/s, {statistics.median(ratios):.3f} times",
+        f"({min(ratios):.2f} to {max(ratios):.2f});",
         f"{len(last.tokens)} tokens in {last.steps} steps;",
         f"{last.accepted} of {last.guesses} guesses accepted;",
         "the same tokens" if last.tokens == base.tokens else "other tokens",
@@ -133,6 +140,7 @@ def main() -> None:
     parser.add_argument("--devices", default="cuda:0")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--show", action="store_true", help="print the replies")
     parser.add_argument(
         "--speculative-config",
@@ -158,7 +166,7 @@ def main() -> None:
         )
 
     with open_model(None) as plain, open_model(args.speculative_config) as drafting:
-        for task in TASKS:
+        for task in args.tasks:
             compare(plain, drafting, task, args)
 
 
