@@ -88,7 +88,13 @@ func (h *Hub) Push(t testing.TB, dir string) string {
 	}))
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.main = fmt.Sprintf("%040x", len(h.commits)+1)
+	// As in Git, a commit's id follows from its files. So tests that share a cache, as those on Ray do, never see each other's.
+	id := sha1.New()
+	_, _ = fmt.Fprintln(id, len(h.commits))
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		_, _ = fmt.Fprintln(id, name, files[name].git)
+	}
+	h.main = fmt.Sprintf("%x", id.Sum(nil))
 	h.commits[h.main] = files
 	return h.main
 }
