@@ -4,6 +4,5 @@
 #include "delta_decode.cuh"
 
 KERNEL __launch_bounds__(THREADS, 2) void deltaDecode(const Chunking *chunking, Delta d) {
-  releaseNext();
   decodeHead(chunking, d, blockIdx.x);
 }

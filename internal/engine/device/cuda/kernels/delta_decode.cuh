@@ -77,6 +77,7 @@ template <bool DRAFTS = false> INLINE void decodeHead(const Chunking *chunking, 
   Matrix s(d, c, head.value);
 
   awaitInputs();
+  releaseNext(); // Only now, so that the next product's weights arrive while memory would be idle.
   decodeToken(s, convolutions, d, c, c.row, head, weight);
   for (int next = item / d.valueHeads + 1; DRAFTS && next < chunking->decodeCount; next++) {
     c = chunking->decodes[next];
