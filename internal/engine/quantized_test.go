@@ -31,7 +31,10 @@ var quantizedTrials = []quantizedTrial{
 
 func TestQuantizedCheckpointsMatchTransformers(t *testing.T) {
 	on := chosenDevice(t)
-	for _, want := range hftest.QuantizedReferences(t) {
+	for i, want := range hftest.QuantizedReferences(t) {
+		if testing.Short() && i%4 != 0 { // Threads share the work in the same way in every format.
+			continue
+		}
 		t.Run(want.Name, func(t *testing.T) {
 			parallelOnCPU(t)
 			manifest := open(t, hf.Source{Model: want.Write(t), Quantization: want.Quantization})

@@ -24,6 +24,8 @@ func TestConformance(t *testing.T) {
 	types := allTypes
 	if testing.Short() { // Threads share the work in the same way in every type.
 		types = types[:1]
+	} else if os.Getenv("HOTSEAT_TEST_FULL") != "1" { // float16 differs from bfloat16 only in package kernel.
+		types = []dtype.Type{dtype.BFloat16, dtype.Float32}
 	}
 	for i, set := range kernel.Available() {
 		t.Run(set.Name, func(t *testing.T) {

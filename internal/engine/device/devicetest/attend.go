@@ -49,6 +49,9 @@ var hostAttentionCases = []attentionCase{
 
 func (s suite) attend(t *testing.T) {
 	for i, c := range slices.Concat(attentionCases, fp8CacheCases, sized(s, hostAttentionCases, nil)) {
+		if testing.Short() && i%4 != 0 { // The race detector makes the references twenty times as slow.
+			continue
+		}
 		if c.everyType || i%len(s.DTypes) == s.turn {
 			name := c.String()
 			if c.fp8Cache {
