@@ -49,7 +49,6 @@ func (s Speculation) check() error {
 	if s.Method == "" {
 		return nil
 	}
-	least, most := s.Lookup()
 	inRange := func(name string, value, limit int) error {
 		if value < 0 || value > limit {
 			return fault.OptionErrorf(speculativeConfig, "%s: %s is %d: use 1 to %d", speculativeConfig, name, value, limit)
@@ -60,11 +59,11 @@ func (s Speculation) check() error {
 		inRange("num_speculative_tokens", s.Tokens, MaxDraft),
 		inRange("prompt_lookup_min", s.LookupMin, maxLookup), inRange("prompt_lookup_max", s.LookupMax, maxLookup),
 	)
-	if err == nil && least > most {
-		return fault.OptionErrorf(speculativeConfig, "%s: prompt_lookup_min is %d, above prompt_lookup_max of %d", speculativeConfig, least, most)
-	}
 	if err != nil {
 		return err
+	}
+	if least, most := s.Lookup(); least > most {
+		return fault.OptionErrorf(speculativeConfig, "%s: prompt_lookup_min is %d, above prompt_lookup_max of %d", speculativeConfig, least, most)
 	}
 	return s.Synthetic.check(s.DraftLen())
 }
