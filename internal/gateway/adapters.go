@@ -131,9 +131,10 @@ func baseFor(apps *group, candidates []*target, model string) (*target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if candidates = named; apps.named(model) != nil {
-			return apps.named(model), nil
+		if app := apps.named(model); app != nil {
+			return app, nil
 		}
+		candidates = named
 	}
 	if len(candidates) > 1 {
 		return nil, openai.Invalid("model", "the request could be for any of the apps %s: name one in model, or use its route_prefix", namesOf(candidates))
