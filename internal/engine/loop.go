@@ -41,8 +41,7 @@ type step struct {
 	owners []*requestState     // One for each output.
 	tables []layout.BlockTable // The batch's own copies, since the scheduler changes its tables while this step runs.
 
-	guesses int
-	waits   bool // The next step can't be planned without this one's results.
+	guesses int // If it has any, the next step can't be planned without its results.
 }
 
 // news is what a step gave a request: a token, unless it wanted a vector or only scores.
@@ -87,7 +86,7 @@ func (l *loop) run(ctx context.Context) error {
 				return err
 			}
 		}
-		if next.waits {
+		if next.guesses > 0 {
 			if err := l.collect(ctx, next); err != nil {
 				return err
 			}
@@ -160,7 +159,7 @@ func (l *loop) readInbox() {
 // fill makes a step of the scheduler's chunks.
 func (l *loop) fill(s *step, chunks []sched.Chunk) {
 	clear(s.owners)
-	s.owners, s.tables, s.guesses, s.waits = s.owners[:0], s.tables[:0], 0, false
+	s.owners, s.tables, s.guesses = s.owners[:0], s.tables[:0], 0
 	b := &s.batch
 	b.Tokens, b.Seqs, b.Outputs, b.Histories = b.Tokens[:0], b.Seqs[:0], b.Outputs[:0], b.Histories[:0]
 	b.TokenTypes, b.DraftVocab = b.TokenTypes[:0], 0

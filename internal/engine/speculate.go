@@ -149,7 +149,7 @@ func (s *speculator) addDraft(step *step, c *sched.Chunk, state *requestState) {
 		}
 		b.DraftVocab = max(b.DraftVocab, draftVocab(text, head.vocab))
 	}
-	step.guesses, step.waits = step.guesses+c.Guesses, true
+	step.guesses += c.Guesses
 }
 
 // forced draws how many tokens a draft of so many guesses is to give under synthetic acceptance.
