@@ -15,10 +15,10 @@ const bandBytes = device.StageBytes / 8
 // bandReader is one worker's buffers, for reading a few rows of a weight as float32 whatever its strides.
 type bandReader struct {
 	stored, packed []byte
-	values, spare  []float32
+	values, spare  []byte // Of float32.
 }
 
-func resized[T any](buffer *[]T, n int) []T {
+func resized(buffer *[]byte, n int) []byte {
 	*buffer = slices.Grow((*buffer)[:0], n)[:n]
 	return *buffer
 }
@@ -41,14 +41,13 @@ func (r *bandReader) read(from source, w hf.Weight, rows layout.Span) ([]float32
 		}
 		row += run.Rows
 	}
+	values := resized(&r.values, rows.Len*w.Cols*4)
 	if w.DType == dtype.Float32 {
-		copy(resized(&r.values, rows.Len*w.Cols), as[float32](packed))
-	} else if values := resized(&r.values, rows.Len*w.Cols); w.DType == dtype.BFloat16 {
-		widen(values, as[uint16](packed))
-	} else {
-		lookUp(values, as[uint16](packed), float16ToFloat32())
+		copy(values, packed)
+	} else if err := convert(values, dtype.Float32, packed, w.DType); err != nil {
+		return nil, err
 	}
-	return r.values, nil
+	return as[float32](values), nil
 }
 
 // gather copies a weight's values to dst, whose rows are pitch values apart. One that is
