@@ -96,7 +96,7 @@ func (m Matrix) LoRA(s Shard, slots Slots) LoRA {
 	return l
 }
 
-// This compiles only while Kinds has a bit for every role.
+// This compiles only while Kinds has a bit for every role but the MTP head's, which no adapter changes.
 const _ = Kinds(1 << arch.InputDown)
 
 // countSlots adds the adapters' slots to a footprint. They count as weights.
