@@ -15,12 +15,12 @@ import (
 	"github.com/hotseat/hotseat/internal/options"
 )
 
+// cudaStep is the tokens of a dense model's step. Longer ones multiply no faster, and leave more decoding with no prefill beside it.
+const cudaStep = 2048
+
 // cpuMixedPrefill keeps streams moving beside a long prompt. A full step takes
 // a CPU seconds, and this many rows already multiply nearly as fast.
 const cpuMixedPrefill = 64
-
-// cudaStep is the tokens of a dense model's step. Longer ones multiply no faster, and leave more decoding with no prefill beside it.
-const cudaStep = 2048
 
 // cudaShortPrefill does so on a card, while that costs no throughput. Such a step takes a little
 // over two that only decode, and half of it is still enough rows to multiply at nearly full speed.
