@@ -105,7 +105,9 @@ func (o *ops) linear(out *buffer, in input, p device.Projection) {
 		return
 	}
 	if c.inRows != nil && outrunsCuBLAS(weight, rows) {
-		c.multiplyBy(c.inRows, weight.productSize(rows, false), out, in, p, writingOf(out))
+		size := weight.productSize(rows, false)
+		chosen, splits := chooseInRows(c.inRows.tilings, size, c.gpu.Multiprocessors)
+		c.launchSplit(c.inRows, chosen, splits, size, newProduct(out, in, p, writingOf(out)), out)
 		return
 	}
 	usual := c.productRows(rows)

@@ -141,27 +141,24 @@ func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how wri
 			int(out.extent), narrow, weight.stride, x.at, x.scales)
 	}
 
-	c.multiplyBy(weight.kernels, size, out, x, p, how)
-}
-
-// multiplyBy queues a product with the quickest of some kernels' tilings.
-func (c *card) multiplyBy(k *formatKernels, size productSize, out *buffer, x input, p device.Projection, how writing) {
-	choose := chooseTiling
-	if k == c.inRows {
-		choose = chooseInRows
-	}
-	chosen, splits := choose(k.tilings, size, c.gpu.Multiprocessors)
-	t, made := k.tilings[chosen], newProduct(out, x, p, how)
-	if t.skinny() {
-		strips := p.Weight.(*matrix).strips()
-		warps := warpsForOneWave(strips, c.gpu.Multiprocessors, 3)
-		prefetches := size.format.Values == arch.E4M3 && strips*skinnyWarps <= residentWarps*c.gpu.Multiprocessors // It slows any other.
-		c.launchSkinny(k.multiplies[chosen], strips, warps, x.at, byValue(made), prefetches)
+	k, made := weight.kernels, newProduct(out, x, p, how)
+	chosen, splits := chooseTiling(k.tilings, size, c.gpu.Multiprocessors)
+	if !k.tilings[chosen].skinny() {
+		c.launchSplit(k, chosen, splits, size, made, out)
 		return
 	}
-	made.splits, made.partials, made.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
+	strips := weight.strips()
+	warps := warpsForOneWave(strips, c.gpu.Multiprocessors, 3)
+	prefetches := size.format.Values == arch.E4M3 && strips*skinnyWarps <= residentWarps*c.gpu.Multiprocessors // It slows any other.
+	c.launchSkinny(k.multiplies[chosen], strips, warps, x.at, byValue(made), prefetches)
+}
+
+// launchSplit queues a tiled product with one matrix, whose panels are each shared out among so many blocks.
+func (c *card) launchSplit(k *formatKernels, chosen, splits int, size productSize, p product, out *buffer) {
+	t := k.tilings[chosen]
+	p.splits, p.partials, p.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
 	// Hopper's copy engine is slow to make up rows past the end, so it is shown the unused ones.
-	c.launchTiled(k, chosen, t.grid(size, splits, c.gpu.Multiprocessors), made, min(roundUp(size.rows, t.tokens), out.capacity))
+	c.launchTiled(k, chosen, t.grid(size, splits, c.gpu.Multiprocessors), p, min(roundUp(size.rows, t.tokens), out.capacity))
 }
 
 // launchTiled queues one of a format's tilings that isn't skinny. So many rows of the product's x may be read.
