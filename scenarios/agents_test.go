@@ -25,7 +25,7 @@ func clientOf(code string) string {
 
 // TestAgentClients runs tool loops against a real model: those of testdata/openai, and each recipe whose package is installed.
 func TestAgentClients(t *testing.T) {
-	const name, key = "smol", "none"
+	const name, key = "local", "none"
 	args := []string{hftest.Real(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), "--served-model-name", name, "--api-key", key}
 	python := os.Getenv("HOTSEAT_TEST_PYTHON")
 	if python == "" {

@@ -32,7 +32,7 @@ func newReader(t *testing.T, p page) *reader {
 	r.env = append(r.env, "HOTSEAT_DEVICES=cpu/8", "HF_HUB_OFFLINE=1", "HF_HOME="+t.TempDir(), "HOTSEAT_API_KEY=", "VLLM_API_KEY=")
 	generator := hftest.Write(t, hftest.Model{Layers: 1, MaxPositions: 1024})
 	poolers := map[string]string{"sentence-transformers": smallEmbedder(t), "cross-encoder": hftest.Write(t, hftest.CrossEncoder())}
-	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|facebook|openai-community|sentence-transformers|cross-encoder)/[\w.-]+`)
+	id := regexp.MustCompile(`\b(Qwen|HuggingFaceTB|ibm-granite|facebook|openai-community|sentence-transformers|cross-encoder)/[\w.-]+`)
 	for _, b := range p.blocks {
 		for _, name := range regexp.MustCompile(`\./adapters/\w+`).FindAllString(b.code, -1) {
 			path := filepath.Join(r.dir, name)

@@ -1,4 +1,4 @@
-# A small model-written task, for comparing two of lm-eval's back ends. See docs/api.md.
+# A small model-written task, for comparing two of lm-eval's back ends. See docs/evaluate.md.
 task: capitals
 dataset_path: json
 dataset_kwargs:

@@ -1,4 +1,4 @@
-# The same facts as sentences, whose every token is scored. See docs/python.md.
+# The same facts as sentences, whose every token is scored. See docs/evaluate.md.
 task: capitals_perplexity
 dataset_path: json
 dataset_kwargs:

@@ -1,4 +1,4 @@
-# The same questions, for the model to go on with in its own words. See docs/python.md.
+# The same questions, for the model to go on with in its own words. See docs/evaluate.md.
 task: capitals_written
 dataset_path: json
 dataset_kwargs:
