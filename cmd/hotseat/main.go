@@ -20,7 +20,7 @@ import (
 )
 
 // version is also the Python package's __version__. A test keeps the two equal.
-const version = "0.1.0"
+const version = "0.2.0"
 
 func newRoot() *cobra.Command {
 	cobra.EnableCommandSorting = false
