@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hotseat/hotseat/internal/hf/hftest"
 	"github.com/hotseat/hotseat/internal/surface"
 )
 
@@ -64,14 +65,40 @@ func TestSurfaceOfReplies(t *testing.T) {
 	call("POST /detokenize", "", `{"tokens": [5]}`, 200)
 	call("GET /admin/status", "", "", 200)
 	call("GET /admin/stats", "", "", 200)
-	surface.Check(t, "metrics", series(v.expect("GET /metrics", "", 200)))
+	metrics := series(v.expect("GET /metrics", "", 200))
+	names = append(names, fields(t, "hotseat status --json", v.admin("status", "--json").succeeded().stdout)...)
 	names = append(names, fields(t, "hotseat ps --json", s.run("ps", "--json").succeeded().stdout)...)
 
 	call("PUT /admin/apps/other", "", fmt.Sprintf(`{"args": {"model": %q, "max_model_len": 64, "swap_space": 1}}`, model), 200)
 	call("POST /admin/apps/other/load", "", "", 200)
 	call("POST /admin/apps/other/resize", "", `{"tensor_parallel_size": 1, "num_replicas": 1}`, 200)
+	call("POST /admin/apps/other/reload", "", "", 200)
 	call("POST /admin/apps/other/unload", "", "", 200)
 	call("DELETE /admin/apps/other", "", "", 200)
+	call("POST /reset_prefix_cache", "", "", 200)
+
+	// These models join the server, since the first neither pools nor takes adapters or drafts.
+	const added = `{"served_model_name": %q, "model": %q, %s}`
+	call("POST /admin/load", "", fmt.Sprintf(added, "embedder", smallEmbedder(t), `"max_model_len": 64`), 200)
+	call("POST /admin/load", "", fmt.Sprintf(added, "reranker", hftest.Write(t, hftest.CrossEncoder()), `"max_model_len": 64`), 200)
+	call("POST /admin/load", "", fmt.Sprintf(added, "base", model, `"max_model_len": 2048, "enable_lora": true, "speculative_config": {"method": "ngram"}`), 200)
+	call("POST /v1/embeddings", "", `{"model": "embedder", "input": "a", "return_token_ids": true}`, 200)
+	call("POST /classify", "", `{"model": "reranker", "input": "a"}`, 200)
+	for _, route := range []string{"/score", "/v1/score"} {
+		call("POST "+route, "", `{"model": "reranker", "queries": "a", "documents": "b"}`, 200)
+	}
+	for _, route := range []string{"/rerank", "/v1/rerank", "/v2/rerank"} {
+		call("POST "+route, "", `{"model": "reranker", "query": "a", "documents": "b"}`, 200)
+	}
+	call("POST /v1/load_lora_adapter", "", loadAdapter("a", hftest.WriteAdapter(t, model, hftest.LoRA{})), 200)
+	call("POST /v1/chat/completions", "(tools)", `{"model": "a", `+userSays+`, "tool_choice": "required", "parallel_tool_calls": false,
+		"tools": [{"type": "function", "function": {"name": "count", "strict": true, "parameters": `+countSchema+`}}]}`, 200)
+	surface.Check(t, "metrics", append(metrics, series(v.expect("GET /metrics", "", 200))...))
+	call("POST /v1/unload_lora_adapter", "", `{"lora_name": "a"}`, 200)
+
+	cached, _ := withHub(t, model)
+	cached.run("pull", hftest.HubModel).succeeded()
+	names = append(names, fields(t, "hotseat ls --json", cached.run("ls", "--json").succeeded().stdout)...)
 
 	batch := writeFile(t, filepath.Join(t.TempDir(), "in.jsonl"),
 		`{"custom_id": "a", "method": "POST", "url": "/detokenize", "body": {"tokens": [5]}}`+"\nnot a request\n")
@@ -112,7 +139,8 @@ func fields(t *testing.T, source, reply string) []string {
 		}
 	}
 	reply = strings.NewReplacer("data: [DONE]", "", "data: {", "{").Replace(reply)
-	for decoder := json.NewDecoder(strings.NewReader(reply)); !strings.HasPrefix(reply, "<") && decoder.More(); {
+	isJSON := strings.HasPrefix(reply, "{") || strings.HasPrefix(reply, "[")
+	for decoder := json.NewDecoder(strings.NewReader(reply)); isJSON && decoder.More(); {
 		var value any
 		if err := decoder.Decode(&value); err != nil {
 			t.Fatalf("%s: %v: %s", source, err, reply)

@@ -119,6 +119,11 @@ func TestSurfaceOfRequests(t *testing.T) {
 	walk("/tokenize ", reflect.TypeFor[openai.TokenizeRequest]())
 	walk("/detokenize ", reflect.TypeFor[openai.DetokenizeRequest]())
 	walk("/generate ", reflect.TypeFor[openai.GenerateRequest]())
+	walk("/v1/embeddings ", reflect.TypeFor[openai.EmbeddingRequest]())
+	walk("/classify ", reflect.TypeFor[openai.ClassifyRequest]())
+	walk("/score ", reflect.TypeFor[openai.ScoreRequest]())
+	walk("/rerank ", reflect.TypeFor[openai.RerankRequest]())
+	walk("/v1/load_lora_adapter ", reflect.TypeFor[openai.AdapterRequest]())
 	Check(t, "requests", names)
 }
 
