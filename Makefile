@@ -5,6 +5,7 @@ GOLANGCI_LINT := v2.12.2
 CLANG_FORMAT  := 19.1.7
 OLDEST_NVRTC  := 12.1.105
 CURRENT_NVRTC := 13.0.88
+NVDISASM      := 13.5.76
 
 PYTHON ?= python3
 DRILL  ?= 1m
@@ -44,9 +45,10 @@ test-race:
 	go test -race -short -timeout 20m $(CONCURRENT)
 
 # One process can't load two versions of NVRTC.
-test-kernels: $(NVRTC)
+test-kernels: $(NVRTC) $(TOOLS)/nvdisasm-$(NVDISASM)
 	for folder in $(NVRTC); do \
 		HOTSEAT_TEST_NVRTC=$$(ls $$folder/nvidia/*/lib/libnvrtc.so.*) \
+		HOTSEAT_TEST_NVDISASM=$(TOOLS)/nvdisasm-$(NVDISASM)/nvidia/cu13/bin/nvdisasm \
 			go test -count=1 -run KernelsCompile ./internal/engine/device/cuda || exit; \
 	done
 
@@ -82,3 +84,6 @@ $(TOOLS)/nvrtc-$(OLDEST_NVRTC): | $(VENV)/ready
 
 $(TOOLS)/nvrtc-$(CURRENT_NVRTC): | $(VENV)/ready
 	$(VENV)/pip install -q --no-deps --target $@ nvidia-cuda-nvrtc==$(CURRENT_NVRTC)
+
+$(TOOLS)/nvdisasm-$(NVDISASM): | $(VENV)/ready
+	$(VENV)/pip install -q --no-deps --target $@ nvidia-cuda-nvdisasm==$(NVDISASM)

@@ -179,7 +179,7 @@ func TestDecodeKernelsCompileToLegalCopies(t *testing.T) {
 	}
 }
 
-// checkCompiles wants no warning, no more shared memory than the card gives a block, and no illegal copy.
+// checkCompiles wants no warning, no more shared memory than the card gives a block, no illegal copy and no overwritten operand.
 func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card int) {
 	nvrtc, err := compiler.nvrtc()
 	if err != nil {
@@ -210,6 +210,11 @@ func checkCompiles(t *testing.T, compiler *compiler, v variant, m module, card i
 	if v.hopper() && hasIllegalCopy(t, image) {
 		t.Errorf("%s %v has a copy whose address is partly in a uniform register", m.file, v.options())
 	}
+	if v.hopper() && strings.HasPrefix(m.file, "hopper_") {
+		for _, write := range overwrittenOperands(disassemble(t, image)) {
+			t.Errorf("%s %v: %s", m.file, v.options(), write)
+		}
+	}
 }
 
 // sumSets is 2 where a tile's sums are scaled before they join the rest.
@@ -223,6 +228,7 @@ func sumSets(v variant) int {
 func hasIllegalCopy(t *testing.T, cubin []byte) bool {
 	const instructionBytes, opcodeMask, illegalCopy = 16, 0xfff, 0xdae
 	const versionAt = 20
+	cubin = slices.Clone(cubin)
 	cubin[versionAt] = byte(elf.EV_CURRENT) // NVRTC 12 puts its own version there.
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	if err != nil {

@@ -45,16 +45,22 @@ INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage, int team, bool 
     strips[panel].addScaled(c[panel], sums[panel]);
   }
 #else
-  // The threads decode each batch of columns while the tensor cores multiply the one before.
+  // The threads decode each batch of columns while the tensor cores multiply the one before. A product reads its left
+  // side from the registers until it ends, and nothing guards those. 16-bit words are the left side as they are, so
+  // each is loaded only with its batch: the last batch of the stage before may still be running.
   constexpr int STEPS = 4 / PANELS;
+  const auto *tiles = stage.tiles + team * PANELS;
 #pragma unroll
-  for (int panel = 0; panel < PANELS; panel++) strips[panel].load(stage.tiles[team * PANELS + panel], gated);
+  for (int panel = 0; panel < PANELS && VALUES != PLAIN; panel++) strips[panel].load(tiles[panel]);
 #pragma unroll
   for (int first = 0; first < TILE_COLS; first += 16 * STEPS) {
     uint4 a[STEPS][PANELS];
 #pragma unroll
-    for (int i = 0; i < STEPS * PANELS; i++)
-      pin(a[i / PANELS][i % PANELS] = strips[i % PANELS].decode(first + i / PANELS * 16));
+    for (int i = 0; i < STEPS * PANELS; i++) {
+      int panel = i % PANELS, col = first + i / PANELS * 16;
+      pin(a[i / PANELS][panel] =
+              VALUES == PLAIN ? Strip::loadWord(tiles[panel], gated, col / 16) : strips[panel].decode(col));
+    }
     beginProducts();
 #pragma unroll
     for (int i = 0; i < STEPS * PANELS; i++) {

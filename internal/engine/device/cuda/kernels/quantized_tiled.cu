@@ -42,7 +42,7 @@ INLINE void multiplyStage(Sums (&c)[PANELS], const Stage &stage) {
   Strip strips[PANELS];
 #pragma unroll
   for (int panel = 0; panel < PANELS; panel++)
-    strips[panel].load(stage.tiles[threadIdx.x / (4 * WARP) * PANELS + panel], false);
+    strips[panel].load(stage.tiles[threadIdx.x / (4 * WARP) * PANELS + panel]);
   Sums sums[PANELS] = {};
 #pragma unroll
   for (int k = 0; k < BOXES * 4; k++) { // Each takes 32 bytes of every line of x.

@@ -72,16 +72,18 @@ struct Strip {
       factors[i] = Factors::load<TILE_ROWS>(tile + SCALES_AT, i, threadIdx.x % (4 * WARP) / 4 * 2);
   }
 
-  INLINE void load(const unsigned char *tile, bool gated) {
-    unsigned line = threadIdx.x / WARP % 4 * STRIP + threadIdx.x % STRIP;
+  // Gives words[i] of a tile.
+  static INLINE uint4 loadWord(const unsigned char *tile, bool gated, int i) {
+    unsigned line = threadIdx.x / WARP % 4 * STRIP + threadIdx.x % STRIP, unit = 2 * i + threadIdx.x % WARP / STRIP;
     unsigned pair = line / STRIP * 8 + line % 8, half = line / 8 % 2;
     unsigned row = gated ? half * TILE_ROWS / 2 + pair : 2 * pair + half;
+    unsigned inBoxes = (unit / 8 * TILE_ROWS + row) * 128 + (unit % 8 ^ row % 8) * 16;
+    return loadMatrices(tile + (IN_ROWS ? inBoxes : unitAt(line, unit)));
+  }
+
+  INLINE void load(const unsigned char *tile) {
 #pragma unroll
-    for (int i = 0; i < UNITS / 2; i++) {
-      unsigned unit = 2 * i + threadIdx.x % WARP / STRIP;
-      unsigned inBoxes = (unit / 8 * TILE_ROWS + row) * 128 + (unit % 8 ^ row % 8) * 16;
-      words[i] = loadMatrices(tile + (IN_ROWS ? inBoxes : unitAt(line, unit)));
-    }
+    for (int i = 0; i < UNITS / 2; i++) words[i] = loadWord(tile, false, i);
     loadFactors(tile);
   }
 
