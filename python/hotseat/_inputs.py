@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from ._child import Message
@@ -63,6 +63,25 @@ def _token_ids(ids: Any) -> list[int]:
         message = f"a prompt must be a string, a list of token ids or a dict, not {ids!r:.50}"
         raise RequestError(message, "prompt")
     return list(ids)
+
+
+_FIRST_PIECE = 1 << 15  # Characters or token ids.
+_MOST_AHEAD = 512  # Prompts. The broker bounds the work under way in each piece, but not their sum.
+
+
+def in_pieces(indexes: list[int], prompts: Sequence[Prompt]) -> Iterator[list[int]]:
+    """Cuts a list of prompts so that the device can work on one piece while the next is sent.
+
+    Each piece is about twice the one before, and the last is no smaller, so they arrive in order.
+    """
+    left = sum(len(prompts[i].content) for i in indexes)
+    start, size, least = 0, 0, _FIRST_PIECE
+    for end, i in enumerate(indexes[:_MOST_AHEAD], 1):
+        size += len(prompts[i].content)
+        if least <= size <= left - size:
+            yield indexes[start:end]
+            start, size, least, left = end, 0, 2 * size, left - size
+    yield indexes[start:]
 
 
 def conversations(messages: Any) -> tuple[list[Any], bool]:

@@ -344,21 +344,21 @@ def _completions(
     loras: Sequence[Message | None],
     common: Message,
 ) -> Iterator[Message]:
-    """Makes one stream of the neighbours that share their parameters. The broker may split it."""
+    """Makes a few streams of the neighbours that share their parameters. The broker may split each."""
     runs = itertools.groupby(
         range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt, priorities[i], loras[i])
     )
     for (p, salt, priority, lora), run in runs:
-        indexes = list(run)
         body = to_request(p, final_only=True) | common | {"cache_salt": salt, "priority": priority}
-        yield {
-            "path": "/v1/completions",
-            "body": body,
-            "prompts": [prompts[i].content for i in indexes],
-            "choices": len(indexes) * p.n,
-            "start": indexes[0],
-            "lora": lora,
-        }
+        for indexes in _inputs.in_pieces(list(run), prompts):
+            yield {
+                "path": "/v1/completions",
+                "body": body,
+                "prompts": [prompts[i].content for i in indexes],
+                "choices": len(indexes) * p.n,
+                "start": indexes[0],
+                "lora": lora,
+            }
 
 
 def _same_length(name: str, values: Sequence[object], prompts: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 import tiny
-from hotseat import LLM, RequestError, SamplingParams, TextPrompt, TokensPrompt
+from hotseat import LLM, RequestError, SamplingParams, TextPrompt, TokensPrompt, _inputs
 from support import cpu_only, holders
 
 GREEDY = SamplingParams(temperature=0)
@@ -97,6 +97,17 @@ def test_a_call_too_large_for_one_request_is_split(llm: LLM) -> None:
         bad = ["first", *prompts[:place], "", *prompts[place + 1 :]]
         with pytest.raises(RequestError, match=rf"^prompt\[{1 + place}\]: the prompt has no"):
             llm.generate(bad, [GREEDY] + [params] * 17)
+
+
+def test_a_long_call_goes_in_pieces_that_keep_their_places(llm: LLM) -> None:
+    prompts = ["x" * 1000 + f"{i:03}" for i in range(250)]
+    pieces = list(_inputs.in_pieces(list(range(250)), _inputs.parse_all(prompts)))
+    assert [len(piece) for piece in pieces] == [33, 66, 151]
+    outputs = llm.generate(prompts, says("z", max_tokens=1))
+    assert [bytes(output.prompt_token_ids).decode() for output in outputs] == prompts
+    for place in (32, 33, 249):
+        with pytest.raises(RequestError, match=rf"^prompt\[{place}\]: the prompt has no"):
+            llm.generate([*prompts[:place], "", *prompts[place + 1 :]], GREEDY)
 
 
 def test_a_seed_repeats(llm: LLM) -> None:
