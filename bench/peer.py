@@ -29,8 +29,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-LOADS = """1x128/256 1x8000/128 1x512/1 4x128/256 16x128/256 64x128/256 2048x128/128
-1024x128/128:top_p 256x2048/128 256x1000/1000 256x512/1:score 512x2000/64:shared""".split()
+LOADS = """1x128/256 1x8000/128 1x32000/128 1x512/1 1x32000/1 4x128/256 16x128/256 64x128/256
+2048x128/128 1024x128/128:top_p 256x2048/128 256x1000/1000 256x512/1:score
+512x2000/64:shared""".split()
 VARIANTS: dict[str, dict[str, float]] = {
     "": {},
     "shared": {},
@@ -124,8 +125,12 @@ def run_loads(engine: str, args: argparse.Namespace) -> None:
     library = Library(engine, args.model, args.engine_args)
     library.seconds(Load(1, 16, 1, ""))
     note(figures, "From import to the first token", "s", time.perf_counter() - start)
+    context = library.llm.llm_engine.model_config.max_model_len
     for load in args.loads:
-        note(figures, str(load), *library.measure(load))
+        if load.prompt + load.reply > context:
+            print(f"{load}: skipped, as the context is {context:,} tokens", file=sys.stderr)
+        else:
+            note(figures, str(load), *library.measure(load))
     args.results.write_text(json.dumps([library.module.__version__, list(figures.items())]))
 
 
