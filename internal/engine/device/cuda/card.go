@@ -43,7 +43,8 @@ type card struct {
 	inRows     *formatKernels // For ordinary 16-bit matrices, on Hopper.
 	multiplier *nvidia.Multiplier
 
-	skinnyInput nvidia.Address // What the latest kernel reads, if it is a skinny product.
+	skinnyInput    nvidia.Address // What the latest kernel reads, if it is a skinny product.
+	lastMultiplied *matrix        // For noteProduct.
 
 	queue
 }

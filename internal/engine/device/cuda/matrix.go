@@ -22,6 +22,7 @@ type matrix struct {
 	kernels     *formatKernels // Nil unless it is tiled.
 	blockScales bool           // As in quantized.cuh's Product. An adapted copy does without.
 	slots       *slots         // Nil unless it is adapted.
+	follower    *matrix        // The one that a step last multiplied by next, if any.
 }
 
 func (r *rank) Matrix(s layout.Shape) (_ device.Matrix, err error) {

@@ -136,6 +136,10 @@ type buffer struct {
 	extent                 layout.Extent
 	capacity, cols, stride int
 	dtype                  dtype.Type
+
+	// parts, if not nil, says that the buffer's reader can add up several terms. A product that is
+	// split then writes each split's sums below the last's, in place of joining them, and their number here.
+	parts *int
 }
 
 func (b *buffer) wide() bool { return b.dtype == dtype.Float32 }

@@ -74,9 +74,13 @@ func (o *ops) addNorm(x *buffer, norm device.Norm, out input) {
 	}
 	c, d := o.card, o.pending
 	o.pending = pendingSum{}
+	perThread := 16
+	if d.count > 1 && o.rows(x) <= maxReplayedRows {
+		perThread = 8 // Few rows wait on latency, so more threads share out the terms' loads.
+	}
 	launch := func(k *nvidia.Kernel, added ...any) {
 		args := append([]any{int(x.extent), x.at, x.cols, x.stride}, added...)
-		c.launch(k, o.rowGrid(x, 16), append(args, byValue(normOf(norm)), out.at, out.scales)...)
+		c.launch(k, o.rowGrid(x, perThread), append(args, byValue(normOf(norm)), out.at, out.scales)...)
 	}
 	sum := byValue(sumArgument{d.at, d.bias, d.stride, int32(d.count), flag(d.Replace)})
 	switch {

@@ -35,9 +35,10 @@ func (o *ops) Embed(out device.Buffer, table device.Matrix, tokens layout.Span, 
 }
 
 func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, a device.Addition) {
-	c, to := o.card, residual.(*buffer)
-	alone := len(c.ranks) == 1 && c.allReducer == nil
-	if rows, m := o.rows(to), weight.(*matrix); alone && rows > maxReplayedRows && plain(a) && !a.Replace {
+	c, to, m := o.card, residual.(*buffer), weight.(*matrix)
+	rows, alone := o.rows(to), len(c.ranks) == 1 && c.allReducer == nil
+	c.noteProduct(m)
+	if alone && rows > maxReplayedRows && plain(a) && !a.Replace {
 		// With no other term to wait for, the product can add its own, and the next norm moves half as much.
 		if o.flushSum(); m.kernels != nil {
 			o.quantizedLinear(to, input{at: x.(*buffer).at}, device.Projection{Weight: weight}, addToWide)
@@ -52,9 +53,16 @@ func (o *ops) Accumulate(residual, x device.Buffer, weight, bias device.Matrix, 
 		}
 		return
 	}
+	parts := 1
 	o.sum(pendingSum{to: to, bias: addressOf(bias), Addition: a}, func(term *buffer) {
+		if alone && !c.adapts(m, to.extent) {
+			term.parts = &parts // The next norm adds them as it would several ranks' terms.
+		}
 		o.linear(term, input{at: x.(*buffer).at}, device.Projection{Weight: weight})
 	})
+	if parts > 1 {
+		o.pending.count, o.pending.stride = parts, rows*to.stride
+	}
 }
 
 func (o *ops) Add(residual, x device.Buffer, a device.Addition) {
@@ -77,6 +85,7 @@ func (o *ops) Rescale(x device.Buffer, scale, softCap float32) {
 func (o *ops) Project(out, x device.Buffer, p device.Projection) {
 	from := x.(*buffer)
 	in := o.narrowInput(from)
+	o.card.noteProduct(p.Weight.(*matrix))
 	if weight := p.Weight.(*matrix); weight.roundsInput(o.rows(from)) && !o.card.adapts(weight, from.extent) {
 		in = o.card.fp8Input(o.rows(from), weight)
 	}
@@ -101,13 +110,14 @@ func (o *ops) linear(out *buffer, in input, p device.Projection) {
 	}
 	if rows <= skinnyRows {
 		c.launchSkinny(c.skinny, weight.strips(), skinnyWarps, x,
-			int(out.extent), out.at, out.wide(), out.stride, x, weight.at, weight.stride, up, addressOf(p.Bias), int(p.Activation))
+			int(out.extent), out.at, out.wide(), out.stride, x, weight.at, weight.stride, up, addressOf(p.Bias), int(p.Activation),
+			byValue(c.readAheadAfter(weight, rows, weight.strips())))
 		return
 	}
-	if c.inRows != nil && outrunsCuBLAS(weight, rows) {
+	if c.inRows != nil && outrunsCuBLAS(weight, rows, out.parts == nil) {
 		size := weight.productSize(rows, false)
 		chosen, splits := chooseInRows(c.inRows.tilings, size, c.gpu.Multiprocessors)
-		c.launchSplit(c.inRows, chosen, splits, size, newProduct(out, in, p, writingOf(out)), out)
+		c.launchSplit(c.inRows, chosen, splits, size, newProduct(out, in, p, writingOf(out)), out, weight)
 		return
 	}
 	usual := c.productRows(rows)

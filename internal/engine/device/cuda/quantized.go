@@ -104,11 +104,12 @@ func writingOf(out *buffer) writing {
 // product is quantized.cuh's Product.
 type product struct {
 	out, x, weights, rowScales, inputScales, bias, partials, arrivals, runs nvidia.Address
+	readAhead                                                               readAhead
 
 	extent, stride                                              int32
 	writing                                                     writing
 	inputBytes, panels, tiles, up, upScales, activation, splits int32
-	blockScales                                                 int32
+	partRows, blockScales                                       int32
 	arch.Clamp
 }
 
@@ -144,21 +145,27 @@ func (o *ops) quantizedLinear(out *buffer, x input, p device.Projection, how wri
 	k, made := weight.kernels, newProduct(out, x, p, how)
 	chosen, splits := chooseTiling(k.tilings, size, c.gpu.Multiprocessors)
 	if !k.tilings[chosen].skinny() {
-		c.launchSplit(k, chosen, splits, size, made, out)
+		c.launchSplit(k, chosen, splits, size, made, out, weight)
 		return
 	}
 	strips := weight.strips()
 	warps := warpsForOneWave(strips, c.gpu.Multiprocessors, 3)
 	prefetches := size.format.Values == arch.E4M3 && strips*skinnyWarps <= residentWarps*c.gpu.Multiprocessors // It slows any other.
+	made.readAhead = c.readAheadAfter(weight, rows, strips)
 	c.launchSkinny(k.multiplies[chosen], strips, warps, x.at, byValue(made), prefetches)
 }
 
 // launchSplit queues a tiled product with one matrix, whose panels are each shared out among so many blocks.
-func (c *card) launchSplit(k *formatKernels, chosen, splits int, size productSize, p product, out *buffer) {
+func (c *card) launchSplit(k *formatKernels, chosen, splits int, size productSize, p product, out *buffer, weight *matrix) {
 	t := k.tilings[chosen]
+	grid := t.grid(size, splits, c.gpu.Multiprocessors)
+	if out.parts != nil && splits*size.rows <= out.capacity {
+		*out.parts, p.partRows = splits, int32(size.rows)
+	}
+	p.readAhead = c.readAheadAfter(weight, size.rows, grid.X)
 	p.splits, p.partials, p.arrivals = int32(splits), c.scratch[layout.Partials].At, c.scratchFor(layout.Arrivals, layout.ArrivalsBytes)
 	// Hopper's copy engine is slow to make up rows past the end, so it is shown the unused ones.
-	c.launchTiled(k, chosen, t.grid(size, splits, c.gpu.Multiprocessors), p, min(roundUp(size.rows, t.tokens), out.capacity))
+	c.launchTiled(k, chosen, grid, p, min(roundUp(size.rows, t.tokens), out.capacity))
 }
 
 // launchTiled queues one of a format's tilings that isn't skinny. So many rows of the product's x may be read.

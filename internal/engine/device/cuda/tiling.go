@@ -139,10 +139,10 @@ func warpsForOneWave(blocks, multiprocessors, least int) int {
 }
 
 // outrunsCuBLAS reports whether a product with an ordinary 16-bit matrix is quicker by hopper_quantized.cu. That kernel starts
-// early and reads faster, but joining its splits takes longer with each row, which only a large matrix makes up for.
-func outrunsCuBLAS(m *matrix, rows int) bool {
+// early and reads faster, but if it joins its splits, that takes longer with each row, which only a large matrix makes up for.
+func outrunsCuBLAS(m *matrix, rows int, joins bool) bool {
 	const always, most, bytesForEachRow = 16, 128, 640 << 10
-	return rows <= always || rows <= most && m.rows*m.stride*narrowBytes >= rows*bytesForEachRow
+	return rows <= always || rows <= most && (!joins || m.rows*m.stride*narrowBytes >= rows*bytesForEachRow)
 }
 
 // chooseInRows is chooseTiling for such a product. Memory bounds it, so it reads each weight once, on as many multiprocessors as it can.

@@ -81,7 +81,7 @@ func TestEveryProductInRowsHasATiling(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &matrix{rows: layout.Align * rapid.IntRange(1, 4000).Draw(t, "rows"), stride: layout.Align * rapid.IntRange(1, 1000).Draw(t, "cols")}
 		rows, multiprocessors := rapid.IntRange(skinnyRows+1, 200).Draw(t, "tokens"), rapid.IntRange(1, 148).Draw(t, "multiprocessors")
-		if !outrunsCuBLAS(m, rows) {
+		if !outrunsCuBLAS(m, rows, rapid.Bool().Draw(t, "joins")) {
 			return
 		}
 		size := m.productSize(rows, false)

@@ -147,5 +147,9 @@ KERNEL __launch_bounds__(THREADS, 1) void multiply(const Step *step, Product p, 
         }
       }
     });
+    if (inputs || !p.readAhead.bytes) return;
+    constexpr int LAST_STAGES = 2; // Any sooner, the next product's weights would hold up this one's.
+    for (int i = LAST_STAGES; i < STAGES; i++, turn.advance()) shared.drained[turn.stage].await(turn.phase);
+    p.readAhead.start();
   }
 }

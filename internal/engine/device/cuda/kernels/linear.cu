@@ -41,10 +41,11 @@ constexpr int DEPTH = 2;  // Chunks in flight for each warp. With more, fewer bl
 //
 // The first weights are requested before the inputs are ready. That keeps memory
 // busy through the small kernels that lie between two of these. Prefetching
-// further, into L2, delays those kernels by more than it gains.
+// much further, into L2, delays those kernels by more than it gains.
 KERNEL __launch_bounds__(SKINNY_WARPS *WARP, 3) void skinny(const Step *step, int extent, void *out, int wide,
                                                             int stride, const Narrow *x, const Narrow *weight, int cols,
-                                                            int up, const Narrow *bias, int activation, int beside) {
+                                                            int up, const Narrow *bias, int activation,
+                                                            ReadAhead readAhead, int beside) {
   constexpr int ROUND = SKINNY_WARPS * CHUNK;
   if (beside) goBeside();
   int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, g = lane / 4, t = lane % 4;
@@ -92,6 +93,7 @@ KERNEL __launch_bounds__(SKINNY_WARPS *WARP, 3) void skinny(const Step *step, in
     }
   }
 
+  if (threadIdx.x == 0) readAhead.start();
   __shared__ float2 sums[2][SKINNY_WARPS][WARP];
   sums[0][warp][lane] = make_float2(c[0], c[2]);
   sums[1][warp][lane] = make_float2(c[1], c[3]);

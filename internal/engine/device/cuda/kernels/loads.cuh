@@ -12,6 +12,21 @@ INLINE uint4 loadOnce(const void *from) {
 // Starts to bring the 64 bytes at an address into L2.
 INLINE void prefetch(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
+// The start of the next product's weights. The last blocks of a product each bring so many of its bytes into L2 as they
+// end, so that memory stays busy between the two kernels.
+struct ReadAhead {
+  const unsigned char *at;
+  int firstBlock, bytes;
+
+  // One thread of a block calls this.
+  INLINE void start() const {
+#if __CUDA_ARCH__ >= 900
+    if (int i = int(blockIdx.x) - firstBlock; bytes && i >= 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at + i * bytes), "r"(bytes) : "memory");
+#endif
+  }
+};
+
 // Starts to copy 16 bytes to shared memory, or zeros in their place. What is read only ONCE streams 4% faster.
 template <bool ONCE = false> INLINE void copyAsync(void *to, const void *from, bool real) {
   if (ONCE) {

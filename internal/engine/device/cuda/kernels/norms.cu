@@ -24,7 +24,8 @@ struct Addition {
   float scale;
 };
 
-constexpr int EIGHTS = 2; // Of its row, that a thread of addNorm keeps in registers.
+constexpr int EIGHTS = 2;        // Of its row, that a thread of addNorm keeps in registers.
+constexpr int TERMS_AT_ONCE = 3; // Of a sum, after its first, whose loads are in flight together.
 
 INLINE int columnOf(int eight) { return (eight * blockDim.x + threadIdx.x) * 8; }
 
@@ -114,8 +115,16 @@ INLINE void addThenNormalize(const Step *step, int extent, float *x, int cols, i
   for (int i = 0; i < EIGHTS; i++) {
     int col = columnOf(i);
     if (col >= stride) continue;
+    const uint4 *term = reinterpret_cast<const uint4 *>(sum.terms + row + col);
 #pragma unroll 1
-    for (int term = 1; term < sum.count; term++) y[i] += Eight(sum.terms + term * sum.stride + row + col);
+    for (int left = sum.count - 1; left > 0; left -= TERMS_AT_ONCE) {
+      uint4 terms[TERMS_AT_ONCE] = {};
+#pragma unroll
+      for (int j = 0; j < TERMS_AT_ONCE; j++)
+        if (term += sum.stride / 8; j < left) terms[j] = *term;
+#pragma unroll
+      for (int j = 0; j < TERMS_AT_ONCE; j++) y[i] += Eight(terms[j]);
+    }
     if (sum.bias) y[i] += Eight(sum.bias + col);
     if (addition && addition->wideTerm) y[i] += Eight(addition->wideTerm + row + col);
   }

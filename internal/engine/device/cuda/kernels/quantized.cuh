@@ -148,7 +148,8 @@ struct Product {
   const Narrow *bias;                   // Null if there is none.
   float4 *partials;
   unsigned *arrivals;
-  const Runs *runs;   // Only with EXPERTS.
+  const Runs *runs; // Only with EXPERTS.
+  ReadAhead readAhead;
   int extent, stride; // Of out.
   Writing writing;
   int inputBytes;    // From one row of x to the next.
@@ -157,6 +158,7 @@ struct Product {
   int upScales;      // If the matrix is gated, joined or not, where the up projection's row scales begin. Otherwise 0.
   int activation;
   int splits;         // How many blocks share out each panel's tiles.
+  int partRows;       // If not 0, the splits aren't joined: each writes its own sums, so many rows below the last's.
   int blockScales;    // Whether all of a tile's strips have the same scales, so that memory need give only the first's.
   float limit, alpha; // An arch.Clamp. Only with EXPERTS.
 

@@ -2,6 +2,7 @@
 #include "common.cuh"
 #include "activation.cuh"
 #include "routes.cuh"
+#include "loads.cuh"
 #include "quantized.cuh"
 
 // Makes tiles of a matrix as it was uploaded: each row's values, then its scales,

@@ -21,6 +21,7 @@ KERNEL __launch_bounds__(WARPS *WARP, 3) void multiply(const Step *step, Product
   float c[4] = {};
   reader.multiply(c, p.x, p.inputBytes, rows);
 
+  if (threadIdx.x == 0) p.readAhead.start();
   __shared__ float2 sums[2][WARPS][WARP];
   sums[0][warp][lane] = make_float2(c[0], c[2]);
   sums[1][warp][lane] = make_float2(c[1], c[3]);

@@ -167,19 +167,20 @@ struct Epilogue {
   }
 
   INLINE void finish(const Product &p, const Item &item, Sums (&c)[PANELS]) const {
-    if (!EXPERTS && p.splits > 1 && !joinSplits(p, item, c)) return;
+    if (!EXPERTS && p.splits > 1 && !p.partRows && !joinSplits(p, item, c)) return;
+    int firstRow = firstToken + (EXPERTS ? 0 : item.number % p.splits * p.partRows);
 #pragma unroll
     for (int i = 0; i < PANELS; i++)
-      if (firstPanel + i < p.panels) store(p, outputs[i], c[i]);
+      if (firstPanel + i < p.panels) store(p, firstRow, outputs[i], c[i]);
   }
 
-  INLINE void store(const Product &p, const Outputs &o, const Sums &c) const {
+  INLINE void store(const Product &p, int firstRow, const Outputs &o, const Sums &c) const {
     auto sumsOf = [&](int i) {
       float scale = FP8_INPUTS ? inputScales[i] : 1;
       return make_float2(c[i / 2][i % 2] * scale, c[i / 2][2 + i % 2] * scale);
     };
     auto eachToken = [&](auto *out, auto write) {
-      out += u64(firstToken) * p.stride + o.col;
+      out += u64(firstRow) * p.stride + o.col;
 #pragma unroll
       for (int i = 0; i < TOKENS / 4; i++)
         if (offsetOf(i) < tokens) write(out + offsetOf(i) * p.stride, o.finish(sumsOf(i).x, sumsOf(i).y));
@@ -205,7 +206,7 @@ struct Epilogue {
       for (int i = 0; i < TOKENS / 4; i++) copy[i] = sumsOf(i);
 #pragma unroll 1
       for (int i = 0; i < TOKENS / 4 && offsetOf(i) < tokens; i++)
-        o.store(p, firstToken + offsetOf(i), copy[i].x, copy[i].y);
+        o.store(p, firstRow + offsetOf(i), copy[i].x, copy[i].y);
     }
   }
 };
