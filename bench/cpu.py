@@ -20,21 +20,24 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import llamacpp
 import numpy as np
+import numpy.typing as npt
 
 REPO = Path(__file__).resolve().parent.parent
 THREADS = len(os.sched_getaffinity(0))
 
 # With one token more than whole cache blocks, a repeated prompt leaves one to compute.
 SHORT, LONG, PREFILL = 33, 4001, 512
+
+Rounds: TypeAlias = npt.NDArray[np.float64]  # One result from each round.
 
 
 def prompt(length: int) -> list[int]:
@@ -85,10 +88,19 @@ def serve(binary: Path, folder: Path, *flags: str, isa: str = "") -> Iterator[Ho
             process.terminate()
 
 
-def alternate(rounds: int, *contestants: Callable[[], float]) -> list[float]:
-    """Gives each one's median. They take turns, so that noise falls on all alike."""
-    results = [[run() for run in contestants] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*results, strict=True)]
+def alternate(rounds: int, *contestants: Callable[[], float]) -> list[Rounds]:
+    """Gives each one's results. They take turns, so that noise falls on all alike."""
+    return list(np.array([[run() for run in contestants] for _ in range(rounds)]).T)
+
+
+def figure(results: Rounds, style: str = ".1f") -> str:
+    """Gives the median, and how far from it the farthest round was."""
+    median = np.median(results)
+    return f"{median:{style}} ±{abs(results / median - 1).max():.0%}"
+
+
+def fastest(speeds: Iterable[Rounds]) -> Rounds:
+    return max(speeds, key=statistics.median)
 
 
 def table(*rows: tuple[str, ...]) -> None:
@@ -156,13 +168,16 @@ def versus(
         ("Tokens/s", "hotseat", "llama.cpp, flash", "Without", "Ratio", "Limit")
     ]
 
-    def report(name: str, tokens: int, seconds: list[float], limit: float) -> None:
-        speeds = (f"{tokens / taken:.1f}" for taken in seconds)
-        rows.append((name, *speeds, f"{min(seconds[1:]) / seconds[0]:.2f}", f"{limit:.0f}"))
+    def report(name: str, tokens: int, seconds: list[Rounds], limit: float) -> None:
+        speeds = [tokens / taken for taken in seconds]
+        ratio = figure(speeds[0] / fastest(speeds[1:]), ".2f")
+        rows.append((name, *map(figure, speeds), ratio, f"{limit:.0f}"))
 
     def prefill(engine: Hotseat | llamacpp.LlamaCpp) -> float:
         return engine.prefill(prompt(PREFILL))
 
+    for engine in engines:  # A first call pays for touching its weights and buffers.
+        prefill(engine)
     seconds = alternate(rounds, *(partial(prefill, engine) for engine in engines))
     report("Prefill, 512 tokens", PREFILL, seconds, limits.tokens_per_second(folder, 1, 0, PREFILL))
     for name, seqs, length in (
@@ -244,7 +259,7 @@ def versus_quantized(binary: Path, gguf: Path, models: list[Quantized], rounds: 
         def speeds(tokens: int, run: Callable[[Any], float]) -> list[str]:
             runs = [partial(run, engine) for engines in rows.values() for engine in engines]
             seconds = iter(alternate(rounds, *runs))
-            return [f"{tokens / min(next(seconds) for _ in e):.1f}" for e in rows.values()]
+            return [figure(fastest(tokens / next(seconds) for _ in e)) for e in rows.values()]
 
         def decode(seqs: int, steps: int) -> list[str]:
             prompts = [prompt(SHORT) for _ in range(seqs)]
@@ -306,9 +321,9 @@ def alone(ours: Hotseat, binary: Path, folder: Path, rounds: int, steps: int) ->
     time.sleep(1)
     table(
         ("Measure", "hotseat"),
-        ("Process start to first token", f"{start:.2f} s"),
-        ("Decode on 2 ranks, against 1", f"{two / one:.0%}"),
-        ("The slower of two models at once, against one alone", f"{slower / one:.0%}"),
+        ("Seconds from process start to first token", figure(start, ".2f")),
+        ("Decode on 2 ranks, against 1", figure(two / one, ".2f")),
+        ("The slower of two models at once, against one alone", figure(slower / one, ".2f")),
         ("An idle server's share of one CPU", f"{cpu_seconds(ours.pid) - before:.2%}"),
     )
 
@@ -319,7 +334,7 @@ def instruction_sets(binary: Path, folder: Path, limits: Limits, rounds: int) ->
         speeds = alternate(rounds, *(decoder(server, 16) for server in servers))
     rows = [("`HOTSEAT_CPU_ISA`", "Peak GFLOP/s", "Decode, tokens/s", "Times portable")]
     for (isa, flops), speed in zip(limits.flops.items(), speeds, strict=True):
-        rows.append((f"`{isa}`", f"{flops / 1e9:.0f}", f"{speed:.1f}", f"{speed / speeds[-1]:.1f}"))
+        rows.append((f"`{isa}`", f"{flops / 1e9:.0f}", figure(speed), figure(speed / speeds[-1])))
     table(*rows)
 
 
@@ -327,7 +342,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--quantized", type=Path, nargs="+", action="append", default=[])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     if not (args.folders or args.quantized) or any(len(group) < 2 for group in args.quantized):
         parser.error("give a folder, or --quantized with a model and its quantized copies")

@@ -19,7 +19,9 @@ llama.llama_log_set(QUIET, ctypes.c_void_p())
 
 
 def describe() -> str:
-    return f"llama-cpp-python {llama.__version__}: {llama.llama_print_system_info().decode()}"
+    cache = gguf.GGMLQuantizationType(llama.llama_context_default_params().type_k).name
+    features = llama.llama_print_system_info().decode()
+    return f"llama-cpp-python {llama.__version__}, with its KV cache in {cache}: {features}"
 
 
 def tensors(folder: Path) -> Iterator[tuple[str, Any]]:

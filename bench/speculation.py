@@ -3,12 +3,15 @@
     python bench/speculation.py HuggingFaceTB/SmolLM2-135M-Instruct --devices cpu
 
 The model must have real weights and a chat template. The two engines take turns, and the gain is
-the median over pairs of runs. A run is a whole call, with its prompt found in the prefix cache.
+the geometric mean over pairs of runs. A run is a whole call, with its prompt found in the prefix
+cache, and each pair has a seed of its own. Where its memory lies can make one process faster
+than another for good, so a small gain needs several `--loads` of the engines.
 With `--speculative-config null` both engines are plain, which shows the machine's noise.
 """
 
 import argparse
 import json
+import math
 import statistics
 import time
 from dataclasses import dataclass
@@ -84,6 +87,9 @@ class Run:
         return len(self.tokens) / self.seconds
 
 
+Pair = tuple[Run, Run]  # Without speculation, and with it.
+
+
 def counts(llm: LLM) -> tuple[int, int, int]:
     """Give the steps, the drafted tokens and the accepted ones so far."""
     metrics = llm.get_metrics()
@@ -96,8 +102,8 @@ def counts(llm: LLM) -> tuple[int, int, int]:
     )
 
 
-def run(llm: LLM, task: Task) -> Run:
-    params = SamplingParams(temperature=task.temperature, seed=0, max_tokens=256)
+def run(llm: LLM, task: Task, seed: int) -> Run:
+    params = SamplingParams(temperature=task.temperature, seed=seed, max_tokens=256)
     messages = [
         {"role": "user", "content": task.prompt},
         {"role": "assistant", "content": task.opening},
@@ -111,25 +117,31 @@ def run(llm: LLM, task: Task) -> Run:
     return Run(seconds, list(output.token_ids), output.text, steps, guesses, accepted)
 
 
-def compare(plain: LLM, drafting: LLM, task: str, args: argparse.Namespace) -> None:
+def compare(plain: LLM, drafting: LLM, task: Task, seeds: range) -> list[Pair]:
     pairs = []
-    for turn in range(1 + args.runs):
-        order = 1 if turn % 2 else -1  # Neither engine always goes first.
-        pairs.append([run(llm, TASKS[task]) for llm in (plain, drafting)[::order]][::order])
-    del pairs[0]  # It filled the prefix cache and captured graphs.
-    slow, fast = (statistics.median(r.rate for r in runs) for runs in zip(*pairs, strict=True))
-    ratios = [after.rate / before.rate for before, after in pairs]
-    base, last = pairs[-1]
+    for seed in (seeds[0], *seeds):
+        order = 1 if seed % 2 else -1  # Neither engine always goes first.
+        before, after = [run(llm, task, seed) for llm in (plain, drafting)[::order]][::order]
+        pairs.append((before, after))
+    return pairs[1:]  # The first filled the prefix cache and captured graphs.
+
+
+def report(task: str, loads: list[list[Pair]]) -> None:
+    """The pairs of one load share its luck, so the error is taken between loads if it can be."""
+    logs = [[math.log(after.rate / before.rate) for before, after in load] for load in loads]
+    samples = [statistics.mean(load) for load in logs] if len(logs) > 1 else logs[0]
+    gain = math.exp(statistics.mean(samples))
+    error = gain * statistics.stdev(samples) / len(samples) ** 0.5 if samples[1:] else math.nan
+    pairs = [pair for load in loads for pair in load]
+    slow, fast = zip(*pairs, strict=True)
+    before, after = (statistics.geometric_mean(r.rate for r in runs) for runs in (slow, fast))
     print(
-        f"{task}: {slow:.0f} -> {fast:.0f} tokens/s, {statistics.median(ratios):.3f} times",
-        f"({min(ratios):.2f} to {max(ratios):.2f});",
-        f"{len(last.tokens)} tokens in {last.steps} steps;",
-        f"{last.accepted} of {last.guesses} guesses accepted;",
-        "the same tokens" if last.tokens == base.tokens else "other tokens",
-        flush=True,
+        f"{task}: {before:.0f} -> {after:.0f} tokens/s,",
+        f"{gain:.3f} times with a standard error of {error:.3f};",
+        f"{sum(len(r.tokens) for r in fast)} tokens in {sum(r.steps for r in fast)} steps;",
+        f"{sum(r.accepted for r in fast)} of {sum(r.guesses for r in fast)} guesses accepted;",
+        f"the same tokens in {sum(a.tokens == b.tokens for a, b in pairs)} of {len(pairs)} pairs",
     )
-    if args.show:
-        print(last.text)
 
 
 def main() -> None:
@@ -139,7 +151,8 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--devices", default="cuda:0")
     parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=5, help="pairs of runs in each load")
+    parser.add_argument("--loads", type=int, default=1, help="times to start the engines")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--show", action="store_true", help="print the replies")
     parser.add_argument(
@@ -153,6 +166,8 @@ def main() -> None:
         },
     )
     args = parser.parse_args()
+    if min(args.runs, args.loads) < 1:
+        parser.error("--runs and --loads must be at least 1")
 
     def open_model(config: dict[str, object] | None) -> LLM:
         return LLM(
@@ -165,9 +180,16 @@ def main() -> None:
             use_tqdm_on_load=False,
         )
 
-    with open_model(None) as plain, open_model(args.speculative_config) as drafting:
-        for task in args.tasks:
-            compare(plain, drafting, task, args)
+    results: dict[str, list[list[Pair]]] = {task: [] for task in args.tasks}
+    for load in range(args.loads):
+        seeds = range(load * args.runs, (load + 1) * args.runs)
+        with open_model(None) as plain, open_model(args.speculative_config) as drafting:
+            for task, loads in results.items():
+                loads.append(compare(plain, drafting, TASKS[task], seeds))
+    for task, loads in results.items():
+        report(task, loads)
+        if args.show:
+            print(loads[-1][-1][1].text)
 
 
 if __name__ == "__main__":
