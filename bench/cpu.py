@@ -4,7 +4,7 @@ pip install --no-binary llama-cpp-python llama-cpp-python gguf
 python bench/cpu.py SMALL_MODEL_FOLDER [OTHER_MODEL_FOLDER...]
 python bench/cpu.py --quantized MODEL_FOLDER QUANTIZED_FOLDER...
 
-The models are bfloat16 Llamas. The first is also used to compare instruction sets.
+The models are bfloat16 Llamas. The first is also measured alone, and on each instruction set.
 A quantized folder holds the model before it, in one of compressed-tensors' formats.
 """
 
@@ -94,9 +94,9 @@ def alternate(rounds: int, *contestants: Callable[[], float]) -> list[Rounds]:
 
 
 def figure(results: Rounds, style: str = ".1f") -> str:
-    """Gives the median, and how far from it the farthest round was."""
-    median = np.median(results)
-    return f"{median:{style}} ±{abs(results / median - 1).max():.0%}"
+    """Gives the median, and the quartiles, between which half of the rounds fell."""
+    low, median, high = np.percentile(results, [25, 50, 75])
+    return f"{median:{style}} ({low:{style}} to {high:{style}})"
 
 
 def fastest(speeds: Iterable[Rounds]) -> Rounds:
@@ -238,7 +238,7 @@ def versus_quantized(binary: Path, gguf: Path, models: list[Quantized], rounds: 
 
     It runs once with a head like theirs, and once with the head that it chooses, if that differs.
     """
-    kind, steps = {4: "Q4_0", 8: "Q8_0"}[models[0].bits], 48
+    kind, steps = {4: "Q4_0", 8: "Q8_0"}[models[0].bits], 24
     rows: dict[tuple[str, str, str, int], list[Hotseat | llamacpp.LlamaCpp]] = {}
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(serve(binary, model.folder)) for model in models]
@@ -360,11 +360,12 @@ def main() -> None:
             instruction_sets(binary, args.folders[0], limits, args.rounds)
         for folder in args.folders:
             size = sum(bits.size for _, bits in llamacpp.tensors(folder))
-            steps = max(round(1e10 / size), 12)  # Of like duration for any model.
+            steps = max(round(3e9 / size), 8)  # Short turns meet the same noise.
             print(f"{folder}: {size / 1e6:.0f}M parameters, {steps} steps of decode\n")
             with serve(binary, folder) as ours:
                 versus(ours, folder, gguf, limits, args.rounds, steps)
-                alone(ours, binary, folder, args.rounds, steps)
+                if folder == args.folders[0]:
+                    alone(ours, binary, folder, args.rounds, steps)
         for source, *folders in args.quantized:
             print(f"{source}, quantized, in tokens/s\n")
             llamacpp.convert(source, gguf)

@@ -10,13 +10,20 @@ With `--speculative-config null` both engines are plain, which shows the machine
 """
 
 import argparse
+import contextlib
 import json
 import math
+import os
+import signal
 import statistics
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from hotseat import LLM, Counter, Histogram, SamplingParams
+
+SLICE_SECONDS = 0.04  # A few steps on the CPU.
 
 CODE = '''\
 class Shelf:
@@ -117,11 +124,64 @@ def run(llm: LLM, task: Task, seed: int) -> Run:
     return Run(seconds, list(output.token_ids), output.text, steps, guesses, accepted)
 
 
-def compare(plain: LLM, drafting: LLM, task: Task, seeds: range) -> list[Pair]:
-    pairs = []
+def replicas(pid: int) -> set[int]:
+    """Gives the processes that run models, at or under this one."""
+    if Path(f"/proc/{pid}/cmdline").read_text().startswith("hotseat-replica"):
+        return {pid}
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return {n for path in lists for child in path.read_text().split() for n in replicas(int(child))}
+
+
+class Engine:
+    """A model and, on the CPU, the process that runs it."""
+
+    def __init__(self, args: argparse.Namespace, config: dict[str, object] | None) -> None:
+        self.on_cpu = args.devices == "cpu"
+        others = replicas(os.getpid()) if self.on_cpu else set()
+        self.llm = LLM(
+            args.model,
+            devices=args.devices,
+            dtype=args.dtype,
+            max_model_len=2048,
+            max_num_seqs=8,
+            speculative_config=config,
+            use_tqdm_on_load=False,
+        )
+        if self.on_cpu:
+            (self.pid,) = replicas(os.getpid()) - others
+
+
+def run_in_turn(engines: list[Engine], task: Task, seed: int) -> list[Run]:
+    return [run(engine.llm, task, seed) for engine in engines]
+
+
+def run_in_slices(engines: list[Engine], task: Task, seed: int) -> list[Run]:
+    """Starts all the runs, but lets only one engine go at a time, and counts only that time.
+
+    A shared host's speed changes by tens of percent from one second to the next, so whole
+    runs can't be compared closely. This is no use for a GPU, which a signal doesn't stop.
+    """
+    seconds = [0.0] * len(engines)
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        for engine in engines:
+            stack.callback(os.kill, engine.pid, signal.SIGCONT)
+            os.kill(engine.pid, signal.SIGSTOP)
+        jobs = [pool.submit(run, engine.llm, task, seed) for engine in engines]
+        while unfinished := [i for i, job in enumerate(jobs) if not job.done()]:
+            for i in unfinished:
+                start = time.perf_counter()
+                os.kill(engines[i].pid, signal.SIGCONT)
+                wait([jobs[i]], timeout=SLICE_SECONDS)
+                os.kill(engines[i].pid, signal.SIGSTOP)
+                seconds[i] += time.perf_counter() - start
+    return [replace(job.result(), seconds=own) for job, own in zip(jobs, seconds, strict=True)]
+
+
+def compare(engines: list[Engine], task: Task, seeds: range) -> list[Pair]:
+    run_both, pairs = run_in_slices if engines[0].on_cpu else run_in_turn, []
     for seed in (seeds[0], *seeds):
         order = 1 if seed % 2 else -1  # Neither engine always goes first.
-        before, after = [run(llm, task, seed) for llm in (plain, drafting)[::order]][::order]
+        before, after = run_both(engines[::order], task, seed)[::order]
         pairs.append((before, after))
     return pairs[1:]  # The first filled the prefix cache and captured graphs.
 
@@ -169,23 +229,13 @@ def main() -> None:
     if min(args.runs, args.loads) < 1:
         parser.error("--runs and --loads must be at least 1")
 
-    def open_model(config: dict[str, object] | None) -> LLM:
-        return LLM(
-            args.model,
-            devices=args.devices,
-            dtype=args.dtype,
-            max_model_len=2048,
-            max_num_seqs=8,
-            speculative_config=config,
-            use_tqdm_on_load=False,
-        )
-
     results: dict[str, list[list[Pair]]] = {task: [] for task in args.tasks}
     for load in range(args.loads):
         seeds = range(load * args.runs, (load + 1) * args.runs)
-        with open_model(None) as plain, open_model(args.speculative_config) as drafting:
+        plain, drafting = Engine(args, None), Engine(args, args.speculative_config)
+        with plain.llm, drafting.llm:
             for task, loads in results.items():
-                loads.append(compare(plain, drafting, TASKS[task], seeds))
+                loads.append(compare([plain, drafting], TASKS[task], seeds))
     for task, loads in results.items():
         report(task, loads)
         if args.show:
