@@ -344,7 +344,7 @@ def _completions(
     loras: Sequence[Message | None],
     common: Message,
 ) -> Iterator[Message]:
-    """Makes a few streams of the neighbours that share their parameters. The broker may split each."""
+    """Makes streams of the neighbours that share their parameters. The broker may split each."""
     runs = itertools.groupby(
         range(len(prompts)), lambda i: (params[i], prompts[i].cache_salt, priorities[i], loras[i])
     )
