@@ -76,7 +76,11 @@ func (w *world) vacate(a Action, p *process) {
 // them, must have been told to stop. One in another program's way is ended, as a pool would have it.
 func (w *world) checkSpare() {
 	sp := w.spare
-	if sp == nil || sp.stopping {
+	if sp == nil {
+		return
+	}
+	w.checkShownBookings()
+	if sp.stopping {
 		return
 	}
 	wanted := false
@@ -96,5 +100,18 @@ func (w *world) checkSpare() {
 		if all > deviceSize {
 			w.after(0, func() { w.endSpare(sp.worker) })
 		}
+	}
+}
+
+// checkShownBookings wants the fleet's own bookings to fit each device as the status shows them, even while a spare is leaving.
+func (w *world) checkShownBookings() {
+	for _, d := range w.state.Devices() {
+		var own int64
+		for _, h := range d.Holders {
+			if w.state.Ours(h) {
+				own += h.Bytes
+			}
+		}
+		w.require(own <= deviceSize, "the status overbooks %s: %+v", d.Name, d.Holders)
 	}
 }

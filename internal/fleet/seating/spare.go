@@ -162,9 +162,10 @@ func (s *State) SpareExited(worker ID) {
 	sp.id, sp.pid, sp.stopping, sp.model, s.lastExit = 0, 0, false, nil, s.now
 }
 
-// withSpare adds the spare's booking, if there is one, to others.
+// withSpare adds the spare's booking, if there is one, to others. One that is in
+// the way is left out: its room already belongs to a replica, whose lease waits for its exit.
 func (s *State) withSpare(bookings []booking) []booking {
-	if sp := &s.spare; sp.id != 0 {
+	if sp := &s.spare; sp.id != 0 && s.spareFits() {
 		return append(bookings, booking{id: s.HolderID(sp.id), app: plan.SpareApp, pid: sp.pid, plan: sp.plan})
 	}
 	return bookings
