@@ -13,7 +13,7 @@ import (
 	"github.com/hotseat/hotseat/internal/hf/tokenizer"
 )
 
-// expected is what scripts/tokenizer_fixtures.py got from AutoTokenizer. This file mirrors its generator.
+// expected is what scripts/tokenizer_fixtures.py got from AutoTokenizer. This file mirrors tokenizer_data.py's generator.
 type expected struct {
 	Size, EOS int
 	Special   map[string]string
