@@ -59,14 +59,13 @@ func (l LoRA) B() (rows, cols int) {
 // LoRAWidths is the greatest sizes of a rank's adapted matrices.
 type LoRAWidths struct {
 	Slots
-	Parts           int
-	Inputs, Outputs int // The columns of an A, and the rows of a B.
+	Parts  int
+	Inputs int // The columns of an A.
 }
 
 func (w *LoRAWidths) include(l LoRA) {
 	_, inputs := l.A()
-	outputs, _ := l.B()
-	*w = LoRAWidths{l.Slots, max(w.Parts, l.Parts), max(w.Inputs, inputs), max(w.Outputs, outputs)}
+	*w = LoRAWidths{l.Slots, max(w.Parts, l.Parts), max(w.Inputs, inputs)}
 }
 
 // Adaptable lists the matrices that have slots for adapters. A tied head is one of them, though its weights are the embedding's.

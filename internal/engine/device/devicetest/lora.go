@@ -46,7 +46,7 @@ func (m model) roomForAdapters(p *plan.Plan, rules layout.Rules) {
 	p.Slots = testSlots
 	for rank := range p.Ranks {
 		widths := &p.Ranks[rank].Widths
-		widths.LoRA = layout.LoRAWidths{Slots: testSlots, Parts: layout.MaxParts, Inputs: max(m.Hidden, m.FFN, sharedWidth), Outputs: max(widest, 2*sharedWidth)}
+		widths.LoRA = layout.LoRAWidths{Slots: testSlots, Parts: layout.MaxParts, Inputs: max(m.Hidden, m.FFN, sharedWidth)}
 		widths.Gated = max(widths.Gated, sharedWidth)
 		widths.Experts = layout.ExpertWidths{Count: 3, Chosen: 2, Inner: 24, Shared: p.Shard(rank).Values(columns(sharedWidth)).Len}
 	}
