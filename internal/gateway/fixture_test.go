@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,9 +32,11 @@ import (
 // in this process, each behind a Unix socket as a real one is.
 type fixture struct {
 	*Gateway
-	t     testing.TB
-	model string // A model's folder.
-	log   transcript
+	t       testing.TB
+	model   string       // A model's folder.
+	sockets string       // The folder of the replicas' sockets, which outlasts the fleet.
+	starts  atomic.Int32 // Numbers the sockets.
+	log     transcript
 
 	// Set these before any app starts.
 	answer func(app string, w http.ResponseWriter, r *http.Request)
@@ -42,7 +45,12 @@ type fixture struct {
 }
 
 func newFixture(t testing.TB, c Config) *fixture {
-	f := &fixture{t: t, model: hftest.Write(t, hftest.Model{Layers: 1, Heads: 4}), answer: echo}
+	sockets, err := os.MkdirTemp("", "gateway") //nolint:usetesting // t.TempDir's path can be too long for a socket.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(sockets) })
+	f := &fixture{t: t, model: hftest.Write(t, hftest.Model{Layers: 1, Heads: 4}), sockets: sockets, answer: echo}
 	c.Log = slog.New(slog.NewTextHandler(&f.log, nil))
 	c.Fleet = fleet.New(fleet.Config{Log: c.Log, Pool: func(options.Options) pool.Pool { return fakePool{f} }})
 	t.Cleanup(c.Fleet.Close)
@@ -125,23 +133,6 @@ func (f *fixture) eventually(what string, happened func() bool) {
 
 func (f *fixture) status(app string) fleet.AppStatus { return f.changed(app, nil).AppStatus }
 
-func listenUnix(t testing.TB) (net.Listener, *http.Transport) {
-	dir, err := os.MkdirTemp("", "gateway") //nolint:usetesting // t.TempDir's path can be too long for a socket.
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	path := filepath.Join(dir, "socket")
-	listener, err := net.Listen("unix", path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return listener, &http.Transport{
-		DialContext:        func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", path) },
-		DisableCompression: true,
-	}
-}
-
 type fakePool struct{ *fixture }
 
 func (p fakePool) Devices(context.Context, options.Options, environ.Env, progress.Func) (devices []plan.Device, _ error) {
@@ -163,8 +154,16 @@ func (p fakePool) Start(ctx context.Context, spec pool.Spec, report progress.Fun
 			return nil, ctx.Err()
 		}
 	}
-	listener, transport := listenUnix(p.t)
-	r := &fakeReplica{Transport: transport, done: make(chan struct{})}
+	// A load may still be under way as its test ends, so nothing here registers a cleanup.
+	path := filepath.Join(p.sockets, fmt.Sprint(p.starts.Add(1)))
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	r := &fakeReplica{done: make(chan struct{}), Transport: &http.Transport{
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", path) },
+		DisableCompression: true,
+	}}
 	for _, rank := range spec.Plan.Ranks {
 		r.info.Devices = append(r.info.Devices, rank.Device.Name)
 	}
