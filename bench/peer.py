@@ -254,6 +254,8 @@ def print_table(columns: dict[str, Figures]) -> None:
     rows = [["Measure", *columns, *["Lead"] * compared]]
     rows.append(["---"] * len(rows[0]))
     for measure, unit in next(iter(columns.values())):
+        if any((measure, unit) not in figures for figures in columns.values()):
+            continue  # An engine with a shorter context skipped this load.
         values = [figures[measure, unit] for figures in columns.values()]
         rows.append([f"{measure}, {unit}", *map(digits, values)])
         if compared:
