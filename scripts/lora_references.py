@@ -68,6 +68,8 @@ FAMILIES = [
     "qwen3-next", "qwen3.5-moe",
 ]  # fmt: skip
 POOLED = ["bert-classifier", "bert-mean"]
+# A vector's values err together, so peft's error on one prompt can be four times that on another.
+POOLED_PROMPTS = 16
 
 
 def linear_modules(model: Any, targets: str) -> list[str]:
@@ -126,20 +128,25 @@ def answer_tokens(models: Callable[[torch.dtype], Any]) -> dict[str, Any]:
     }
 
 
-def answer_vector(models: Callable[[torch.dtype], Any]) -> dict[str, Any]:
-    prompt = torch.randint(3, models(torch.float32).config.vocab_size, (1, PROMPT_TOKENS // 2))
+def answer_vectors(models: Callable[[torch.dtype], Any]) -> dict[str, Any]:
+    vocabulary = models(torch.float32).config.vocab_size
+    prompts = torch.randint(3, vocabulary, (POOLED_PROMPTS, PROMPT_TOKENS // 2))
 
-    def vector(dtype: torch.dtype) -> torch.Tensor:
-        output = models(dtype)(input_ids=prompt)
-        pooled = output.logits if "logits" in output else output.last_hidden_state.float().mean(1)
-        return pooled[0].float()
+    def vectors(dtype: torch.dtype) -> torch.Tensor:
+        output = models(dtype)(input_ids=prompts)
+        pooled: torch.Tensor = (
+            output.logits if "logits" in output else output.last_hidden_state.float().mean(1)
+        )
+        return pooled.float()
 
-    exact = vector(torch.float32)
+    exact = vectors(torch.float32)
     return {
-        "prompt": prompt[0].tolist(),
-        "vector": [round(x, 6) for x in exact.tolist()],
+        "cases": [
+            {"tokens": prompt, "raw": [round(x, 6) for x in vector]}
+            for prompt, vector in zip(prompts.tolist(), exact.tolist(), strict=True)
+        ],
         "error16": {
-            name: float((vector(dtype) - exact).abs().mean()) for name, dtype in HALF_TYPES.items()
+            name: float((vectors(dtype) - exact).abs().mean()) for name, dtype in HALF_TYPES.items()
         },
     }
 
@@ -158,7 +165,7 @@ def write(out: Path, recipe: Recipe) -> None:
     folder, base = out / f"{Path(recipe.base).name}-{recipe.name}", TESTDATA / recipe.base
     torch.manual_seed(zlib.crc32(folder.name.encode()))
     pooled = recipe.base.startswith("pooled/")
-    read, answer = (load_pooled, answer_vector) if pooled else (load_decoder, answer_tokens)
+    read, answer = (load_pooled, answer_vectors) if pooled else (load_decoder, answer_tokens)
     save(folder, recipe, read(base, recipe.stored))
     expected = answer(lambda dtype: adapted(folder, read(base, dtype)))
     (folder / "expected.json").write_text(json.dumps({"base": recipe.base, **expected}) + "\n")

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"testing"
@@ -78,12 +77,15 @@ func checkAdapters(t *testing.T, manifest *hf.Manifest, want []hftest.AdapterRef
 	var requests []Request
 	opts, on := options.Options{EnableLoRA: true, MaxLoRAs: len(want), MaxNumSeqs: len(want)}, chosenDevice(t)
 	for _, w := range want {
-		r := Request{Prompt: w.Prompt, MaxTokens: len(w.Greedy), PromptLogprobs: new(0), Logprobs: new(0), Pool: w.Vector != nil}
+		r := Request{Prompt: w.Prompt, MaxTokens: len(w.Greedy), PromptLogprobs: new(0), Logprobs: new(0)}
+		if w.Cases != nil {
+			r = Request{Prompt: w.Cases[0].Tokens, Pool: true}
+		}
 		if w.Dir != "" {
 			r.Adapter = openAdapter(t, w.Dir)
 			opts.MaxLoRARank = max(opts.MaxLoRARank, r.Adapter.Rank)
 		}
-		requests, opts.MaxModelLen = append(requests, r), max(opts.MaxModelLen, len(w.Prompt)+len(w.Greedy))
+		requests, opts.MaxModelLen = append(requests, r), max(opts.MaxModelLen, len(r.Prompt)+r.MaxTokens)
 	}
 	opts.MaxNumBatchedTokens = len(want) * opts.MaxModelLen
 	for ranks := 1; ranks <= 3; ranks++ {
@@ -99,11 +101,12 @@ func checkAdapters(t *testing.T, manifest *hf.Manifest, want []hftest.AdapterRef
 					generate(t, e, Request{Prompt: r.Prompt[:1], MaxTokens: 1, Pool: r.Pool, Adapter: r.Adapter})
 				}
 				before := e.Stats().Steps
-				for i, got := range generate(t, e, requests...) {
-					checkAgainstPeft(t, e, precision, requests[i], got, want[i])
-				}
+				replies := generate(t, e, requests...)
 				if steps := int(e.Stats().Steps - before); precision == dtype.Float32 && steps >= max(2*len(want[0].Greedy), 2) {
 					t.Errorf("the requests took %d steps, so they didn't share a batch", steps)
+				}
+				for i, got := range replies {
+					checkAgainstPeft(t, e, precision, requests[i], got, want[i])
 				}
 			})
 		}
@@ -113,9 +116,12 @@ func checkAdapters(t *testing.T, manifest *hf.Manifest, want []hftest.AdapterRef
 func checkAgainstPeft(t *testing.T, e *Engine, precision dtype.Type, r Request, got Update, want hftest.AdapterReference) {
 	var worst, mean float64
 	if r.Pool {
-		for i, x := range want.Vector {
-			distance := math.Abs(float64(got.Vector[i]) - x)
-			worst, mean = max(worst, distance), mean+distance/float64(len(want.Vector))
+		for i, c := range want.Cases {
+			if r.Prompt = c.Tokens; i > 0 { // Only the first was in the batch.
+				got = generate(t, e, r)[0]
+			}
+			caseWorst, caseMean := vectorError(t, got.Vector, c.Raw)
+			worst, mean = max(worst, caseWorst), mean+caseMean/float64(len(want.Cases))
 		}
 	} else {
 		worst, mean = deviation(t, got.PromptLogprobs, want.PromptLogprobs)

@@ -88,11 +88,11 @@ func (l LoRA) tensors(model arch.Config) (tensors []Tensor) {
 	return tensors
 }
 
-// AdapterReference is an adapter that peft wrote, and what peft computes with it in float32 for one prompt.
+// AdapterReference is an adapter that peft wrote, and what peft computes with it in float32.
 type AdapterReference struct {
 	Reference
-	Base   string    // The Name of one of References, or pooled/ and that of one of PooledReferences.
-	Vector []float64 // For a base that pools, in place of the tokens and their scores. Error16 is then of this.
+	Base  string       // The Name of one of References, or pooled/ and that of one of PooledReferences.
+	Cases []PooledCase // For a base that pools, in place of the prompt and its scores. Error16 is then of their Raw vectors.
 }
 
 // AdapterReferences gives the fixtures of scripts/lora_references.py, in folders that the
