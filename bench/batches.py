@@ -5,6 +5,7 @@
 Each size of step has its own kernels, and some of their faults show only at a real model's size.
 Every copy of one prompt is made to decode the same tokens. The figure is the mean difference
 from a lone copy's logprobs, for the copy that differs most. Rounding leaves under 0.2 or so.
+FP8 activations are far coarser, and in a random Llama they alone can reach the limit.
 """
 
 import argparse
@@ -44,7 +45,7 @@ def main() -> None:
         }
     print(*(f"{size}: {difference:.3f}" for size, difference in worst.items()), sep=", ")
     if max(worst.values()) > LIMIT:
-        sys.exit(f"a difference over {LIMIT} is more than rounding")
+        sys.exit(f"a difference over {LIMIT} is more than 16-bit rounding")
 
 
 if __name__ == "__main__":
