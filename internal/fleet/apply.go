@@ -65,24 +65,47 @@ type draft struct {
 	app      App
 	reporter *reporter
 	version  *version
-	kept     bool // The version is the one that the app already has.
+	kept     bool          // The version is the one that the app already has.
+	basis    seating.Model // The version that the app had when the draft was read, or nil if it was absent.
 }
 
-// propose reads the apps' configs and surveys their devices, and then calls decide under the lock.
+// propose reads the apps' configs and surveys their devices, and then calls decide under the lock. An app that
+// has been given another version meanwhile is read again, since its draft would undo that reload or resize.
 func (f *Fleet) propose(ctx context.Context, apps []App, whole bool, decide func(*proposal) error) error {
 	p := &proposal{Fleet: f, whole: whole, names: map[string]bool{}, surveys: map[string]*survey{}}
-	err := p.prepare(ctx, apps)
-	if err == nil {
-		f.update(func() {
-			for _, s := range p.surveys {
-				s.reportTo(f.state)
-			}
-			if err = ErrClosed; !f.closed {
-				err = decide(p)
-			}
-		})
+	for _, app := range apps {
+		if err := p.add(app); err != nil {
+			return omitAppName(len(apps), forApp(app, err))
+		}
 	}
-	return omitAppName(len(apps), err)
+	for unread := p.drafts; ; {
+		err := p.prepare(ctx, unread)
+		if err == nil {
+			f.update(func() { unread, err = p.conclude(decide) })
+		}
+		if err != nil || len(unread) == 0 {
+			return omitAppName(len(apps), err)
+		}
+	}
+}
+
+// conclude calls decide, or else gives the drafts whose apps have changed version since they were read.
+func (p *proposal) conclude(decide func(*proposal) error) (outdated []*draft, _ error) {
+	if p.closed {
+		return nil, ErrClosed
+	}
+	for _, d := range p.drafts {
+		if spec, _ := p.state.Spec(d.app.Name); spec.Model != d.basis {
+			outdated = append(outdated, d)
+		}
+	}
+	if len(outdated) > 0 {
+		return outdated, nil
+	}
+	for _, s := range p.surveys {
+		s.reportTo(p.state)
+	}
+	return nil, decide(p)
 }
 
 // omitAppName takes the app's name out of an error if there is only one app.
@@ -103,17 +126,13 @@ func forApp(app App, err error) error {
 // maxReads bounds the surveys and the reads of configs that run at once, and so their descriptors and connections.
 const maxReads = 32
 
-func (p *proposal) prepare(ctx context.Context, apps []App) error {
-	for _, app := range apps {
-		if err := p.add(app); err != nil {
-			return forApp(app, err)
-		}
-	}
-
+// prepare gives each of these drafts a version.
+func (p *proposal) prepare(ctx context.Context, drafts []*draft) error {
 	// Each device set is surveyed once, while the models are read.
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxReads)
-	for _, d := range p.drafts {
+	for _, d := range drafts {
+		d.version, d.kept = p.newVersion(d.app), false
 		if v := d.version; p.surveys[v.deviceSet] == nil {
 			s := new(survey)
 			p.surveys[v.deviceSet] = s
@@ -128,7 +147,7 @@ func (p *proposal) prepare(ctx context.Context, apps []App) error {
 		return err
 	}
 
-	for _, d := range p.drafts {
+	for _, d := range drafts {
 		if d.kept {
 			continue
 		}
@@ -149,13 +168,13 @@ func (p *proposal) add(app App) error {
 		return fmt.Errorf("%w: two apps have this name", ErrInvalid)
 	}
 	p.names[app.Name] = true
-	p.drafts = append(p.drafts, &draft{app: app, reporter: newReporter(app.Report), version: p.newVersion(app)})
+	p.drafts = append(p.drafts, &draft{app: app, reporter: newReporter(app.Report)})
 	return nil
 }
 
 // read describes a draft's model, unless the app can keep its present version.
 func (p *proposal) read(ctx context.Context, d *draft) (err error) {
-	if current, engine, leftAlone := p.reusable(d.app); current != nil && (leftAlone || engine.verify() == nil) {
+	if current, engine, leftAlone := p.reusable(d); current != nil && (leftAlone || engine.verify() == nil) {
 		d.version, d.kept = current, true
 		return nil
 	}
@@ -166,15 +185,16 @@ func (p *proposal) read(ctx context.Context, d *draft) (err error) {
 // reusable gives an app's present version if that suits its new settings. A resized
 // version suits only unchanged settings, so any change to an app undoes its resize.
 // Apply leaves alone an unchanged app that is serving, whatever has become of its files.
-func (p *proposal) reusable(app App) (_ *version, _ engine, leftAlone bool) {
+func (p *proposal) reusable(d *draft) (_ *version, _ engine, leftAlone bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report, ok := p.state.App(app.Name)
+	report, ok := p.state.App(d.app.Name)
+	d.basis = report.Spec.Model
 	if !ok {
 		return nil, nil, false
 	}
-	v, unchanged := report.Spec.Model.(*version), sameApp(p.entries[app.Name].given, app)
-	if sameReplicas(v.app, app) && (v.ranks == 0 || unchanged) {
+	v, unchanged := report.Spec.Model.(*version), sameApp(p.entries[d.app.Name].given, d.app)
+	if sameReplicas(v.app, d.app) && (v.ranks == 0 || unchanged) {
 		return v, v.engine, p.whole && unchanged && report.Serving()
 	}
 	return nil, nil, false

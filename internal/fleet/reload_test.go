@@ -161,6 +161,37 @@ func TestReloadKeepsAResizeAndAnUnload(t *testing.T) {
 	})
 }
 
+// Apply reads its apps before it takes the lock, and what it read must not replace a change that came in between.
+func TestApplyingTheSameAppsUndoesNoOtherChange(t *testing.T) {
+	for _, change := range []struct {
+		name          string
+		make          func(context.Context, *Fleet) error
+		layers, ranks int
+	}{
+		{"a reload", func(ctx context.Context, f *Fleet) error { return f.Reload(ctx, "a") }, 3, 1},
+		{"a resize", func(ctx context.Context, f *Fleet) error { return f.Resize(ctx, "a", 2, 0) }, 2, 2},
+	} {
+		for delay := surveyTime / 4; delay < 2*surveyTime; delay += surveyTime / 2 {
+			bubble(t, func(t *testing.T, model string) {
+				f, p := newFleet(t, Config{}, 3)
+				must(t, f.Apply(t.Context(), whole(model, "a")))
+				answers(t, f, "a", "a/1")
+				if change.layers != 2 {
+					overwrite(t, model, hftest.Model{Layers: change.layers})
+				}
+				changed := make(chan error)
+				go func() { changed <- change.make(t.Context(), f) }()
+				time.Sleep(delay)
+				must(t, f.Apply(t.Context(), whole(model, "a")))
+				must(t, <-changed)
+				if layers, ranks := p.layers(), len(p.replicas()[0].spec.Plan.Ranks); len(layers) != 1 || layers[0] != change.layers || ranks != change.ranks {
+					t.Errorf("with Apply %v into %s, the replicas have %v layers and %d ranks", delay, change.name, layers, ranks)
+				}
+			})
+		}
+	}
+}
+
 func TestReloadsTakeTurnsAndEndWithTheirApp(t *testing.T) {
 	bubble(t, func(t *testing.T, model string) {
 		f, p := newFleet(t, Config{}, 1)
