@@ -22,7 +22,6 @@ def generate(seed: int) -> str:
     return "".join(group[next(draw) % len(group)] for group in groups)
 
 
-# Training sees no emoji, CJK or brackets, so that those take several tokens.
 def write(path: Path, value: Any) -> None:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     path.write_text(text + "\n", encoding="utf-8")

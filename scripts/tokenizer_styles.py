@@ -40,6 +40,7 @@ def cased_words(ending: str, number: str) -> str:
     return "|".join([*(r"[^\r\n\p{L}\p{N}]?" + word + ending for word in words), number, rest])
 
 
+# Training sees no emoji, CJK or brackets, so that those take several tokens.
 CORPUS = [
     "".join(c for c in generate(-seed) if c < "\u3000" and c not in "<>[]\0")
     for seed in range(1, 3000)
